@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.16)
+project(tensorwire LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion)
+# Programs land beside the addon whichever tool configured the build.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/Release)
+
+option(TENSORWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(TENSORWIRE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+
+# The core has no Node in it, so that sanitizers can run it alone.
+file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc)
+add_library(tensorwire_core STATIC ${core_sources})
+target_include_directories(tensorwire_core PUBLIC native)
+target_link_libraries(tensorwire_core PUBLIC Threads::Threads)
+
+# cmake-js defines CMAKE_JS_INC. UV_INCLUDE_DIR is Node's own include/node, the one place that has uv.h.
+if(CMAKE_JS_INC)
+  file(GLOB addon_sources CONFIGURE_DEPENDS native/addon/*.cc)
+  add_library(tensorwire SHARED ${addon_sources})
+  set_target_properties(tensorwire PROPERTIES PREFIX "" SUFFIX ".node")
+  target_include_directories(tensorwire SYSTEM PRIVATE ${CMAKE_JS_INC} ${UV_INCLUDE_DIR})
+  target_compile_definitions(tensorwire PRIVATE
+    NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_DISABLE_DEPRECATED NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+  target_link_libraries(tensorwire PRIVATE tensorwire_core ${CMAKE_JS_LIB})
+  if(NOT APPLE)
+    # Node unloads an addon with the last worker that used it, which would strand the pool's memory.
+    target_link_options(tensorwire PRIVATE -Wl,-z,nodelete)
+  endif()
+endif()
+
+# A packed tarball has no tests.
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/test/CMakeLists.txt)
+  add_subdirectory(test)
+endif()
