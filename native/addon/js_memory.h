@@ -1,0 +1,33 @@
+// Memory crossing between JavaScript and blocks, in both directions.
+#pragma once
+
+#include <napi.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "core/block.h"
+
+namespace tensorwire::addon {
+
+// A Uint8Array's bytes, valid until JavaScript next runs. Empty if it is detached or out of bounds.
+std::span<uint8_t> bytes_of(napi_env env, napi_value array);
+
+// Borrows a Uint8Array. Pool memory is held directly, so it outlives a dispose. Any other memory can be taken
+// away by a transfer, a resize or Wasm growth whatever references we hold, so it is looked up on every use,
+// and the block must stay on this thread.
+std::shared_ptr<BorrowedBlock> borrow(Napi::Env env, Napi::Value array);
+
+// An ArrayBuffer over the whole block, which holds it until dispose() or collection. Undefined where the
+// runtime forbids external buffers, as Electron does.
+Napi::Value expose(Napi::Env env, std::shared_ptr<PoolBlock> block);
+
+// Detaches an ArrayBuffer from expose() and drops its hold; any other is left alone. If someone else detached
+// it first, they may still have the bytes, so the hold stays until those are collected.
+void dispose(Napi::Env env, Napi::Value buffer);
+
+// A Uint8Array over the range: shared if the runtime allows, else a copy. Throws MemoryGone.
+Napi::Value view_of(Napi::Env env, const BlockRef& ref);
+
+}  // namespace tensorwire::addon

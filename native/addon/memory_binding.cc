@@ -1,0 +1,43 @@
+// The pool and its counters for JavaScript. src/buffer/native.ts declares each function's signature.
+#include "addon/binding.h"
+#include "addon/js_memory.h"
+#include "core/iobuf.h"
+
+namespace tensorwire::addon {
+namespace {
+
+Napi::Value allocate(Args args) {
+  const auto contents = static_cast<Pool::Contents>(int_arg(args[1]));
+  return expose(args.Env(), std::make_shared<PoolBlock>(size_arg(args[0]), contents));
+}
+
+Napi::Value dispose_buffer(Args args) {
+  dispose(args.Env(), args[0]);
+  return args.Env().Undefined();
+}
+
+Napi::Value set_pool_limit(Args args) {
+  Pool::shared().set_limit(size_arg(args[0]));
+  return args.Env().Undefined();
+}
+
+Napi::Value stats(Args args) {
+  Napi::Object result = Napi::Object::New(args.Env());
+  result.Set("liveBlocks", number(args, Block::live_count()));
+  result.Set("liveBytes", number(args, PoolBlock::live_bytes()));
+  result.Set("pooledBytes", number(args, Pool::shared().pooled_bytes()));
+  result.Set("poolLimit", number(args, Pool::shared().limit()));
+  result.Set("bytesCopied", number(args, bytes_copied()));
+  return result;
+}
+
+}  // namespace
+
+void define_memory(Napi::Object exports) {
+  define<allocate>(exports, "allocate");
+  define<dispose_buffer>(exports, "dispose");
+  define<set_pool_limit>(exports, "setPoolLimit");
+  define<stats>(exports, "stats");
+}
+
+}  // namespace tensorwire::addon

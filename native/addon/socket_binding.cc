@@ -1,0 +1,131 @@
+// Sockets for JavaScript. src/transport/native.ts declares each function's signature.
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "addon/binding.h"
+#include "addon/js_memory.h"
+#include "core/socket.h"
+
+namespace tensorwire::addon {
+namespace {
+
+class Watcher;
+// Shared by a Watcher and its JavaScript handle, either of which may end first. Null once closed.
+using WatcherSlot = std::shared_ptr<Watcher*>;
+
+// Owns a descriptor and tells JavaScript when it is ready. It does no I/O itself: JavaScript does, at a
+// moment when it can name the buffers.
+class Watcher final : public LoopHandle {
+ public:
+  // Takes `fd` even on failure, when it returns null and sets `status` to -errno.
+  static WatcherSlot open(Napi::Env env, int fd, Napi::Function callback, int& status) {
+    auto* self = new Watcher(env, fd, callback);
+    status = uv_poll_init(self->environment().loop(), &self->poll_, fd);
+    if (status != 0) {
+      ::close(fd);
+      delete self;
+      return nullptr;
+    }
+    self->adopt(&self->poll_);
+    return self->slot_;
+  }
+
+  void watch(int events) {
+    uv_poll_start(&poll_, events, [](uv_poll_t* poll, int status, int ready) {
+      const Watcher& self = from<Watcher>(poll);
+      self.environment().call_from_loop(self.callback_, status < 0 ? -1 : ready);
+    });
+  }
+
+  void keep_alive(bool wanted) { wanted ? uv_ref(handle()) : uv_unref(handle()); }
+
+  void close() override {
+    if (*slot_ == nullptr) return;
+    *slot_ = nullptr;
+    LoopHandle::close();
+    ::close(fd_);
+  }
+
+ private:
+  Watcher(Napi::Env env, int fd, Napi::Function callback)
+      : LoopHandle(Environment::of(env)), fd_(fd), callback_(Napi::Persistent(callback)) {}
+
+  uv_poll_t poll_{};
+  int fd_;
+  Napi::FunctionReference callback_;
+  WatcherSlot slot_ = std::make_shared<Watcher*>(this);
+};
+
+Watcher* watcher(Args args) { return *handle_arg<WatcherSlot>(args[0]); }
+
+net::Endpoint endpoint_args(Args args) {
+  return {args[0].As<Napi::String>(), static_cast<uint16_t>(int_arg(args[1]))};
+}
+
+Napi::Value listen_on(Args args) { return number(args, net::listen_on(endpoint_args(args))); }
+
+Napi::Value connect_to(Args args) { return number(args, net::connect_to(endpoint_args(args))); }
+
+Napi::Value accept_from(Args args) { return number(args, net::accept_from(int_arg(args[0]))); }
+
+Napi::Value pending_error(Args args) { return number(args, net::pending_error(int_arg(args[0]))); }
+
+template <std::optional<net::Endpoint> (*Query)(int)>
+Napi::Value endpoint(Args args) {
+  const std::optional<net::Endpoint> found = Query(int_arg(args[0]));
+  if (!found) return args.Env().Undefined();
+  Napi::Object result = Napi::Object::New(args.Env());
+  result.Set("host", found->ip);
+  result.Set("port", found->port);
+  return result;
+}
+
+Napi::Value read_into(Args args) {
+  const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
+  const std::span<uint8_t> second = bytes_of(args.Env(), args[3]);
+  return number(args,
+                net::read_into(int_arg(args[0]), first.subspan(std::min(first.size(), size_arg(args[2]))),
+                               second.first(std::min(second.size(), size_arg(args[4])))));
+}
+
+Napi::Value watcher_open(Args args) {
+  int status = 0;
+  WatcherSlot slot = Watcher::open(args.Env(), int_arg(args[0]), args[1].As<Napi::Function>(), status);
+  if (!slot) return number(args, status);
+  return Napi::External<WatcherSlot>::New(args.Env(), new WatcherSlot(std::move(slot)),
+                                          [](Napi::Env, WatcherSlot* dropped) { delete dropped; });
+}
+
+Napi::Value watcher_watch(Args args) {
+  if (Watcher* open = watcher(args)) open->watch(int_arg(args[1]));
+  return args.Env().Undefined();
+}
+
+Napi::Value watcher_keep_alive(Args args) {
+  if (Watcher* open = watcher(args)) open->keep_alive(args[1].As<Napi::Boolean>());
+  return args.Env().Undefined();
+}
+
+Napi::Value watcher_close(Args args) {
+  if (Watcher* open = watcher(args)) open->close();
+  return args.Env().Undefined();
+}
+
+}  // namespace
+
+void define_socket(Napi::Object exports) {
+  define<listen_on>(exports, "socketListen");
+  define<connect_to>(exports, "socketConnect");
+  define<accept_from>(exports, "socketAccept");
+  define<pending_error>(exports, "socketError");
+  define<endpoint<net::local_endpoint>>(exports, "socketLocal");
+  define<endpoint<net::peer_endpoint>>(exports, "socketPeer");
+  define<read_into>(exports, "socketRead");
+  define<watcher_open>(exports, "watcherOpen");
+  define<watcher_watch>(exports, "watcherWatch");
+  define<watcher_keep_alive>(exports, "watcherKeepAlive");
+  define<watcher_close>(exports, "watcherClose");
+}
+
+}  // namespace tensorwire::addon

@@ -1,0 +1,43 @@
+// Checks of callers' arguments. Types do not bind callers in plain JavaScript, so these take `unknown`.
+import { fieldError, type TensorwireError } from './errors.js';
+import { anyOf } from './text.js';
+
+export function invalid(field: string, value: unknown, rule: string, limit?: unknown): TensorwireError {
+  return fieldError('INVALID_ARGUMENT', field, value, rule, limit);
+}
+
+export function checkInteger(field: string, value: unknown, min = 0, max = Number.MAX_SAFE_INTEGER): number {
+  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value;
+  const limit = typeof value === 'number' && value < min ? min : max;
+  throw invalid(field, value, `it must be an integer from ${min} to ${max}`, limit);
+}
+
+/** A non-negative integer, or Infinity for "all of it". */
+export function checkCount(field: string, value: unknown): number {
+  return value === Infinity ? Number.MAX_SAFE_INTEGER : checkInteger(field, value);
+}
+
+/** Milliseconds above zero, or Infinity for no limit. */
+export function checkDuration(field: string, value: unknown): number {
+  if (typeof value === 'number' && value > 0) return value;
+  throw invalid(field, value, 'it must be a number of milliseconds above 0, or Infinity', 0);
+}
+
+export function checkChoice<T extends string>(field: string, value: unknown, choices: readonly T[]): T {
+  if ((choices as readonly unknown[]).includes(value)) return value as T;
+  throw invalid(field, value, `it must be ${anyOf(choices)}`, choices);
+}
+
+/** Text that UTF-8 can carry unchanged. */
+export function checkText(field: string, value: unknown): string {
+  if (typeof value === 'string' && value.isWellFormed()) return value;
+  throw invalid(field, value, 'it must be a string of whole Unicode characters');
+}
+
+export function checkFunction(field: string, value: unknown): void {
+  if (typeof value !== 'function') throw invalid(field, value, 'it must be a function');
+}
+
+export function checkObject(field: string, value: unknown): void {
+  if (typeof value !== 'object' || value === null) throw invalid(field, value, 'it must be an object');
+}

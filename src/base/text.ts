@@ -1,0 +1,30 @@
+// Control characters, invisible direction marks and line separators can all make a terminal show something
+// other than what was sent.
+const UNPRINTABLE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}\p{Cs}]/gu;
+
+/** Makes a peer's or a file's text safe to print on one line, and cuts it to `maxLength` characters. */
+export function printable(text: string, maxLength = Infinity): string {
+  const kept = text.length > maxLength ? `${text.slice(0, maxLength)}...` : text;
+  return kept.replace(UNPRINTABLE, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
+/** A short, printable rendering of any value, for an error message. */
+export function show(value: unknown): string {
+  if (typeof value === 'string') return `"${printable(value, 200)}"`;
+  if (Array.isArray(value)) {
+    const items = value.slice(0, 16).map((item: unknown) => (Array.isArray(item) ? '[...]' : show(item)));
+    return `[${items.join(', ')}${value.length > 16 ? ', ...' : ''}]`;
+  }
+  if (typeof value === 'function' || (typeof value === 'object' && value !== null)) {
+    const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+    return `${/^[AEIO]/.test(kind) ? 'an' : 'a'} ${kind}`;
+  }
+  return String(value);
+}
+
+/** The items in quotes, as in `"a", "b" or "c"`. */
+export function anyOf(items: readonly string[]): string {
+  const quoted = items.map((item) => `"${item}"`);
+  const last = quoted.pop() ?? '';
+  return quoted.length === 0 ? last : `${quoted.join(', ')} or ${last}`;
+}

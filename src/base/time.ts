@@ -1,0 +1,4 @@
+/** A delay that Node's timers accept: they fire a longer one at once. */
+export function timerDelay(milliseconds: number): number {
+  return Math.min(2 ** 31 - 1, Math.max(1, Math.ceil(milliseconds)));
+}

@@ -1,0 +1,84 @@
+// Loads the addon, and declares its buffer half. Nothing here validates: callers do.
+import { createRequire } from 'node:module';
+import { asError, TensorwireError, type ErrorCode } from '../base/errors.js';
+
+declare const brand: unique symbol;
+/** A native IOBuf, freed when this handle is collected. */
+export interface NativeIOBuf {
+  readonly [brand]: 'IOBuf';
+}
+
+export interface MemoryStats {
+  /** Blocks in use in this process: pool memory, and loans made by `appendRef`. */
+  readonly liveBlocks: number;
+  /** Bytes of pool memory in use in this process. */
+  readonly liveBytes: number;
+  /** Bytes that this process keeps idle for reuse. */
+  readonly pooledBytes: number;
+  /** The most that `pooledBytes` can be. */
+  readonly poolLimit: number;
+  /** Bytes that this thread has copied into or out of IOBufs and received tensors, frame headers included. */
+  readonly bytesCopied: number;
+}
+
+/** Functions that add bytes return the new length; those that do I/O return a count, or a negative errno. */
+interface BufferAddon {
+  setHooks(makeError: (code: ErrorCode, message: string) => Error, onRelease: (token: number) => void): void;
+
+  /** Undefined where the runtime forbids external buffers. `contents` is a `Pool::Contents`. */
+  allocate(byteLength: number, contents: number): ArrayBuffer | undefined;
+  dispose(buffer: ArrayBufferLike): void;
+  setPoolLimit(bytes: number): void;
+  stats(): MemoryStats;
+
+  iobufCreate(): NativeIOBuf;
+  iobufAppendCopy(buf: NativeIOBuf, bytes: Uint8Array, count: number): number;
+  /** A `token` of 0 asks for no notice. */
+  iobufAppendRef(buf: NativeIOBuf, bytes: Uint8Array, token: number): number;
+  iobufAppendShared(buf: NativeIOBuf, other: NativeIOBuf, position: number, count: number): number;
+  iobufReserve(buf: NativeIOBuf, area: NativeIOBuf, count: number): number;
+  iobufAssign(area: NativeIOBuf, bytes: Uint8Array): void;
+  iobufResize(buf: NativeIOBuf, length: number, fill: number): number;
+  iobufCut(buf: NativeIOBuf, out: NativeIOBuf, count: number): number;
+  iobufPopFront(buf: NativeIOBuf, count: number): number;
+  iobufPopBack(buf: NativeIOBuf, count: number): number;
+  iobufCopyTo(buf: NativeIOBuf, out: Uint8Array, position: number): number;
+  iobufFind(buf: NativeIOBuf, needle: Uint8Array): number;
+  iobufEquals(buf: NativeIOBuf, other: NativeIOBuf): boolean;
+  iobufIntact(buf: NativeIOBuf): boolean;
+  iobufRefCount(buf: NativeIOBuf): number;
+  iobufView(buf: NativeIOBuf, index: number): Uint8Array;
+  iobufNotifyRelease(buf: NativeIOBuf, token: number): void;
+  iobufWriteTo(buf: NativeIOBuf, fd: number, limit: number): number;
+  iobufReadFrom(buf: NativeIOBuf, fd: number, limit: number): number;
+}
+
+function load(): unknown {
+  try {
+    return createRequire(import.meta.url)('../../build/Release/tensorwire.node');
+  } catch (cause) {
+    const reason = asError(cause).message.split('\n')[0] ?? '';
+    const remedy = 'run "npm run build" in the tensorwire folder, which needs CMake and a C++ compiler';
+    throw new TensorwireError('INTERNAL', `cannot load the native addon (${reason}); ${remedy}`, { cause });
+  }
+}
+
+export const addon = load() as BufferAddon;
+
+const releaseCallbacks = new Map<number, () => void>();
+let lastToken = 0;
+
+/** A token for the addon to hand back when a loan ends, which runs `callback`. */
+export function releaseToken(callback: () => void): number {
+  releaseCallbacks.set(++lastToken, callback);
+  return lastToken;
+}
+
+addon.setHooks(
+  (code, message) => new TensorwireError(code, message),
+  (token) => {
+    const callback = releaseCallbacks.get(token);
+    releaseCallbacks.delete(token);
+    callback?.();
+  },
+);
