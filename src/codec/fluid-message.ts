@@ -1,0 +1,143 @@
+// Fluid's VariableMessage. proto/fluid.proto has the same fields as a schema.
+import { checkText } from '../base/checks.js';
+import { fieldError, limitError } from '../base/errors.js';
+import type { Lod } from '../tensor/lod.js';
+import { MAX_RANK, type Shape } from '../tensor/shape.js';
+import { ProtoReader } from '../wire/proto-reader.js';
+import { ProtoWriter } from '../wire/proto-writer.js';
+
+export const LOD_TENSOR = 0;
+export const SELECTED_ROWS = 1;
+export const NCCL_ID = 2;
+
+/** PATH_MAX, since `out_varname` can be a checkpoint's folder. */
+const MAX_NAME_BYTES = 4096;
+export const MAX_LOD_LEVELS = 64;
+/** An offset is one byte on the wire and eight in memory; this bounds a LoD at 32 MiB. */
+export const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
+
+export interface VariableMessage {
+  varname: string;
+  type: number;
+  dataType: number;
+  dims: Shape;
+  lodLevel: number;
+  lod: Lod;
+  height: bigint;
+  outVarname: string;
+  profile: number;
+  trainerId: number;
+  tableName: string;
+}
+
+const NONE: readonly never[] = [];
+
+export function newVariableMessage(varname: string): VariableMessage {
+  return {
+    varname,
+    type: LOD_TENSOR,
+    dataType: 0,
+    dims: NONE,
+    lodLevel: 0,
+    lod: NONE,
+    height: 0n,
+    outVarname: '',
+    profile: 0,
+    trainerId: 0,
+    tableName: '',
+  };
+}
+
+export function checkName(field: string, name: unknown): string {
+  const text = checkText(field, name);
+  const bytes = text.length * 3 > MAX_NAME_BYTES ? Buffer.byteLength(text) : 0;
+  if (bytes > MAX_NAME_BYTES) throw limitError(`the length of ${field}`, bytes, MAX_NAME_BYTES);
+  return text;
+}
+
+export function checkLodSize(levels: number, offsets: number): void {
+  if (levels > MAX_LOD_LEVELS) throw limitError('the number of LoD levels', levels, MAX_LOD_LEVELS);
+  if (offsets > MAX_LOD_OFFSETS) throw limitError('the number of LoD offsets', offsets, MAX_LOD_OFFSETS);
+}
+
+function readDims(reader: ProtoReader, dims: number[]): void {
+  reader.repeated(() => {
+    if (dims.push(reader.safeInteger('dims')) > MAX_RANK)
+      throw limitError('dims.length', dims.length, MAX_RANK);
+  });
+}
+
+function readLodLevel(reader: ProtoReader, lod: number[][]): void {
+  const earlier = lod.reduce((sum, level) => sum + level.length, 0);
+  const level: number[] = [];
+  checkLodSize(lod.push(level), earlier);
+  const readOffset = (): void => {
+    checkLodSize(lod.length, earlier + level.push(reader.safeInteger('lod')));
+  };
+  const outer = reader.enter();
+  while (reader.more) {
+    if (reader.field() === 1) reader.repeated(readOffset);
+    else reader.skip();
+  }
+  reader.leave(outer);
+}
+
+/** Fields 8 and 9 carry the tensor over gRPC. Skipping them here would lose it without a word. */
+function refuseInline(reader: ProtoReader, field: string): void {
+  const { length } = reader.bytes();
+  if (length === 0) return;
+  throw fieldError(
+    'BAD_VARIABLE',
+    `the length of ${field}`,
+    length,
+    'over brpc those bytes go in the attachment',
+    0,
+  );
+}
+
+export function readVariableMessage(bytes: Uint8Array): VariableMessage {
+  const reader = new ProtoReader('VariableMessage', bytes);
+  const message = newVariableMessage('');
+  let dims: number[] | undefined;
+  let lod: number[][] | undefined;
+  while (reader.more) {
+    const field = reader.field();
+    if (field === 1) message.varname = reader.identifier('varname', MAX_NAME_BYTES);
+    else if (field === 2) message.type = reader.int32();
+    else if (field === 3) message.dataType = reader.int32();
+    else if (field === 4) readDims(reader, (message.dims = dims ??= []));
+    else if (field === 5) message.lodLevel = reader.safeInteger('lod_level');
+    else if (field === 6) readLodLevel(reader, (message.lod = lod ??= []));
+    else if (field === 7) message.height = reader.int64();
+    else if (field === 8) refuseInline(reader, 'serialized');
+    else if (field === 9) refuseInline(reader, 'rows');
+    else if (field === 10) message.outVarname = reader.identifier('out_varname', MAX_NAME_BYTES);
+    else if (field === 11) message.profile = reader.safeInteger('profile');
+    else if (field === 12) message.trainerId = reader.safeInteger('trainer_id');
+    else if (field === 13) message.tableName = reader.identifier('table_name', MAX_NAME_BYTES);
+    else reader.skip();
+  }
+  return message;
+}
+
+const writer = new ProtoWriter();
+
+/** As proto3 has it: packed, and with no field that is zero or empty. The result shares a slab. */
+export function writeVariableMessage(message: VariableMessage): Uint8Array {
+  writer.begin();
+  if (message.varname) writer.text(1, message.varname);
+  if (message.type) writer.integer(2, message.type);
+  if (message.dataType) writer.integer(3, message.dataType);
+  writer.packed(4, message.dims);
+  if (message.lodLevel) writer.integer(5, message.lodLevel);
+  for (const level of message.lod) {
+    const mark = writer.open(6);
+    writer.packed(1, level).close(mark);
+  }
+  if (message.height) writer.integer(7, message.height);
+  if (message.outVarname) writer.text(10, message.outVarname);
+  if (message.profile) writer.integer(11, message.profile);
+  if (message.trainerId) writer.integer(12, message.trainerId);
+  if (message.tableName) writer.text(13, message.tableName);
+  return writer.finish();
+}

@@ -1,0 +1,27 @@
+// A Fluid attachment is a run of records: an int32 tag, an int64 length, then the bytes; all little-endian.
+import type { IOBuf } from '../buffer/iobuf.js';
+
+export const RECORD_HEADER_SIZE = 12;
+export const VALUES_TAG = 8;
+export const ROWS_TAG = 9;
+
+const scratch = Buffer.alloc(RECORD_HEADER_SIZE);
+
+export function appendRecord(out: IOBuf, tag: number, bytes: Uint8Array, copy: boolean): void {
+  scratch.writeInt32LE(tag, 0);
+  scratch.writeUIntLE(bytes.length, 4, 6);
+  scratch.writeUInt16LE(0, 10);
+  out.appendCopy(scratch);
+  if (copy) out.appendCopy(bytes);
+  else out.appendRef(bytes);
+}
+
+/** The length is a number where that is exact; no record can be that long, so a bigint is only ever reported. */
+export function readRecordHeader(header: Uint8Array): { tag: number; length: number | bigint } {
+  scratch.set(header);
+  const length = scratch.readInt32LE(8) * 2 ** 32 + scratch.readUInt32LE(4);
+  return {
+    tag: scratch.readInt32LE(0),
+    length: Number.isSafeInteger(length) ? length : scratch.readBigInt64LE(4),
+  };
+}

@@ -1,0 +1,75 @@
+// Floats narrower than JavaScript's, to and from their bits.
+import type { DType } from './dtype.js';
+
+interface Format {
+  readonly exponentBits: number;
+  readonly mantissaBits: number;
+  /** The top exponent holds ordinary numbers, and only the all-ones pattern is NaN. */
+  readonly finite?: true;
+}
+
+const FORMATS = {
+  float16: { exponentBits: 5, mantissaBits: 10 },
+  bfloat16: { exponentBits: 8, mantissaBits: 7 },
+  float8e5m2: { exponentBits: 5, mantissaBits: 2 },
+  float8e4m3fn: { exponentBits: 4, mantissaBits: 3, finite: true },
+} satisfies Partial<Record<DType, Format>>;
+
+export type SmallFloat = keyof typeof FORMATS;
+
+export function isSmallFloat(dtype: DType): dtype is SmallFloat {
+  return dtype in FORMATS;
+}
+
+const leastExponent = (format: Format): number => 2 - 2 ** (format.exponentBits - 1);
+
+function valueOf(format: Format, bits: number): number {
+  const unit = 2 ** format.mantissaBits;
+  const top = 2 ** format.exponentBits - 1;
+  const mantissa = bits % unit;
+  const exponent = (bits >> format.mantissaBits) & top;
+  const sign = bits >= unit * (top + 1) ? -1 : 1;
+  if (exponent === top && !format.finite) return mantissa === 0 ? sign * Infinity : NaN;
+  if (exponent === top && mantissa === unit - 1) return NaN;
+  const significand = exponent === 0 ? mantissa : unit + mantissa;
+  return (sign * significand * 2 ** (leastExponent(format) + Math.max(0, exponent - 1))) / unit;
+}
+
+const tables = new Map<SmallFloat, Float32Array>();
+
+/** The value of every bit pattern. float32 holds each exactly. */
+export function valueTable(dtype: SmallFloat): Float32Array {
+  let table = tables.get(dtype);
+  if (table === undefined) {
+    const format: Format = FORMATS[dtype];
+    const length = 2 ** (1 + format.exponentBits + format.mantissaBits);
+    table = Float32Array.from({ length }, (_, bits) => valueOf(format, bits));
+    tables.set(dtype, table);
+  }
+  return table;
+}
+
+/** A function that gives the bits of the nearest value, ties to even. It rounds once, straight from a double. */
+export function rounderTo(dtype: 'float16' | 'bfloat16'): (value: number) => number {
+  const format = FORMATS[dtype];
+  const { exponentBits, mantissaBits } = format;
+  const least = leastExponent(format);
+  const infinity = (2 ** exponentBits - 1) << mantissaBits;
+  const scales = Float64Array.from(
+    { length: 2 ** exponentBits - 2 },
+    (_, step) => 2 ** (mantissaBits - least - step),
+  );
+  const double = new DataView(new ArrayBuffer(8));
+  return (value) => {
+    double.setFloat64(0, value);
+    const high = double.getUint16(0);
+    const sign = high & 0x8000;
+    if (Number.isNaN(value)) return infinity | (1 << (mantissaBits - 1));
+    const step = Math.max(0, ((high & 0x7ff0) >> 4) - 1023 - least);
+    const scale = scales[step];
+    if (scale === undefined) return sign | infinity;
+    // Adding 2^52 leaves no room for a fraction, so the hardware does the rounding. A carry out of the
+    // mantissa lands in the exponent, which is the right answer, up to and including infinity.
+    return sign | ((step << mantissaBits) + (Math.abs(value) * scale + 2 ** 52 - 2 ** 52));
+  };
+}

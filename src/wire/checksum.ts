@@ -1,0 +1,36 @@
+import { createRequire } from 'node:module';
+import type * as Crc from '@node-rs/crc32';
+import { fieldError } from '../base/errors.js';
+import { asBuffer } from '../buffer/bytes.js';
+import type { RpcMeta } from './meta.js';
+
+export const CRC32C = 1;
+
+// Loaded on first use: it is a second addon, and most programs never checksum.
+let crcModule: typeof Crc | undefined;
+
+/** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */
+export function crc32c(bytes: Uint8Array, crc = 0): number {
+  crcModule ??= createRequire(import.meta.url)('@node-rs/crc32') as typeof Crc;
+  return bytes.length === 0 ? crc : crcModule.crc32c(bytes, crc);
+}
+
+/** A CRC as brpc sends it: rotated, offset, and big-endian. */
+export function checksumValue(crc: number): Buffer {
+  const value = Buffer.alloc(4);
+  value.writeUInt32BE((((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0);
+  return value;
+}
+
+/** Whether the frame is checksummed. With type 0 the value means nothing: servers echo the request's. */
+export function hasChecksum({ checksumType }: RpcMeta): boolean {
+  if (checksumType === 0 || checksumType === CRC32C) return checksumType === CRC32C;
+  throw fieldError('UNSUPPORTED', 'checksum_type', checksumType, 'it must be 0 or 1 (CRC32C)', CRC32C);
+}
+
+export function verifyChecksum(meta: RpcMeta, crc: number): void {
+  const expected = checksumValue(crc).toString('hex');
+  const found = meta.checksumValue ? asBuffer(meta.checksumValue).toString('hex', 0, 16) : '';
+  if (found !== expected)
+    throw fieldError('BAD_CHECKSUM', 'checksum_value', found, `the bytes give "${expected}"`, expected);
+}

@@ -1,0 +1,77 @@
+import { createRequire } from 'node:module';
+import { deflateSync, gunzipSync, gzipSync, inflateSync } from 'node:zlib';
+import type * as Snappy from 'snappy';
+import { checkChoice } from '../base/checks.js';
+import { asError, fieldError, limitError, TensorwireError } from '../base/errors.js';
+
+/** In the order of brpc's `compress_type`. */
+export const COMPRESSIONS = ['none', 'snappy', 'gzip', 'zlib'] as const;
+export type Compression = (typeof COMPRESSIONS)[number];
+
+export function compressTypeOf(compression: unknown = 'none'): number {
+  return COMPRESSIONS.indexOf(checkChoice('compression', compression, COMPRESSIONS));
+}
+
+const LIMIT_FIELD = 'the decompressed size';
+const LIMIT_OPTION = 'maxDecompressedSize';
+/** Snappy's densest element makes 64 bytes from 3. */
+const SNAPPY_MAX_RATIO = 22;
+
+// Loaded on first use: it is a second addon, and most programs never compress.
+let snappyModule: typeof Snappy | undefined;
+const snappy = (): typeof Snappy =>
+  (snappyModule ??= createRequire(import.meta.url)('snappy') as typeof Snappy);
+
+function compressionOf(compressType: number): Compression {
+  const compression = COMPRESSIONS[compressType];
+  if (compression !== undefined) return compression;
+  throw fieldError(
+    'UNSUPPORTED',
+    'compress_type',
+    compressType,
+    'it must be 0, 1 (snappy), 2 (gzip) or 3 (zlib)',
+    3,
+  );
+}
+
+export function compress(compressType: number, message: Uint8Array): Uint8Array {
+  switch (compressionOf(compressType)) {
+    case 'none':
+      return message;
+    case 'snappy':
+      return snappy().compressSync(message);
+    case 'gzip':
+      return gzipSync(message);
+    case 'zlib':
+      return deflateSync(message);
+  }
+}
+
+/** A raw snappy block starts with its length, which the library would allocate unchecked. */
+function unsnappy(block: Uint8Array, maxSize: number): Uint8Array {
+  const lengthEnd = block.subarray(0, 5).findIndex((byte) => byte < 0x80) + 1;
+  if (lengthEnd === 0) throw new Error('it does not start with a length');
+  const size = block.subarray(0, lengthEnd).reduceRight((sum, byte) => sum * 0x80 + (byte & 0x7f), 0);
+  if (size > maxSize) throw limitError(LIMIT_FIELD, size, maxSize, LIMIT_OPTION);
+  if (size > block.length * SNAPPY_MAX_RATIO)
+    throw new Error(`${block.length} bytes cannot hold the ${size} it claims`);
+  return snappy().uncompressSync(block, { asBuffer: true }) as Buffer;
+}
+
+/** Never allocates much over `maxSize`, whatever the input claims. */
+export function decompress(compressType: number, message: Uint8Array, maxSize: number): Uint8Array {
+  const compression = compressionOf(compressType);
+  if (compression === 'none') return message;
+  try {
+    if (compression === 'snappy') return unsnappy(message, maxSize);
+    return (compression === 'gzip' ? gunzipSync : inflateSync)(message, { maxOutputLength: maxSize });
+  } catch (cause) {
+    if (cause instanceof TensorwireError) throw cause;
+    if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') {
+      const text = `${LIMIT_FIELD} is over the limit of ${maxSize} (${LIMIT_OPTION})`;
+      throw new TensorwireError('LIMIT_EXCEEDED', text, { field: LIMIT_FIELD, limit: maxSize });
+    }
+    const text = `the message is not valid ${compression}: ${asError(cause).message}`;
+    throw new TensorwireError('BAD_MESSAGE', text, { field: 'message', cause });
+  }
+}

@@ -1,0 +1,42 @@
+// Everything in a frame before its attachment.
+import { limitError } from '../base/errors.js';
+import type { IOBuf } from '../buffer/iobuf.js';
+import { checksumValue, crc32c, hasChecksum } from './checksum.js';
+import { compress } from './compression.js';
+import { writeMeta, type RpcMeta } from './meta.js';
+import { ProtoWriter } from './proto-writer.js';
+
+/** A magic number, the body's size and the meta's size, each 4 bytes and big-endian. */
+export const HEADER_SIZE = 12;
+export const RPC_MAGIC = 0x50525043; // PRPC
+export const STREAM_MAGIC = 0x5354524d; // STRM
+
+const BLANK_HEADER = Buffer.from('PRPC\0\0\0\0\0\0\0\0', 'latin1');
+const writer = new ProtoWriter();
+
+/**
+ * The header, the meta and the message, compressed and checksummed as `meta` asks. It fills in the meta's
+ * attachment size and checksum. A body over `maxBodySize` is refused here, since the receiver's only answer to
+ * one is to close the connection. The result shares a slab: see `ProtoWriter`.
+ */
+export function encodeHead(
+  meta: RpcMeta,
+  message: Uint8Array,
+  attachment: IOBuf | undefined,
+  maxBodySize: number,
+): Uint8Array {
+  const payload = compress(meta.compressType, message);
+  meta.attachmentSize = attachment?.length ?? 0;
+  if (hasChecksum(meta)) {
+    const covered = meta.checksumWithAttachment && attachment ? attachment.views() : [];
+    meta.checksumValue = checksumValue(covered.reduce((crc, view) => crc32c(view, crc), crc32c(payload)));
+  }
+  writeMeta(writer.begin().raw(BLANK_HEADER), meta);
+  const metaSize = writer.length - HEADER_SIZE;
+  const bodySize = metaSize + payload.length + meta.attachmentSize;
+  if (bodySize > maxBodySize) throw limitError('body_size', bodySize, maxBodySize, 'maxBodySize');
+  const head = writer.raw(payload).finish();
+  head.writeUInt32BE(bodySize, 4);
+  head.writeUInt32BE(metaSize, 8);
+  return head;
+}

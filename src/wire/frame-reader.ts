@@ -1,0 +1,257 @@
+import { asError, fieldError, inContext, limitError, TensorwireError } from '../base/errors.js';
+import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
+import { plainBytes } from '../buffer/pool.js';
+import { AttachmentReader, type Sink } from './attachment.js';
+import { crc32c, hasChecksum, verifyChecksum } from './checksum.js';
+import { decompress } from './compression.js';
+import { HEADER_SIZE, RPC_MAGIC, STREAM_MAGIC } from './frame-head.js';
+import type { FrameLimits } from './limits.js';
+import { newMeta, readMeta, type RpcMeta } from './meta.js';
+import { ProtoReader } from './proto-reader.js';
+import { readStreamMeta, type StreamMeta } from './stream-meta.js';
+
+export interface FrameHandler {
+  /**
+   * A call or a reply, as soon as its message is in, verified and decompressed. `message` is valid only during
+   * this call. Returns where the attachment goes, or undefined to drop it. Throwing fails this frame only.
+   * A reply with an error code is not opened, since its payload means nothing.
+   */
+  openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined;
+  /** Once for every PRPC frame, after its last byte, whether or not it was opened. */
+  closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void;
+  /** A STRM frame, before and after its data. Without these, such frames are dropped. */
+  openStream?(meta: StreamMeta, size: number): Sink | undefined;
+  closeStream?(meta: StreamMeta, fault: TensorwireError | undefined): void;
+}
+
+type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
+const NO_BUFFER = asBuffer(NO_BYTES);
+
+/**
+ * Cuts a byte stream into frames, with no I/O, and with the same result however the bytes are split.
+ *
+ * A fault inside a frame whose meta was readable is given to the handler, and reading carries on. After any other
+ * the next frame cannot be trusted, so `push` throws and the reader takes no more.
+ */
+export class FrameReader {
+  /** A reader of sockets can fill `attachment.place` itself and then call `advance`, which saves a copy. */
+  readonly attachment = new AttachmentReader();
+  /** Where the current frame starts in the stream. */
+  frameOffset = 0;
+  /** The size of the current frame's body, or between frames of the last one's. */
+  bodySize = 0;
+  readonly #handler: FrameHandler;
+  readonly #limits: Required<FrameLimits>;
+  #part: Part = 'header';
+  /** The size of the header, meta or message that is awaited. */
+  #need = HEADER_SIZE;
+  /** What has come of it, when it is split across pushes. */
+  #gathered = NO_BUFFER;
+  #gatheredLength = 0;
+  #received = 0;
+  #isStream = false;
+  #meta = newMeta(0n);
+  #streamMeta: StreamMeta | undefined;
+
+  constructor(handler: FrameHandler, limits: Required<FrameLimits>) {
+    this.#handler = handler;
+    this.#limits = limits;
+  }
+
+  /** All the bytes taken so far. */
+  get received(): number {
+    return this.#received;
+  }
+
+  get midFrame(): boolean {
+    return this.#received > this.frameOffset;
+  }
+
+  /** Whether a meta or a message is awaited, which is copied wherever it is read to. */
+  get gathering(): boolean {
+    return this.#part === 'meta' || this.#part === 'message';
+  }
+
+  /** Takes the first `length` bytes, and keeps no reference to them. */
+  push(bytes: Buffer, length: number): void {
+    for (let position = 0; position < length && this.#part !== 'stopped';) {
+      if (this.#part === 'attachment') {
+        const count = this.attachment.take(bytes, position, length);
+        position += count;
+        this.#received += count;
+        this.#closeIfWhole();
+        continue;
+      }
+      const count = Math.min(this.#need - this.#gatheredLength, length - position);
+      this.#received += count;
+      if (count === this.#need) this.#readPart(bytes, position);
+      else this.#gather(bytes, position, count);
+      position += count;
+    }
+  }
+
+  /** Notes that `count` bytes were written straight into `attachment.place`. */
+  advance(count: number): void {
+    this.#received += count;
+    this.attachment.advance(count);
+    this.#closeIfWhole();
+  }
+
+  /** Takes no more bytes, not even the rest of a `push` in progress. */
+  stop(): void {
+    this.#part = 'stopped';
+    this.#gathered = NO_BUFFER;
+    this.attachment.discard();
+  }
+
+  /** The error for a stream that ends now, if that is inside a frame. */
+  truncation(): TensorwireError | undefined {
+    if (!this.midFrame) return undefined;
+    const value = this.#received - this.frameOffset;
+    const limit = this.#part === 'header' ? HEADER_SIZE : HEADER_SIZE + this.bodySize;
+    const whole =
+      this.#part === 'header' ? `a ${limit}-byte header` : `a frame of ${limit} bytes, in its ${this.#part}`;
+    const details = { field: this.#part, value, limit, offset: this.#received };
+    return new TensorwireError('BAD_FRAME', `the bytes end ${value} into ${whole}`, details);
+  }
+
+  /** Grows with what has arrived, so that announcing a size costs the receiver nothing. */
+  #gather(bytes: Buffer, start: number, count: number): void {
+    const length = this.#gatheredLength + count;
+    if (length > this.#gathered.length) {
+      const larger = asBuffer(plainBytes(Math.min(this.#need, Math.max(256, 2 * length))));
+      this.#gathered.copy(larger, 0, 0, this.#gatheredLength);
+      this.#gathered = larger;
+    }
+    bytes.copy(this.#gathered, this.#gatheredLength, start, start + count);
+    this.#gatheredLength = length;
+    if (length < this.#need) return;
+    const whole = this.#gathered;
+    this.#gathered = NO_BUFFER;
+    this.#gatheredLength = 0;
+    this.#readPart(whole, 0);
+  }
+
+  #readPart(bytes: Buffer, start: number): void {
+    if (this.#part === 'message') {
+      this.#openRpc(this.#need === 0 ? NO_BUFFER : bytes.subarray(start, start + this.#need));
+    } else if (this.#part === 'header') {
+      this.#readHeader(bytes, start);
+    } else {
+      this.#readMeta(bytes, start);
+    }
+  }
+
+  #expect(part: 'meta' | 'message', size: number): void {
+    this.#part = part;
+    this.#need = size;
+    if (size === 0) this.#readPart(NO_BUFFER, 0);
+  }
+
+  #readHeader(bytes: Buffer, start: number): void {
+    const magic = bytes.readUInt32BE(start);
+    const bodySize = bytes.readUInt32BE(start + 4);
+    const metaSize = bytes.readUInt32BE(start + 8);
+    const { maxBodySize, maxMetaSize } = this.#limits;
+    if (magic !== RPC_MAGIC && magic !== STREAM_MAGIC) {
+      const text = bytes.toString('latin1', start, start + 4);
+      throw this.#fatal(
+        0,
+        fieldError('BAD_FRAME', 'magic', text, 'a frame starts with "PRPC" or "STRM"', 'PRPC'),
+      );
+    }
+    if (bodySize > maxBodySize)
+      throw this.#fatal(4, limitError('body_size', bodySize, maxBodySize, 'maxBodySize'));
+    if (metaSize > bodySize) {
+      throw this.#fatal(
+        8,
+        fieldError('BAD_FRAME', 'meta_size', metaSize, `the whole body is ${bodySize} bytes`, bodySize),
+      );
+    }
+    if (metaSize > maxMetaSize)
+      throw this.#fatal(8, limitError('meta_size', metaSize, maxMetaSize, 'maxMetaSize'));
+    this.#isStream = magic === STREAM_MAGIC;
+    this.bodySize = bodySize;
+    this.#expect('meta', metaSize);
+  }
+
+  #readMeta(bytes: Buffer, start: number): void {
+    const reader = new ProtoReader(
+      this.#isStream ? 'StreamFrameMeta' : 'RpcMeta',
+      bytes,
+      start,
+      start + this.#need,
+    );
+    try {
+      this.#streamMeta = this.#isStream ? readStreamMeta(reader) : undefined;
+      if (!this.#isStream) this.#meta = readMeta(reader);
+    } catch (thrown) {
+      const error = asError(thrown);
+      throw this.#fatal(HEADER_SIZE + (error.offset ?? 0), error);
+    }
+    const payloadSize = this.bodySize - this.#need;
+    const { attachmentSize, response } = this.#meta;
+    const streamMeta = this.#streamMeta;
+    if (streamMeta) {
+      this.#beginAttachment(payloadSize);
+      this.attachment.fillInto(this.#handler.openStream?.(streamMeta, payloadSize));
+    } else if (response && response.errorCode !== 0) {
+      this.#beginAttachment(payloadSize);
+    } else if (attachmentSize < 0 || attachmentSize > payloadSize) {
+      this.#beginAttachment(payloadSize);
+      const rule = `it must be from 0 to the ${payloadSize} bytes after the meta`;
+      this.attachment.fail(fieldError('BAD_FRAME', 'attachment_size', attachmentSize, rule, payloadSize));
+    } else {
+      this.#expect('message', payloadSize - attachmentSize);
+      return;
+    }
+    this.#closeIfWhole();
+  }
+
+  #openRpc(payload: Uint8Array): void {
+    const meta = this.#meta;
+    this.#beginAttachment(meta.attachmentSize);
+    try {
+      if (hasChecksum(meta)) {
+        if (meta.checksumWithAttachment) this.attachment.crc = crc32c(payload);
+        else verifyChecksum(meta, crc32c(payload));
+      }
+      const message = decompress(meta.compressType, payload, this.#limits.maxDecompressedSize);
+      this.attachment.fillInto(this.#handler.openRpc(meta, message));
+    } catch (thrown) {
+      this.attachment.fail(thrown);
+    }
+    this.#closeIfWhole();
+  }
+
+  #beginAttachment(size: number): void {
+    this.#part = 'attachment';
+    this.attachment.begin(size);
+  }
+
+  #closeIfWhole(): void {
+    const { attachment } = this;
+    if (attachment.remaining > 0 || this.#part !== 'attachment') return;
+    attachment.discard();
+    try {
+      if (attachment.crc !== undefined) verifyChecksum(this.#meta, attachment.crc);
+    } catch (thrown) {
+      // Damaged bytes explain whatever else was found wrong with them.
+      attachment.fault = asError(thrown);
+    }
+    this.#part = 'header';
+    this.#need = HEADER_SIZE;
+    this.frameOffset = this.#received;
+    if (this.#streamMeta) this.#handler.closeStream?.(this.#streamMeta, attachment.fault);
+    else this.#handler.closeRpc(this.#meta, attachment.fault);
+  }
+
+  #fatal(offsetInFrame: number, error: TensorwireError): TensorwireError {
+    this.stop();
+    const code = error.code === 'BAD_MESSAGE' ? 'BAD_FRAME' : error.code;
+    return inContext(`the frame at byte ${this.frameOffset}`, error, {
+      code,
+      offset: this.frameOffset + offsetInFrame,
+    });
+  }
+}

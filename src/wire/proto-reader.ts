@@ -1,0 +1,213 @@
+import { isUtf8 } from 'node:buffer';
+import { fieldError, limitError, TensorwireError } from '../base/errors.js';
+import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
+
+export const VARINT = 0;
+const FIXED64 = 1;
+export const DELIMITED = 2;
+const GROUP_START = 3;
+const GROUP_END = 4;
+const FIXED32 = 5;
+
+/** protobuf's own default limit on nesting. */
+const MAX_GROUP_DEPTH = 100;
+
+/** A field's number and wire type, as they are written before its value. */
+export const tag = (field: number, wireType: number): number => field * 8 + wireType;
+
+/**
+ * Reads protobuf from untrusted bytes, for the messages on the path of every call. protobufjs decodes a repeated
+ * field whole before a caller can limit it, and its errors name no field; this does both, and gives `bigint`.
+ *
+ * Every fault is a `BAD_MESSAGE` error whose `offset` counts from the start of the message.
+ */
+export class ProtoReader {
+  readonly #bytes: Buffer;
+  readonly #name: string;
+  readonly #start: number;
+  #position: number;
+  #end: number;
+  #tag = 0;
+  #high = 0;
+
+  /** `name` is the message's, for errors. */
+  constructor(name: string, bytes: Uint8Array, start = 0, end = bytes.length) {
+    this.#name = name;
+    this.#bytes = asBuffer(bytes);
+    this.#start = this.#position = start;
+    this.#end = end;
+  }
+
+  /** Whether the current message, or packed field, has more bytes. */
+  get more(): boolean {
+    return this.#position < this.#end;
+  }
+
+  /** Starts the next field and returns its number. The reads below then insist on their wire type. */
+  field(): number {
+    this.#tag = 0;
+    const next = this.#varint();
+    if (next < 8 || this.#high !== 0)
+      throw this.#error('a tag has a field number of 0, or one over 2^29 - 1');
+    this.#tag = next;
+    return next >>> 3;
+  }
+
+  get wireType(): number {
+    return this.#tag & 7;
+  }
+
+  int32(): number {
+    this.#expect(VARINT);
+    return this.#varint() | 0;
+  }
+
+  bool(): boolean {
+    this.#expect(VARINT);
+    return (this.#varint() | this.#high) !== 0;
+  }
+
+  int64(): bigint {
+    this.#expect(VARINT);
+    return this.#bigint(this.#varint());
+  }
+
+  /** An int64 that is used as a size, and so must be exact as a number. */
+  safeInteger(field: string): number {
+    this.#expect(VARINT);
+    const low = this.#varint();
+    const value = (this.#high | 0) * 2 ** 32 + low;
+    if (Number.isSafeInteger(value)) return value;
+    const limit = Number.MAX_SAFE_INTEGER;
+    throw fieldError(
+      'LIMIT_EXCEEDED',
+      field,
+      this.#bigint(low),
+      `the limit is ${limit} either side of 0`,
+      limit,
+    );
+  }
+
+  /** Calls `read` for each value of a repeated varint field, packed or not. */
+  repeated(read: () => void): void {
+    if (this.wireType !== DELIMITED) {
+      read();
+      return;
+    }
+    const outer = this.enter();
+    this.#tag += VARINT - DELIMITED;
+    while (this.more) read();
+    this.leave(outer);
+  }
+
+  /** A copy, so that it outlives the input. */
+  bytes(): Uint8Array {
+    const start = this.#delimited();
+    return start === this.#position ? NO_BYTES : new Uint8Array(this.#bytes.subarray(start, this.#position));
+  }
+
+  /** Text for people: bytes that are not UTF-8 become U+FFFD. */
+  text(): string {
+    const start = this.#delimited();
+    return this.#bytes.toString('utf8', start, this.#position);
+  }
+
+  /** Text that identifies something: bytes that are not UTF-8 are refused, or two names could become one. */
+  identifier(field: string, maxBytes: number): string {
+    const start = this.#delimited();
+    if (this.#position - start > maxBytes)
+      throw limitError(`the length of ${field}`, this.#position - start, maxBytes);
+    const text = this.#bytes.toString('utf8', start, this.#position);
+    if (!text.includes('\ufffd') || isUtf8(this.#bytes.subarray(start, this.#position))) return text;
+    throw this.#error('it is not UTF-8');
+  }
+
+  /** Narrows reading to a nested message. Pass the result to `leave` once `more` is false. */
+  enter(): number {
+    const outer = this.#end;
+    const start = this.#delimited();
+    this.#end = this.#position;
+    this.#position = start;
+    return outer;
+  }
+
+  leave(outer: number): void {
+    this.#end = outer;
+  }
+
+  skip(depth = 0): void {
+    const type = this.wireType;
+    if (type === VARINT) this.#varint();
+    else if (type === FIXED64) this.#advance(8);
+    else if (type === DELIMITED) this.#delimited();
+    else if (type === FIXED32) this.#advance(4);
+    else if (type === GROUP_START) this.#skipGroup(depth);
+    else throw this.#error(`wire type ${type} cannot start a field`, type);
+  }
+
+  /** Passes on a required field's value, or throws if it was absent. */
+  required<T>(field: string, value: T | undefined): T {
+    if (value !== undefined) return value;
+    const details = { field, offset: this.#position - this.#start };
+    throw new TensorwireError('BAD_MESSAGE', `${this.#name} lacks its required field ${field}`, details);
+  }
+
+  #skipGroup(depth: number): void {
+    if (depth >= MAX_GROUP_DEPTH)
+      throw this.#error(`groups nest over ${MAX_GROUP_DEPTH} deep`, depth, MAX_GROUP_DEPTH);
+    const closing = this.#tag + GROUP_END - GROUP_START;
+    for (this.field(); this.#tag !== closing; this.field()) this.skip(depth + 1);
+  }
+
+  #expect(wireType: number): void {
+    if (this.wireType !== wireType) {
+      throw this.#error(`its wire type is ${this.wireType}, not ${wireType}`, this.wireType, wireType);
+    }
+  }
+
+  /** Steps over a length and its bytes, and returns where those start. */
+  #delimited(): number {
+    this.#expect(DELIMITED);
+    const length = this.#varint() + this.#high * 2 ** 32;
+    const start = this.#position;
+    this.#advance(length);
+    return start;
+  }
+
+  #advance(count: number): void {
+    const left = this.#end - this.#position;
+    if (count > left) throw this.#error(`it takes ${count} bytes, and ${left} remain`, count, left);
+    this.#position += count;
+  }
+
+  /** Returns the low 32 bits and leaves the high 32 in `#high`, both unsigned. */
+  #varint(): number {
+    let low = 0;
+    let high = 0;
+    for (let shift = 0; shift < 70; shift += 7) {
+      if (this.#position >= this.#end) throw this.#error('the bytes end inside a varint');
+      const byte = this.#bytes[this.#position++] ?? 0;
+      const bits = byte & 0x7f;
+      if (shift < 32) low |= bits << shift;
+      if (shift >= 28) high |= shift === 28 ? bits >> 4 : bits << (shift - 32);
+      if (byte < 0x80) {
+        this.#high = high >>> 0;
+        return low >>> 0;
+      }
+    }
+    throw this.#error('a varint is over 10 bytes long', 11, 10);
+  }
+
+  #bigint(low: number): bigint {
+    const high = this.#high;
+    return high < 2 ** 21
+      ? BigInt(high * 2 ** 32 + low)
+      : BigInt.asIntN(64, (BigInt(high) << 32n) | BigInt(low));
+  }
+
+  #error(problem: string, value?: number, limit?: number): TensorwireError {
+    const field = this.#tag === 0 ? this.#name : `${this.#name} field ${this.#tag >>> 3}`;
+    const offset = this.#position - this.#start;
+    return new TensorwireError('BAD_MESSAGE', `${field}: ${problem}`, { field, value, limit, offset });
+  }
+}

@@ -1,0 +1,131 @@
+import { DELIMITED, tag, VARINT } from './proto-reader.js';
+
+const SLAB_SIZE = 16 * 1024;
+const MAX_VARINT = 10;
+const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
+
+/**
+ * Writes one message after another into a slab, so that a small one costs a view and no allocation. What
+ * `finish` returns shares that slab with other messages: copy it before it goes to a user.
+ */
+export class ProtoWriter {
+  #slab = Buffer.alloc(0);
+  #start = 0;
+  #position = 0;
+
+  /** The bytes written to this message so far. */
+  get length(): number {
+    return this.#position - this.#start;
+  }
+
+  /** Starts a message, forgetting any that was left unfinished. */
+  begin(): this {
+    this.#position = this.#start;
+    return this;
+  }
+
+  finish(): Buffer {
+    const message = this.#slab.subarray(this.#start, this.#position);
+    this.#start = this.#position;
+    // A slab that grew for one large message should not outlive it.
+    if (this.#slab.length > SLAB_SIZE) this.#replaceSlab(0);
+    return message;
+  }
+
+  /** Any integer, enum or bool field. A negative value takes ten bytes, as protobuf has it. */
+  integer(field: number, value: number | bigint | boolean): this {
+    this.#reserve(2 * MAX_VARINT);
+    this.#unsigned(tag(field, VARINT));
+    this.#varint(typeof value === 'boolean' ? Number(value) : value);
+    return this;
+  }
+
+  /** A packed field, left out when it has no values. */
+  packed(field: number, values: readonly number[]): this {
+    if (values.length === 0) return this;
+    const mark = this.open(field);
+    for (const value of values) {
+      this.#reserve(MAX_VARINT);
+      this.#varint(value);
+    }
+    return this.close(mark);
+  }
+
+  bytes(field: number, value: Uint8Array): this {
+    this.#reserve(2 * MAX_VARINT);
+    this.#unsigned(tag(field, DELIMITED));
+    this.#unsigned(value.length);
+    return this.raw(value);
+  }
+
+  text(field: number, value: string): this {
+    const mark = this.open(field);
+    this.#reserve(value.length);
+    const slab = this.#slab;
+    const start = this.#position;
+    // Names are short and ASCII, and for those a loop beats a call into the runtime.
+    let index = 0;
+    for (let code; index < value.length && (code = value.charCodeAt(index)) < 0x80; index++)
+      slab[start + index] = code;
+    if (index === value.length) this.#position += index;
+    else this.raw(Buffer.from(value));
+    return this.close(mark);
+  }
+
+  /** Starts a nested message. Pass the result to `close`. */
+  open(field: number): number {
+    this.#reserve(MAX_VARINT);
+    this.#unsigned(tag(field, DELIMITED));
+    this.#position++; // Room for a length below 128; `close` makes more if it must.
+    return this.length;
+  }
+
+  close(mark: number): this {
+    const size = this.length - mark;
+    const extra = size < 0x80 ? 0 : Math.floor((31 - Math.clz32(size)) / 7);
+    this.#reserve(extra);
+    const body = this.#start + mark;
+    if (extra > 0) this.#slab.copyWithin(body + extra, body, body + size);
+    this.#position = body - 1;
+    this.#unsigned(size);
+    this.#position += size;
+    return this;
+  }
+
+  /** Bytes that are no field: a frame's header, or a message already encoded. */
+  raw(bytes: Uint8Array): this {
+    if (bytes.length === 0) return this;
+    this.#reserve(bytes.length);
+    this.#slab.set(bytes, this.#position);
+    this.#position += bytes.length;
+    return this;
+  }
+
+  #varint(value: number | bigint): void {
+    if (typeof value === 'number' ? value >= 0 : value >= 0n && value <= MAX_SAFE) {
+      this.#unsigned(Number(value));
+      return;
+    }
+    let rest = BigInt.asUintN(64, BigInt(value));
+    for (; rest >= 0x80n; rest >>= 7n) this.#slab[this.#position++] = Number(rest & 0x7fn) | 0x80;
+    this.#slab[this.#position++] = Number(rest);
+  }
+
+  #unsigned(value: number): void {
+    let rest = value;
+    for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) this.#slab[this.#position++] = (rest & 0x7f) | 0x80;
+    this.#slab[this.#position++] = rest;
+  }
+
+  #reserve(count: number): void {
+    if (this.#position + count <= this.#slab.length) return;
+    this.#replaceSlab(Math.max(SLAB_SIZE, 2 * this.length + count));
+  }
+
+  #replaceSlab(size: number): void {
+    const slab = Buffer.allocUnsafeSlow(size);
+    this.#position = this.#slab.copy(slab, 0, this.#start, this.#position);
+    this.#start = 0;
+    this.#slab = slab;
+  }
+}

@@ -1,0 +1,78 @@
+// The messages of brpc's streams: what opens one, and the meta of a STRM frame.
+import type { ProtoReader } from './proto-reader.js';
+import type { ProtoWriter } from './proto-writer.js';
+
+export interface StreamSettings {
+  /** The sender's own id for the stream. */
+  streamId: bigint;
+  needFeedback: boolean;
+  writable: boolean;
+  extraStreamIds: bigint[];
+}
+
+const FRAME_TYPES = ['unknown', 'rst', 'close', 'data', 'feedback'] as const;
+
+/** brpc's `StreamFrameMeta`. */
+export interface StreamMeta {
+  /** The receiver's id for the stream. */
+  streamId: bigint;
+  sourceStreamId?: bigint;
+  frameType: (typeof FRAME_TYPES)[number];
+  hasContinuation: boolean;
+  /** In feedback: all the data bytes consumed so far. */
+  consumedSize?: bigint;
+}
+
+export function readStreamSettings(reader: ProtoReader, earlier?: StreamSettings): StreamSettings {
+  let { streamId, needFeedback = false, writable = false }: Partial<StreamSettings> = earlier ?? {};
+  const extraStreamIds = earlier?.extraStreamIds ?? [];
+  const outer = reader.enter();
+  while (reader.more) {
+    const field = reader.field();
+    if (field === 1) streamId = reader.int64();
+    else if (field === 2) needFeedback = reader.bool();
+    else if (field === 3) writable = reader.bool();
+    else if (field === 4) reader.repeated(() => extraStreamIds.push(reader.int64()));
+    else reader.skip();
+  }
+  reader.leave(outer);
+  return {
+    streamId: reader.required('stream_settings.stream_id', streamId),
+    needFeedback,
+    writable,
+    extraStreamIds,
+  };
+}
+
+export function writeStreamSettings(writer: ProtoWriter, field: number, settings: StreamSettings): void {
+  const mark = writer.open(field);
+  writer.integer(1, settings.streamId).integer(2, settings.needFeedback).integer(3, settings.writable);
+  for (const id of settings.extraStreamIds) writer.integer(4, id);
+  writer.close(mark);
+}
+
+function readConsumedSize(reader: ProtoReader): bigint {
+  let consumedSize = 0n;
+  const outer = reader.enter();
+  while (reader.more) {
+    if (reader.field() === 1) consumedSize = reader.int64();
+    else reader.skip();
+  }
+  reader.leave(outer);
+  return consumedSize;
+}
+
+export function readStreamMeta(reader: ProtoReader): StreamMeta {
+  const meta: Omit<StreamMeta, 'streamId'> = { frameType: 'unknown', hasContinuation: false };
+  let streamId: bigint | undefined;
+  while (reader.more) {
+    const field = reader.field();
+    if (field === 1) streamId = reader.int64();
+    else if (field === 2) meta.sourceStreamId = reader.int64();
+    else if (field === 3) meta.frameType = FRAME_TYPES[reader.int32()] ?? 'unknown';
+    else if (field === 4) meta.hasContinuation = reader.bool();
+    else if (field === 5) meta.consumedSize = readConsumedSize(reader);
+    else reader.skip();
+  }
+  return { streamId: reader.required('stream_id', streamId), ...meta };
+}
