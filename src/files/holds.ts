@@ -1,0 +1,20 @@
+// What a format cannot hold is refused by name, never dropped.
+import { TensorwireError } from '../base/errors.js';
+import { show } from '../base/text.js';
+import type { Tensor } from '../tensor/tensor.js';
+import type { Variable } from '../tensor/variable.js';
+
+export function cannotHold(format: string, name: string, what: string): TensorwireError {
+  return new TensorwireError('UNSUPPORTED', `${format} cannot hold ${show(name)}: it ${what}`, {
+    field: 'name',
+    value: name,
+  });
+}
+
+/** The variable, if it is a dense tensor with no LoD. */
+export function plainTensor(format: string, name: string, variable: Variable): Tensor {
+  if (variable.kind === 'nccl-id') throw cannotHold(format, name, 'is an NCCL id');
+  if (variable.kind === 'selected-rows') throw cannotHold(format, name, 'is a SelectedRows');
+  if (variable.lod.length > 0) throw cannotHold(format, name, 'has a LoD');
+  return variable;
+}

@@ -1,0 +1,5 @@
+import type { RequestMeta } from '../wire/meta.js';
+
+export const FLUID_SERVICE = 'sendrecv.SendRecvService';
+export const SEND_VARIABLE: RequestMeta = { service: FLUID_SERVICE, method: 'SendVariable' };
+export const GET_VARIABLE: RequestMeta = { service: FLUID_SERVICE, method: 'GetVariable' };

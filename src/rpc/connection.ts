@@ -1,0 +1,215 @@
+import { checkDuration } from '../base/checks.js';
+import { asError, TensorwireError } from '../base/errors.js';
+import { NO_BYTES } from '../buffer/bytes.js';
+import { END, type Link, type LinkListener } from '../transport/link.js';
+import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
+import { checkLimits, type FrameLimits } from '../wire/limits.js';
+import { SendQueue, type Outgoing } from './send-queue.js';
+import { StallWatch } from './stall-watch.js';
+
+export interface ConnectionOptions extends FrameLimits {
+  /** Closes a connection on which a half-read or half-written frame has not moved for this long: 30 s. */
+  readonly stallTimeoutMs?: number;
+}
+
+export type ConnectionSettings = Required<ConnectionOptions>;
+
+export function checkConnectionOptions(options: ConnectionOptions): ConnectionSettings {
+  return {
+    ...checkLimits(options),
+    stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
+  };
+}
+
+/** The client's or the server's half of the protocol. */
+export interface Role extends FrameHandler {
+  /** The peer will send no more, and its last frame was whole. */
+  onEnd(): void;
+  /** A flush has ended, with or without bytes left over. */
+  onFlushed(): void;
+  /** Called once. `error` is undefined for an orderly close. */
+  onClosed(error: TensorwireError | undefined): void;
+}
+
+/** What follows the current place is read here. One serves every connection, since parsing is synchronous. */
+const scratch = Buffer.allocUnsafeSlow(64 * 1024);
+/** After a large frame another is likely, and whatever of it comes with its header has to be copied. */
+const LARGE_FRAME = 16 * 1024;
+const SHORT_LOOKAHEAD = 512;
+/** Frames read in one turn share one write for their replies; much more, and the peer runs out of work meanwhile. */
+const READ_BATCH_BYTES = 192 * 1024;
+/** Writing a long burst in parts lets the peer start on the first while we make the rest. */
+const BURST_FRAMES = 32;
+/** More than a kernel buffers. A peer whose end still works could otherwise keep a failed connection reading. */
+const MAX_SALVAGE_BYTES = 64 * 1024 * 1024;
+const MIN_WARM_BYTES = 128 * 1024;
+
+/** Frames over a link, in both directions. Frames can be queued before there is a link. */
+export class Connection implements LinkListener {
+  readonly reader: FrameReader;
+  readonly queue = new SendQueue();
+  readonly #role: Role;
+  readonly #stall: StallWatch;
+  #link: Link | undefined;
+  #closed = false;
+  #reading = true;
+  /** The link is full, and will say when it is not. */
+  #blocked = false;
+  #flushing = false;
+  #flushScheduled = false;
+
+  constructor(role: Role, settings: ConnectionSettings) {
+    this.#role = role;
+    this.reader = new FrameReader(role, settings);
+    const { stallTimeoutMs: limit } = settings;
+    this.#stall = new StallWatch(
+      limit,
+      () => (this.reader.midFrame || this.#blocked ? this.reader.received + this.queue.written : undefined),
+      () => {
+        const text = `a frame made no progress for ${limit} ms (stallTimeoutMs)`;
+        this.close(new TensorwireError('TIMEOUT', text, { field: 'stallTimeoutMs', limit }));
+      },
+    );
+  }
+
+  get link(): Link | undefined {
+    return this.#link;
+  }
+
+  /** How much idle pool memory the next tensor may take: see `Placement`. */
+  get warmBytes(): number {
+    return Math.max(MIN_WARM_BYTES, this.reader.received);
+  }
+
+  attach(link: Link): void {
+    if (this.#closed) {
+      link.close();
+      return;
+    }
+    this.#link = link;
+    link.listener = this;
+    this.#flush();
+  }
+
+  /** Queues a frame. All that are queued in one turn of the event loop share a write. */
+  send(frame: Outgoing): void {
+    if (this.#closed) {
+      frame.attachment?.dispose();
+      return;
+    }
+    this.queue.push(frame);
+    if (this.#blocked) return;
+    if (this.queue.waiting >= BURST_FRAMES) this.#flush();
+    else if (!this.#flushScheduled) {
+      this.#flushScheduled = true;
+      process.nextTick(this.#scheduledFlush);
+    }
+  }
+
+  /** Stops or resumes reading, which in time holds the peer's writes back. */
+  setReading(reading: boolean): void {
+    this.#reading = reading;
+    this.#link?.watch(reading, this.#blocked);
+  }
+
+  /** Closes at once, dropping what is unwritten. */
+  close(error?: TensorwireError): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#stall.stop();
+    this.reader.stop();
+    this.queue.clear();
+    this.#link?.close();
+    this.#link = undefined;
+    this.#role.onClosed(error);
+  }
+
+  onReadable(): void {
+    try {
+      const limit = this.reader.received + READ_BATCH_BYTES;
+      for (let more = true; more && this.#link && this.#reading;) {
+        more = this.#read(this.#link) === 'full' && this.reader.received < limit;
+      }
+      if (this.reader.midFrame && !this.#closed) this.#stall.start();
+    } catch (thrown) {
+      this.#closeAfterFlush(asError(thrown));
+    }
+  }
+
+  onWritable(): void {
+    this.#flush();
+  }
+
+  /** A reset does not discard what came before it, and that may be replies that calls are waiting for. */
+  onError(error: TensorwireError): void {
+    try {
+      const limit = this.reader.received + MAX_SALVAGE_BYTES;
+      for (let more = true; more && this.#link;)
+        more = this.#read(this.#link, true) !== 'none' && this.reader.received < limit;
+    } catch {
+      // The first error is the one to report.
+    }
+    this.close(error);
+  }
+
+  /** One read, into the rest of the current place and then the scratch buffer. Says how much of those it filled. */
+  #read(link: Link, failed = false): 'full' | 'part' | 'none' {
+    const { reader } = this;
+    const { place, filled, remaining } = reader.attachment;
+    const wanted = place ? place.length - filled : 0;
+    const dropping = place === undefined && remaining > 0;
+    const lookahead =
+      reader.bodySize >= LARGE_FRAME && !dropping && !reader.gathering ? SHORT_LOOKAHEAD : scratch.length;
+    const count = link.read(place ?? NO_BYTES, filled, scratch, lookahead);
+    if (count === END && !failed) this.#onEnd();
+    if (count <= 0) return 'none';
+    if (wanted > 0) reader.advance(Math.min(count, wanted));
+    if (count > wanted) reader.push(scratch, count - wanted);
+    return count === wanted + lookahead ? 'full' : 'part';
+  }
+
+  #onEnd(): void {
+    const cut = this.reader.truncation();
+    if (cut)
+      throw new TensorwireError('CONNECTION', `the peer closed the connection: ${cut.message}`, {
+        cause: cut,
+      });
+    this.setReading(false);
+    this.#role.onEnd();
+  }
+
+  /** The frames before a bad one were good, so their replies go out if the link will take them now. */
+  #closeAfterFlush(error: TensorwireError): void {
+    try {
+      if (this.#link && !this.#flushing) this.queue.flush(this.#link);
+    } catch {
+      // The first error is the one to report.
+    }
+    this.close(error);
+  }
+
+  readonly #scheduledFlush = (): void => {
+    this.#flushScheduled = false;
+    if (!this.#blocked) this.#flush();
+  };
+
+  #flush(): void {
+    const link = this.#link;
+    if (link === undefined || this.#flushing) return;
+    this.#flushing = true;
+    try {
+      this.queue.flush(link);
+    } catch (thrown) {
+      // Later, because this flush may be running inside a read. `#flushing` stays set, so no other starts.
+      process.nextTick(() => {
+        this.onError(asError(thrown));
+      });
+      return;
+    }
+    this.#flushing = false;
+    this.#blocked = this.queue.bytes > 0;
+    if (this.#blocked) this.#stall.start();
+    link.watch(this.#reading, this.#blocked);
+    this.#role.onFlushed();
+  }
+}

@@ -1,0 +1,118 @@
+import { TensorwireError } from '../base/errors.js';
+import { detachedError } from '../buffer/bytes.js';
+import { IOBuf } from '../buffer/iobuf.js';
+import type { Link } from '../transport/link.js';
+
+/** A frame on its way out. */
+export interface Outgoing {
+  readonly head: Uint8Array;
+  /** The queue's own, from `push` on. */
+  readonly attachment: IOBuf | undefined;
+  /** Head and attachment together. */
+  readonly size: number;
+  /** The attachment's memory was taken away before it was written. */
+  onDetached(error: TensorwireError): void;
+}
+
+/** Frames are committed to the stream only this far ahead, so that the rest can still be withdrawn. */
+const COMMIT_BYTES = 256 * 1024;
+/** What one flush may write before the event loop gets a turn. */
+const FLUSH_BYTES = 8 * 1024 * 1024;
+
+/** Heads are gathered here, so that a run of small frames crosses into the addon once. */
+const staging = new Uint8Array(64 * 1024);
+
+/** The frames that a connection has yet to write, in order. */
+export class SendQueue {
+  /** Bytes not yet written. */
+  bytes = 0;
+  /** Bytes written so far. */
+  written = 0;
+  readonly #waiting = new Set<Outgoing>();
+  readonly #committed = new IOBuf();
+  /** The committed frames that have attachments, and where each ends in the stream. */
+  readonly #lent: { frame: Outgoing; end: number }[] = [];
+
+  /** Frames that no flush has committed yet. */
+  get waiting(): number {
+    return this.#waiting.size;
+  }
+
+  push(frame: Outgoing): void {
+    this.#waiting.add(frame);
+    this.bytes += frame.size;
+  }
+
+  /** Drops a frame unless it has been committed, in which case the stream needs the rest of it. */
+  withdraw(frame: Outgoing): void {
+    if (!this.#waiting.delete(frame)) return;
+    this.bytes -= frame.size;
+    frame.attachment?.dispose();
+  }
+
+  /** Writes what the link will take. Throws if the stream cannot go on. */
+  flush(link: Link): void {
+    for (const limit = this.written + FLUSH_BYTES; this.bytes > 0 && this.written < limit;) {
+      this.#commit();
+      const count = this.#write(link);
+      this.written += count;
+      this.bytes -= count;
+      while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift();
+      if (this.#committed.length > 0) return;
+    }
+  }
+
+  /** Drops everything, which releases all borrowed memory. */
+  clear(): void {
+    for (const frame of this.#waiting) frame.attachment?.dispose();
+    this.#waiting.clear();
+    this.#committed.dispose();
+    this.#lent.length = this.bytes = 0;
+  }
+
+  #commit(): void {
+    const out = this.#committed;
+    let staged = 0;
+    const unstage = (): void => {
+      if (staged > 0) out.appendCopyOfFirst(staging, staged);
+      staged = 0;
+    };
+    for (const frame of this.#waiting) {
+      if (out.length + staged >= COMMIT_BYTES) break;
+      const { head, attachment } = frame;
+      if (attachment && !attachment.intact) {
+        this.withdraw(frame);
+        // This can queue a frame, but it cannot flush, so the staged bytes are safe.
+        frame.onDetached(detachedError('the attachment'));
+        continue;
+      }
+      this.#waiting.delete(frame);
+      if (staged + head.length > staging.length) unstage();
+      if (head.length > staging.length) {
+        out.appendRef(head);
+      } else {
+        staging.set(head, staged);
+        staged += head.length;
+      }
+      if (attachment) {
+        unstage();
+        out.appendMove(attachment);
+        this.#lent.push({ frame, end: this.written + out.length });
+      }
+    }
+    unstage();
+  }
+
+  #write(link: Link): number {
+    try {
+      return link.write(this.#committed);
+    } catch (thrown) {
+      if (!(thrown instanceof TensorwireError) || thrown.code !== 'BUFFER_DETACHED') throw thrown;
+      // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.
+      this.#lent[0]?.frame.onDetached(thrown);
+      throw new TensorwireError('CONNECTION', `a frame could not be finished: ${thrown.message}`, {
+        cause: thrown,
+      });
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import { constants } from 'node:os';
+import { systemError, type TensorwireError } from '../base/errors.js';
+import type { IOBuf } from '../buffer/iobuf.js';
+import { END, type Link, type LinkListener } from './link.js';
+import { READABLE, sockets, WRITABLE, type Watcher } from './native.js';
+
+const { EAGAIN, ECONNRESET } = constants.errno;
+
+export function socketError(action: string, errno: number): TensorwireError {
+  return systemError('CONNECTION', action, errno, -errno);
+}
+
+/** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
+export class SocketLink implements Link {
+  readonly peer: string;
+  listener: LinkListener | undefined;
+  /** Only changes how a failure is worded. */
+  connecting = false;
+  readonly #watcher: Watcher;
+  /** Undefined once closed: the number may by then name some other file. */
+  #fd: number | undefined;
+  #events = 0;
+  #keepsAlive = true;
+
+  /** Takes the descriptor, even if this throws. */
+  constructor(fd: number, peer: string) {
+    const watcher = sockets.watcherOpen(fd, (events) => {
+      this.#onReady(events);
+    });
+    if (typeof watcher === 'number') throw socketError('watch a socket', watcher);
+    this.#watcher = watcher;
+    this.#fd = fd;
+    this.peer = peer;
+  }
+
+  read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number {
+    if (this.#fd === undefined) return END;
+    const result = sockets.socketRead(this.#fd, first, firstStart, second, secondLength);
+    if (result >= 0) return result === 0 ? END : result;
+    if (result === -EAGAIN) return 0;
+    throw socketError('read', result);
+  }
+
+  write(bytes: IOBuf): number {
+    const result = this.#fd === undefined ? -ECONNRESET : bytes.tryWriteTo(this.#fd, Number.MAX_SAFE_INTEGER);
+    if (result >= 0) return result;
+    throw socketError('write', result);
+  }
+
+  watch(readable: boolean, writable: boolean): void {
+    const events = (readable ? READABLE : 0) | (writable ? WRITABLE : 0);
+    if (events !== this.#events) sockets.watcherWatch(this.#watcher, (this.#events = events));
+  }
+
+  keepAlive(wanted: boolean): void {
+    if (wanted !== this.#keepsAlive) sockets.watcherKeepAlive(this.#watcher, (this.#keepsAlive = wanted));
+  }
+
+  close(): void {
+    this.#fd = this.listener = undefined;
+    sockets.watcherClose(this.#watcher);
+  }
+
+  #onReady(events: number): void {
+    if (events < 0) {
+      this.#onFailure();
+      return;
+    }
+    if (events & READABLE) this.listener?.onReadable();
+    if (events & WRITABLE) this.listener?.onWritable();
+  }
+
+  #onFailure(): void {
+    const errno = (this.#fd !== undefined && sockets.socketError(this.#fd)) || -ECONNRESET;
+    this.listener?.onError(
+      socketError(this.connecting ? `connect to ${this.peer}` : 'use the connection', errno),
+    );
+  }
+}
