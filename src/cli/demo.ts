@@ -1,0 +1,95 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { resolve } from 'node:path';
+import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { TensorwireError } from '../base/errors.js';
+import { printable } from '../base/text.js';
+import { readTensors } from '../files/tensor-file.js';
+import { roundTrip, sampleVariables, type Leg } from '../paddle/round-trip.js';
+import { VariableClient } from '../paddle/variable-client.js';
+import { headingOf, variableBytes, type Variable } from '../tensor/variable.js';
+import { MAX_BODY_SIZE } from '../wire/limits.js';
+import { columns, command } from './command.js';
+import { portFlag } from './flags.js';
+import { countText, print, rateText, sizeText } from './output.js';
+
+const LISTED = 6;
+/** The server's pool holds a spare of each size only once a second push has replaced the first. */
+const ROUNDS = 3;
+
+/** Runs `action` against `tensorwire serve` in a second process, which ends when this one does. */
+async function withServer(
+  port: number,
+  action: (address: string, pid: number | undefined) => Promise<void>,
+): Promise<void> {
+  const args = ['serve', '--port', String(port), '--max-body-size', String(MAX_BODY_SIZE)];
+  const server = fork(new URL('../../bin/tensorwire.js', import.meta.url), args, {
+    stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
+    execArgv: [],
+  });
+  const exited = once(server, 'exit');
+  const complaints = text(server.stderr as Readable);
+  try {
+    for await (const line of createInterface(server.stdout as Readable)) {
+      await action(line.replace('listening on ', ''), server.pid);
+      return;
+    }
+    throw new TensorwireError(
+      'CONNECTION',
+      `the demo's server did not start: ${(await complaints).replace('tensorwire: ', '').trim()}`,
+    );
+  } finally {
+    server.kill();
+    await exited;
+  }
+}
+
+function list(variables: ReadonlyMap<string, Variable>): void {
+  const rows = [...variables]
+    .slice(0, LISTED)
+    .map(([name, variable]): [string, string] => [printable(name, 60), headingOf(variable)]);
+  if (variables.size > LISTED) rows.push(['...', `and ${variables.size - LISTED} more`]);
+  if (rows.length > 0) print(columns(rows));
+}
+
+/** npm runs a script in the project's root, but its user's path is relative to where they typed it. */
+function fromUser(path: string): string {
+  const { npm_lifecycle_event: script, INIT_CWD: typedIn } = process.env;
+  return script === 'start' && typedIn !== undefined ? resolve(typedIn, path) : path;
+}
+
+export const demo = command({
+  name: 'demo',
+  summary: 'Push tensors to a second process, fetch them back and compare',
+  operands: ['[FILE]'],
+  flags: { port: portFlag(0) },
+  notes: 'With no file it makes its own tensors: dense, LoD and SelectedRows.',
+  async run([path], { port }) {
+    const variables = path === undefined ? sampleVariables() : await readTensors(fromUser(path));
+    const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
+    const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
+    const legText = ({ seconds, bytesCopied }: Leg): string =>
+      `${rateText(total, seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
+    await withServer(port, async (address, pid) => {
+      print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
+      list(variables);
+      print(`server: process ${pid ?? '?'} on ${address}`);
+      const client = new VariableClient(address, {
+        maxBodySize: MAX_BODY_SIZE,
+        anyDtype: true,
+        timeoutMs: Infinity,
+      });
+      for (let round = 1; round <= ROUNDS; round++) {
+        const { push, fetch } = await roundTrip(client, variables);
+        print(`round ${round}: push ${legText(push)};  fetch ${legText(fetch)}`);
+      }
+      client.close();
+    });
+    print(`all ${what}, came back bit for bit in every round`);
+    print(
+      "Round 1 pays for fresh memory, which later rounds reuse. Copies are the client's, headers included.",
+    );
+  },
+});

@@ -1,0 +1,113 @@
+// The flags that commands share.
+import { asError } from '../base/errors.js';
+import { anyOf, show } from '../base/text.js';
+import { VariableClient } from '../paddle/variable-client.js';
+import { MAX_PORT } from '../transport/address.js';
+import { COMPRESSIONS } from '../wire/compression.js';
+import { DEFAULT_BODY_SIZE, MAX_BODY_SIZE } from '../wire/limits.js';
+import { UsageError, type Flag, type Values } from './command.js';
+
+const SIZE_UNITS = {
+  '': 1,
+  b: 1,
+  k: 2 ** 10,
+  kib: 2 ** 10,
+  m: 2 ** 20,
+  mib: 2 ** 20,
+  g: 2 ** 30,
+  gib: 2 ** 30,
+  kb: 1e3,
+  mb: 1e6,
+  gb: 1e9,
+};
+const TIME_UNITS = { '': 1, ms: 1, s: 1000, m: 60_000, min: 60_000 };
+
+/** A whole number with an optional unit, from `min` to `max`. */
+function quantity(
+  text: string,
+  units: Record<string, number>,
+  min: number,
+  max: number,
+  example: string,
+): number {
+  const [, digits, unit = ''] =
+    /^(\d+(?:\.\d+)?) ?([a-z]*)$/.exec(text.trim().toLowerCase().replaceAll('_', '')) ?? [];
+  const value = Number(digits) * (Object.hasOwn(units, unit) ? (units[unit] ?? NaN) : NaN);
+  if (Number.isInteger(value) && value >= min && value <= max) return value;
+  throw new UsageError(`is ${show(text)}; it must be from ${min} to ${max}, as in ${example}`);
+}
+
+export function switchFlag(help: string): Flag<boolean> {
+  return { help, parse: (text) => text !== undefined };
+}
+
+export function choiceFlag<T extends string>(
+  value: string,
+  choices: readonly T[],
+  help: string,
+): Flag<T | undefined> {
+  const parse = (text: string | undefined): T | undefined => {
+    if (text === undefined || (choices as readonly string[]).includes(text)) return text as T | undefined;
+    throw new UsageError(`is ${show(text)}; it must be ${anyOf(choices)}`);
+  };
+  return { value, help, parse };
+}
+
+export function outputFlag(help: string): Flag<string> {
+  const parse = (text: string | undefined): string => {
+    if (text) return text;
+    throw new UsageError('(or -o) is required: it names the file to write');
+  };
+  return { value: 'FILE', short: 'o', help, parse };
+}
+
+export function portFlag(fallback: number): Flag<number> {
+  return {
+    value: 'N',
+    help: `the port to listen on; 0 picks a free one (default ${fallback})`,
+    parse: (text) => (text === undefined ? fallback : quantity(text, { '': 1 }, 0, MAX_PORT, '8000')),
+  };
+}
+
+export const maxBodySizeFlag: Flag<number> = {
+  value: 'BYTES',
+  help: `the largest frame, as in 268435456 or 256MiB (default 64MiB, at most ${MAX_BODY_SIZE})`,
+  parse: (text) =>
+    text === undefined
+      ? DEFAULT_BODY_SIZE
+      : quantity(text, SIZE_UNITS, 1, MAX_BODY_SIZE, '268435456 or 256MiB'),
+};
+
+export const anyDtypeFlag = switchFlag('allow dtypes that a real Paddle reader refuses, such as float16');
+
+export const clientFlags = {
+  'max-body-size': maxBodySizeFlag,
+  timeout: {
+    value: 'MS',
+    help: "each call's deadline, as in 5000 or 5s; 0 for none (default 60s)",
+    parse: (text) =>
+      text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity,
+  } satisfies Flag<number | undefined>,
+  compression: choiceFlag(
+    'NAME',
+    COMPRESSIONS,
+    'none, snappy, gzip or zlib; brpc compresses messages, not tensors',
+  ),
+  checksum: switchFlag('add a CRC32C of each message'),
+  'any-dtype': anyDtypeFlag,
+};
+
+export function clientFor(address: string, values: Values<typeof clientFlags>): VariableClient {
+  const {
+    'max-body-size': maxBodySize,
+    timeout: timeoutMs,
+    compression,
+    checksum,
+    'any-dtype': anyDtype,
+  } = values;
+  try {
+    return new VariableClient(address, { maxBodySize, timeoutMs, compression, checksum, anyDtype });
+  } catch (thrown) {
+    throw new UsageError(asError(thrown).message);
+  }
+}

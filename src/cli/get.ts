@@ -1,0 +1,44 @@
+import { printable } from '../base/text.js';
+import { writeTensors } from '../files/tensor-file.js';
+import { getAll } from '../paddle/bulk.js';
+import { variableBytes, type Variable } from '../tensor/variable.js';
+import { command } from './command.js';
+import { clientFlags, clientFor, outputFlag, switchFlag } from './flags.js';
+import { countText, rateText, sizeText, summarise, withProgress } from './output.js';
+
+export const get = command({
+  name: 'get',
+  summary: 'Fetch variables from a server into a file',
+  operands: ['ADDRESS', 'NAME...'],
+  flags: {
+    output: outputFlag('the file to write (required)'),
+    ...clientFlags,
+    'any-dtype': switchFlag(
+      'accepted as in send; get takes every dtype, such as float16, with or without it',
+    ),
+  },
+  notes: 'ADDRESS is HOST:PORT. If any variable cannot be fetched or saved, the file is left as it was.',
+  async run([address = '', ...names], values) {
+    const client = clientFor(address, values);
+    let variables = new Map<string, Variable>();
+    try {
+      const seconds = await withProgress(
+        'fetching',
+        () => client.traffic.receivedBytes,
+        undefined,
+        async () => {
+          variables = await getAll(client, names);
+        },
+      );
+      await writeTensors(values.output, variables);
+      const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
+      const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
+      summarise(
+        values.output,
+        `fetched ${what}, at ${rateText(total, seconds)} into ${printable(values.output)}`,
+      );
+    } finally {
+      client.close();
+    }
+  },
+});

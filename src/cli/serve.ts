@@ -1,0 +1,47 @@
+import { VariableServer } from '../paddle/variable-server.js';
+import { command, UsageError } from './command.js';
+import { maxBodySizeFlag, portFlag } from './flags.js';
+import { print, printError } from './output.js';
+
+/** Resolves at the first signal, so that a second one ends the process at once; or when a parent process goes. */
+function askedToStop(): Promise<void> {
+  const events = ['SIGINT', 'SIGTERM', 'disconnect'];
+  return new Promise((resolve) => {
+    const stop = (): void => {
+      for (const event of events) process.off(event, stop);
+      resolve();
+    };
+    for (const event of events) process.on(event, stop);
+  });
+}
+
+function parseHost(text = '127.0.0.1'): string {
+  if (text === '') throw new UsageError('is empty; 0.0.0.0 means every interface');
+  return text.replace(/^\[(.*)\]$/, '$1');
+}
+
+export const serve = command({
+  name: 'serve',
+  summary: 'Keep variables in memory for brpc clients to send and get',
+  operands: [],
+  flags: {
+    port: portFlag(8000),
+    host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
+    'max-body-size': maxBodySizeFlag,
+  },
+  notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
+  async run(_, { port, host, 'max-body-size': maxBodySize }) {
+    const server = new VariableServer({
+      maxBodySize,
+      onError(error) {
+        // A peer must not be able to fill our memory with a log that nobody reads.
+        if (!process.stderr.writableNeedDrain) printError(error.message);
+      },
+    });
+    const { address } = await server.listen({ host, port });
+    const stopped = askedToStop();
+    print(`listening on ${address}`);
+    await stopped;
+    await server.close();
+  },
+});
