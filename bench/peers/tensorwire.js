@@ -1,0 +1,17 @@
+// The API that the README shows, with every option at its default.
+import { Tensor } from 'tensorwire';
+import { VariableClient, VariableServer } from 'tensorwire/paddle';
+import { drive } from './drive.js';
+
+await drive({
+  serve: async () => (await new VariableServer().listen()).address,
+  connect(address, values) {
+    const client = new VariableClient(address);
+    const tensor = values && Tensor.wrap(values);
+    return {
+      push: tensor ? () => client.send('w', tensor) : () => client.notify('w'),
+      fetch: async () => (await client.get('w')).bytes,
+      close: () => client.close(),
+    };
+  },
+});

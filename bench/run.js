@@ -1,0 +1,134 @@
+// Usage: npm run bench -- [--json] [--runs 5] [--seconds 2] [--workload NAME]... [--peer NAME]...
+// docs/benchmarks.md has the method.
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { parseArgs, promisify } from 'node:util';
+import { fail, root } from '../scripts/tools.js';
+import { startServer } from '../test/support/processes.js';
+import { encodeMicros } from './encode.js';
+
+const KiB = 1024;
+const MiB = 1024 * KiB;
+
+/** `target` is the least ratio to tuned brpc that we aim for. */
+const WORKLOADS = [
+  { name: 'empty-1', bytes: 0, inFlight: 1, target: 0.9 },
+  { name: 'empty-64', bytes: 0, inFlight: 64, target: 0.9 },
+  { name: '64KiB', bytes: 64 * KiB, inFlight: 8, target: 0.9 },
+  { name: '1MiB', bytes: MiB, inFlight: 4, target: 1.3 },
+  { name: '16MiB', bytes: 16 * MiB, inFlight: 2, target: 1.3 },
+];
+
+const script = (file) => [process.execPath, join(root, 'bench/peers', file)];
+const program = (file) => join(root, 'build/Release', file);
+const OURS = { name: 'tensorwire', command: script('tensorwire.js') };
+const PEERS = [
+  { name: 'grpc-js', command: script('grpc.js') },
+  { name: 'brpc', command: [program('fluid_peer'), '--minloglevel=2'], needs: 'BRPC_ROOT' },
+  {
+    name: 'brpc-tuned',
+    command: [program('fluid_peer_tcmalloc'), '--minloglevel=2', '--by_reference', '--bthread_concurrency=4'],
+    needs: 'BRPC_ROOT and tcmalloc',
+  },
+];
+
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+const rounded = (value) => Number(value.toPrecision(4));
+
+function readOptions() {
+  const options = {
+    json: { type: 'boolean' },
+    runs: { type: 'string', default: '5' },
+    seconds: { type: 'string', default: '2' },
+    workload: { type: 'string', multiple: true },
+    peer: { type: 'string', multiple: true },
+  };
+  try {
+    const { values } = parseArgs({ options });
+    if (!(values.runs >= 1 && values.seconds > 0)) throw new Error('--runs and --seconds must be above 0');
+    return values;
+  } catch (error) {
+    return fail(error.message);
+  }
+}
+
+function chosen(all, names) {
+  const unknown = names?.find((name) => !all.some((item) => item.name === name));
+  if (unknown) fail(`there is no ${unknown}; choose from ${all.map(({ name }) => name).join(', ')}`);
+  return all.filter(({ name }) => names?.includes(name) ?? true);
+}
+
+function available({ name, command, needs }) {
+  if (!needs || (process.env.BRPC_ROOT && existsSync(command[0]))) return true;
+  console.error(`${name} is left out: it needs ${needs}`);
+  return false;
+}
+
+/** One run on a fresh server and a fresh client: calls a second for empty calls, else GB/s. */
+async function measure({ command: [file, ...args] }, { bytes, inFlight }, seconds) {
+  const server = await startServer(file, [...args, 'serve']);
+  try {
+    const words = [...args, 'bench', server.address, bytes, inFlight, seconds].map(String);
+    const rate = Number(
+      (await promisify(execFile)(file, words, { timeout: 60_000 + 2000 * seconds })).stdout,
+    );
+    return bytes === 0 ? rate : (rate * bytes) / 1e9;
+  } finally {
+    await server.stop();
+  }
+}
+
+async function compare(workload, peers, { runs, seconds, json }) {
+  const all = [OURS, ...peers];
+  const samples = new Map(all.map((peer) => [peer, []]));
+  for (let run = 0; run < runs; run++) {
+    // The order turns each run, so that no peer always follows the same other.
+    for (const index of all.keys()) {
+      const peer = all[(index + run) % all.length];
+      samples.get(peer).push(await measure(peer, workload, seconds));
+    }
+  }
+  const unit = workload.bytes === 0 ? 'calls/s' : 'GB/s';
+  const ours = median(samples.get(OURS));
+  const range = (peer) => [Math.min(...samples.get(peer)), Math.max(...samples.get(peer))].map(rounded);
+  const row = (peer, note = '') =>
+    `  ${peer.name.padEnd(11)}${String(rounded(median(samples.get(peer)))).padStart(8)} ${unit}  ${`(${range(peer).join(' to ')})`.padEnd(20)}${note}`;
+  if (!json) console.log(`${workload.name}, ${workload.inFlight} in flight\n${row(OURS)}`);
+  for (const peer of peers) {
+    const theirs = median(samples.get(peer));
+    const ratio = ours / theirs;
+    const verdict =
+      peer.name === 'brpc-tuned'
+        ? `  target ${workload.target}x ${ratio >= workload.target ? 'met' : 'MISSED'}`
+        : '';
+    const result = {
+      workload: workload.name,
+      peer: peer.name,
+      ours: rounded(ours),
+      theirs: rounded(theirs),
+      ratio: rounded(ratio),
+      unit,
+    };
+    console.log(json ? JSON.stringify(result) : row(peer, `we are ${ratio.toFixed(2)}x${verdict}`));
+  }
+}
+
+/** This has no peer, so with --json it goes to stderr and leaves stdout one kind of object. */
+function compareEncoding({ runs, seconds, json }) {
+  const sizes = [MiB, 1024 * MiB];
+  const samples = Array.from({ length: runs }, () => sizes.map((bytes) => encodeMicros(bytes, seconds / 10)));
+  const [small, large] = sizes.map((_, index) => median(samples.map((sample) => sample[index])));
+  const within = Math.max(large / small, small / large) <= 2 ? 'met' : 'MISSED';
+  const times = `1 MiB ${small.toFixed(2)} µs, 1 GiB ${large.toFixed(2)} µs`;
+  console[json ? 'error' : 'log'](
+    `encode: ${times}, ratio ${(large / small).toFixed(2)}  target within 2x ${within}`,
+  );
+}
+
+const options = readOptions();
+const peers = chosen(PEERS, options.peer).filter(available);
+for (const workload of chosen([...WORKLOADS, { name: 'encode' }], options.workload)) {
+  if (workload.name === 'encode') compareEncoding(options);
+  else await compare(workload, peers, options);
+}

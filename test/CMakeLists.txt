@@ -1,0 +1,36 @@
+add_executable(core_test native/core_test.cc native/iobuf_model_test.cc)
+target_link_libraries(core_test PRIVATE tensorwire_core)
+
+# Our own programs on top of an installed brpc 1.17.0: the peers for interop tests and the benchmark.
+if(BRPC_ROOT)
+  # Not cached, so that pointing BRPC_ROOT elsewhere takes effect.
+  unset(BRPC_LIBRARY CACHE)
+  find_library(BRPC_LIBRARY brpc PATHS ${BRPC_ROOT}/lib ${BRPC_ROOT}/lib64 NO_DEFAULT_PATH)
+  if(NOT BRPC_LIBRARY OR NOT EXISTS ${BRPC_ROOT}/include/brpc/server.h)
+    message(FATAL_ERROR "BRPC_ROOT is ${BRPC_ROOT}, which lacks include/brpc/server.h or lib/libbrpc")
+  endif()
+  find_package(Protobuf REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  find_package(ZLIB REQUIRED)
+  find_package(gflags REQUIRED)
+  find_library(LEVELDB_LIBRARY leveldb)
+  find_library(TCMALLOC_LIBRARY NAMES tcmalloc_minimal tcmalloc)
+
+  add_library(installed_brpc INTERFACE)
+  target_include_directories(installed_brpc SYSTEM INTERFACE ${BRPC_ROOT}/include ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(installed_brpc INTERFACE ${BRPC_LIBRARY} protobuf::libprotobuf protobuf::libprotoc gflags
+    ${LEVELDB_LIBRARY} OpenSSL::SSL ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+
+  protobuf_generate_cpp(fluid_sources fluid_headers ${PROJECT_SOURCE_DIR}/proto/fluid.proto)
+  set_source_files_properties(${fluid_sources} PROPERTIES COMPILE_OPTIONS -w)
+  add_library(fluid_peer_objects OBJECT
+    interop/brpc/fluid_peer.cc interop/brpc/fluid_client.cc interop/brpc/fluid_server.cc ${fluid_sources})
+  target_link_libraries(fluid_peer_objects PUBLIC installed_brpc)
+
+  add_executable(fluid_peer)
+  target_link_libraries(fluid_peer PRIVATE fluid_peer_objects)
+  if(TCMALLOC_LIBRARY)
+    add_executable(fluid_peer_tcmalloc)
+    target_link_libraries(fluid_peer_tcmalloc PRIVATE fluid_peer_objects -Wl,--no-as-needed ${TCMALLOC_LIBRARY})
+  endif()
+endif()

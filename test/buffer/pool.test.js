@@ -1,0 +1,107 @@
+import assert from 'node:assert/strict';
+import { setImmediate } from 'node:timers/promises';
+import { IOBuf, memoryStats, setPoolLimit, Tensor } from 'tensorwire';
+import { defer, failure, kept, test } from '../support/harness.js';
+
+const MiB = 1 << 20;
+const pooled = (bytes = MiB) => Tensor.zeros('uint8', [bytes]);
+
+function emptyPool(limit = 256 * MiB) {
+  setPoolLimit(0);
+  setPoolLimit(limit);
+  defer(() => setPoolLimit(256 * MiB));
+}
+
+test('dispose detaches every view and returns the block at once, and reuse shows nothing old', () => {
+  emptyPool();
+  const tensor = pooled();
+  const view = tensor.data.fill(0xff).subarray(5);
+  assert.deepEqual(
+    [memoryStats().liveBlocks, memoryStats().liveBytes, memoryStats().pooledBytes],
+    [1, MiB, 0],
+  );
+  tensor.dispose();
+  tensor.dispose();
+  assert.equal(view.length, 0);
+  assert.deepEqual(
+    [memoryStats().liveBlocks, memoryStats().liveBytes, memoryStats().pooledBytes],
+    [0, 0, MiB],
+  );
+  const next = kept(pooled(MiB - 10));
+  assert.equal(memoryStats().pooledBytes, 0);
+  assert.ok(Buffer.from(next.data.buffer).equals(Buffer.alloc(MiB - 10)));
+});
+
+test('a reservation in reused memory shows nothing old', () => {
+  for (const size of [100, MiB]) {
+    new IOBuf().resize(size, 0xff).dispose();
+    assert.ok(kept(new IOBuf()).resize(size).equals(Buffer.alloc(size)));
+  }
+});
+
+test('a disposed tensor stays whole for the IOBufs that refer to it', () => {
+  emptyPool();
+  const tensor = pooled();
+  const buf = new IOBuf().appendRef(tensor.data.fill(7).subarray(1));
+  tensor.dispose();
+  assert.equal(memoryStats().pooledBytes, 0);
+  kept(pooled()).data.fill(1);
+  assert.ok(buf.equals(Buffer.alloc(MiB - 1, 7)));
+  buf.dispose();
+  assert.equal(memoryStats().pooledBytes, MiB);
+});
+
+test(
+  'a block whose view someone else detached is not reused',
+  async () => {
+    emptyPool();
+    const tensor = pooled();
+    const { data } = tensor;
+    const stream = new ReadableStream({
+      type: 'bytes',
+      start: (controller) => controller.enqueue(data.fill(7)),
+    });
+    const { value: taken } = await stream.getReader().read();
+    assert.equal(data.length, 0);
+    tensor.dispose();
+    assert.equal(memoryStats().pooledBytes, 0);
+    kept(pooled()).data.fill(1);
+    assert.ok(Buffer.alloc(MiB, 7).equals(taken));
+  },
+  { leavesGarbage: true },
+);
+
+test('the pool keeps no more than its limit', () => {
+  emptyPool(4 * MiB);
+  for (const tensor of [...Array.from({ length: 10 }, () => pooled()), pooled(5 * MiB)]) tensor.dispose();
+  assert.deepEqual([memoryStats().pooledBytes, memoryStats().poolLimit], [4 * MiB, 4 * MiB]);
+  setPoolLimit(MiB);
+  assert.equal(memoryStats().pooledBytes, MiB);
+  assert.throws(() => setPoolLimit(-1), failure('INVALID_ARGUMENT'));
+});
+
+test('small tensors bypass the pool', () => {
+  const { data } = kept(pooled(100));
+  assert.deepEqual([memoryStats().liveBlocks, data.buffer.byteLength], [0, 100]);
+});
+
+for (const [what, make] of [
+  ['tensors', () => pooled(8 * MiB)],
+  ['IOBufs', () => new IOBuf().resize(8 * MiB)],
+]) {
+  test(
+    `${what} that are never disposed of are collected as they go`,
+    async () => {
+      let peak = 0;
+      for (let count = 0; count < 500; count++) {
+        make();
+        peak = Math.max(peak, memoryStats().liveBytes);
+        await setImmediate();
+      }
+      assert.ok(peak < 2000 * MiB, `${peak / MiB} of 4000 MiB were alive at once`);
+    },
+    { leavesGarbage: true },
+  );
+}
+
+test.run();

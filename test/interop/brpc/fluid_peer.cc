@@ -1,0 +1,36 @@
+// Usage: fluid_peer [FLAGS] serve
+//        fluid_peer [FLAGS] push ADDRESS FILE < MANIFEST
+//        fluid_peer [FLAGS] bench ADDRESS BYTES IN_FLIGHT SECONDS
+// brpc's own flags apply too, such as --max_body_size and --bthread_concurrency.
+#include "fluid_peer.h"
+
+#include <iostream>
+#include <utility>
+#include <vector>
+
+DEFINE_bool(by_reference, false, "Append tensors with append_user_data rather than by copy");
+
+void peer::append_record(butil::IOBuf& out, int32_t tag, std::span<const char> bytes,
+                         std::shared_ptr<const void> owner) {
+  const auto length = static_cast<int64_t>(bytes.size());
+  out.append(&tag, sizeof tag);
+  out.append(&length, sizeof length);
+  if (bytes.empty()) return;
+  if (FLAGS_by_reference) {
+    out.append_user_data(const_cast<char*>(bytes.data()), bytes.size(), [owner = std::move(owner)](void*) {});
+  } else {
+    out.append(bytes.data(), bytes.size());
+  }
+}
+
+int main(int argc, char** argv) {
+  gflags::ParseCommandLineFlags(&argc, &argv, true);
+  const std::vector<std::string> args(argv + 1, argv + argc);
+  if (args.size() == 1 && args[0] == "serve") return peer::serve();
+  if (args.size() == 3 && args[0] == "push") return peer::push(args[1], args[2]);
+  if (args.size() == 5 && args[0] == "bench") {
+    return peer::bench(args[1], std::stoul(args[2]), std::stoi(args[3]), std::stod(args[4]));
+  }
+  std::cerr << "usage: fluid_peer serve | push ADDRESS FILE | bench ADDRESS BYTES IN_FLIGHT SECONDS\n";
+  return 2;
+}

@@ -1,0 +1,133 @@
+// Does what VariableServer does: checks a variable, makes it one contiguous array in reused memory, stores
+// it.
+#include <brpc/server.h>
+
+#include <iostream>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "fluid_peer.h"
+
+namespace peer {
+namespace {
+
+using Array = std::vector<char>;
+
+// Fresh pages would cost brpc most of its speed, so it gets a pool as we have.
+class ArrayPool {
+ public:
+  std::shared_ptr<Array> take(size_t size) {
+    std::unique_ptr<Array> array;
+    {
+      const std::lock_guard lock(mutex_);
+      if (auto& idle = idle_[size]; !idle.empty()) {
+        array = std::move(idle.back());
+        idle.pop_back();
+      }
+    }
+    return {array ? array.release() : new Array(size), [this](Array* done) {
+              const std::lock_guard lock(mutex_);
+              idle_[done->size()].emplace_back(done);
+            }};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<size_t, std::vector<std::unique_ptr<Array>>> idle_;
+};
+
+struct Stored {
+  sendrecv::VariableMessage message;
+  std::shared_ptr<Array> values;
+  std::shared_ptr<Array> rows;
+};
+
+// The bytes of values that the message describes, or -1.
+int64_t described_bytes(const sendrecv::VariableMessage& message) {
+  static const std::map<int, int64_t> sizes{{0, 1},   {1, 2},  {2, 4},  {3, 8},  {4, 2},  {5, 4},
+                                            {6, 8},   {19, 8}, {20, 1}, {21, 1}, {22, 2}, {23, 8},
+                                            {24, 16}, {32, 1}, {33, 1}, {36, 2}, {37, 4}, {38, 8}};
+  const auto found = sizes.find(message.data_type());
+  if (found == sizes.end()) return -1;
+  int64_t bytes = found->second;
+  for (const int64_t size : message.dims()) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return -1;
+  }
+  return bytes;
+}
+
+class Store final : public sendrecv::SendRecvService {
+ public:
+  void SendVariable(google::protobuf::RpcController* base, const sendrecv::VariableMessage* request,
+                    sendrecv::VoidMessage* /*response*/, google::protobuf::Closure* done) override {
+    const brpc::ClosureGuard guard(done);
+    auto* controller = static_cast<brpc::Controller*>(base);
+    butil::IOBuf& attachment = controller->request_attachment();
+    if (attachment.empty()) return;
+    const bool sparse = request->type() == sendrecv::VariableMessage::SELECTED_ROWS;
+    const bool opaque = request->type() == sendrecv::VariableMessage::NCCL_ID;
+    Stored stored{*request, cut_record(attachment, kValuesTag),
+                  sparse ? cut_record(attachment, kRowsTag) : nullptr};
+    if (!stored.values || (sparse && !stored.rows) || !attachment.empty() ||
+        (!opaque && static_cast<int64_t>(stored.values->size()) != described_bytes(*request))) {
+      return controller->SetFailed(brpc::EREQUEST, "the records do not match the message");
+    }
+    const std::lock_guard lock(mutex_);
+    std::swap(variables_[request->varname()], stored);
+  }
+
+  void GetVariable(google::protobuf::RpcController* base, const sendrecv::VariableMessage* request,
+                   sendrecv::VariableMessage* response, google::protobuf::Closure* done) override {
+    const brpc::ClosureGuard guard(done);
+    auto* controller = static_cast<brpc::Controller*>(base);
+    controller->set_response_compress_type(controller->request_compress_type());
+    controller->set_response_checksum_type(controller->request_checksum_type());
+    const std::lock_guard lock(mutex_);
+    const auto found = variables_.find(request->varname());
+    if (found == variables_.end()) return;
+    const auto& [message, values, rows] = found->second;
+    *response = message;
+    response->set_varname(request->out_varname());
+    append_record(controller->response_attachment(), kValuesTag, *values, values);
+    if (rows) append_record(controller->response_attachment(), kRowsTag, *rows, rows);
+  }
+
+ private:
+  std::shared_ptr<Array> cut_record(butil::IOBuf& attachment, int32_t wanted) {
+    int32_t tag = 0;
+    uint64_t length = 0;
+    if (attachment.cutn(&tag, sizeof tag) != sizeof tag ||
+        attachment.cutn(&length, sizeof length) != sizeof length || tag != wanted ||
+        length > attachment.size()) {
+      return nullptr;
+    }
+    std::shared_ptr<Array> array = pool_.take(length);
+    attachment.cutn(array->data(), length);
+    return array;
+  }
+
+  ArrayPool pool_;
+  std::mutex mutex_;
+  std::map<std::string, Stored> variables_;
+};
+
+}  // namespace
+
+int serve() {
+  Store store;
+  brpc::Server server;
+  brpc::ServerOptions options;
+  options.has_builtin_services = false;
+  // ServerOptions has a worker count of its own, which would override the flag's.
+  if (!gflags::GetCommandLineFlagInfoOrDie("bthread_concurrency").is_default) options.num_threads = 0;
+  if (server.AddService(&store, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 ||
+      server.Start("127.0.0.1:0", &options) != 0)
+    return 1;
+  std::cout << "listening on " << server.listen_address() << std::endl;
+  server.RunUntilAskedToQuit();
+  return 0;
+}
+
+}  // namespace peer

@@ -1,0 +1,21 @@
+// The C++ core on its own. TENSORWIRE_CORE_TEST names another build of it, such as the sanitized one that CI makes.
+import assert from 'node:assert/strict';
+import { join } from 'node:path';
+import { root } from '../../scripts/tools.js';
+import { test } from '../support/harness.js';
+import { run } from '../support/processes.js';
+
+const program = process.env.TENSORWIRE_CORE_TEST ?? join(root, 'build/Release/core_test');
+const cases = (await run(program, [])).stdout.split('\n').filter(Boolean);
+assert.ok(cases.length > 0, `${program} listed no cases`);
+
+for (const name of cases) {
+  test(name.replaceAll('_', ' '), async () => {
+    const { code, stderr } = await run(program, [name], {
+      env: { ...process.env, ASAN_OPTIONS: 'allocator_may_return_null=1' },
+    });
+    assert.equal(code, 0, stderr.slice(-4000));
+  });
+}
+
+test.run();

@@ -1,0 +1,41 @@
+// Usage: node test/run.js [TEXT]...  Runs each *.test.js whose path holds any TEXT, in a process of its own, so
+// that a crash or a hang is one file's failure and the block counters start at zero.
+import { stripVTControlCharacters } from 'node:util';
+import { fail, filesUnder, root } from '../scripts/tools.js';
+import { run } from './support/processes.js';
+
+const TIMEOUT_MS = 300_000;
+
+const wanted = process.argv.slice(2);
+const files = filesUnder(['test'], /\.test\.js$/).filter(
+  (file) => wanted.length === 0 || wanted.some((text) => file.includes(text)),
+);
+if (files.length === 0) fail(`no test file matches ${wanted.join(' or ')}`);
+
+const totals = { passed: 0, failed: 0, skipped: 0 };
+for (const file of files) {
+  const start = performance.now();
+  const result = await run(process.execPath, ['--expose-gc', file], {
+    cwd: root,
+    timeout: TIMEOUT_MS,
+    killSignal: 'SIGKILL',
+  });
+  const output = stripVTControlCharacters(result.stdout);
+  const count = (label) => Number(new RegExp(`^  ${label}: +(\\d+)$`, 'm').exec(output)?.[1]);
+  const skips = output.match(/^skipped: .*$/gm) ?? [];
+  const passed = count('Passed') || 0;
+  // No summary, or a bad exit after a good one, is a failure of the file itself.
+  const broken = Number.isNaN(count('Total')) || result.code !== 0;
+  const failed = count('Total') - passed || Number(broken);
+  const seconds = ((performance.now() - start) / 1000).toFixed(1);
+  console.log(`${failed ? 'FAIL' : 'ok  '} ${file} (${passed} in ${seconds} s)`);
+  for (const line of skips) console.log(`     ${line}`);
+  if (failed) console.log(`${output}${result.stderr}exit: ${result.code}`);
+  totals.passed += passed;
+  totals.failed += failed;
+  totals.skipped += skips.length;
+}
+console.log(
+  `${totals.passed} passed, ${totals.failed} failed${totals.skipped ? `, ${totals.skipped} skipped` : ''}`,
+);
+process.exitCode = totals.failed > 0 ? 1 : 0;
