@@ -53,7 +53,7 @@ export class TensorwireError extends Error implements ErrorDetails {
     const { cause, ...facts } = details;
     super(printable(message), cause === undefined ? undefined : { cause });
     this.code = code;
-    for (const [key, value] of Object.entries(facts) as [string, unknown][]) {
+    for (const [key, value] of Object.entries<unknown>(facts)) {
       if (value !== undefined) Reflect.set(this, key, value);
     }
   }

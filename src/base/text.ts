@@ -28,3 +28,14 @@ export function anyOf(items: readonly string[]): string {
   const last = quoted.pop() ?? '';
   return quoted.length === 0 ? last : `${quoted.join(', ')} or ${last}`;
 }
+
+/** The order of code points, in which Python and Rust sort strings; JavaScript's own order differs. */
+export function byCodePoint(a: string, b: string): number {
+  return Buffer.from(a).compare(Buffer.from(b));
+}
+
+/** A text file's contents. An editor may have added a byte-order mark, and PowerShell writes UTF-16. */
+export function decodeText(bytes: Buffer): string {
+  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
+  return new TextDecoder(encoding).decode(bytes);
+}

@@ -21,7 +21,7 @@ import {
 } from './fluid-message.js';
 import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
 import { fillFrom, type Layout, type Placer } from './layout.js';
-import { dtypeOfPaddleCode } from './paddle-dtype.js';
+import { dtypeOfPaddleCode } from '../tensor/paddle-dtype.js';
 
 export interface DecodeOptions {
   /**

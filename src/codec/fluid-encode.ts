@@ -2,13 +2,13 @@ import { checkInteger, checkObject, invalid } from '../base/checks.js';
 import { limitError } from '../base/errors.js';
 import { asBytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
-import { checkRegularLod } from '../tensor/lod.js';
+import { checkLodSize, checkRegularLod, offsetCount } from '../tensor/lod.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
-import { checkLodSize, checkName, NCCL_ID, newVariableMessage, SELECTED_ROWS } from './fluid-message.js';
+import { checkName, NCCL_ID, newVariableMessage, SELECTED_ROWS } from './fluid-message.js';
 import { writeVariableMessage, type VariableMessage } from './fluid-message.js';
 import { appendRecord, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
-import { checkPaddleReads, PADDLE_CODES } from './paddle-dtype.js';
+import { checkPaddleReads, PADDLE_CODES } from '../tensor/paddle-dtype.js';
 
 /** The fields of a `VariableMessage` that say nothing about the tensor. */
 export interface VariableFields {
@@ -43,11 +43,7 @@ function describeTensor(message: VariableMessage, tensor: Tensor, options: Encod
   const { dtype, shape, lod } = tensor;
   if (!options.anyDtype) checkPaddleReads(dtype);
   for (const size of shape) if (size > MAX_DIMENSION) throw limitError('a dimension', size, MAX_DIMENSION);
-  if (lod.length > 0)
-    checkLodSize(
-      lod.length,
-      lod.reduce((sum, level) => sum + level.length, 0),
-    );
+  if (lod.length > 0) checkLodSize(lod.length, offsetCount(lod));
   if (options.strictLod) checkRegularLod(lod, shape, 'INVALID_ARGUMENT');
   message.dataType = PADDLE_CODES[dtype];
   message.dims = shape;

@@ -1,7 +1,7 @@
 // Fluid's VariableMessage. proto/fluid.proto has the same fields as a schema.
 import { checkText } from '../base/checks.js';
 import { fieldError, limitError } from '../base/errors.js';
-import type { Lod } from '../tensor/lod.js';
+import { checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
 import { MAX_RANK, type Shape } from '../tensor/shape.js';
 import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
@@ -12,9 +12,6 @@ export const NCCL_ID = 2;
 
 /** PATH_MAX, since `out_varname` can be a checkpoint's folder. */
 const MAX_NAME_BYTES = 4096;
-export const MAX_LOD_LEVELS = 64;
-/** An offset is one byte on the wire and eight in memory; this bounds a LoD at 32 MiB. */
-export const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
 
 export interface VariableMessage {
   varname: string;
@@ -55,11 +52,6 @@ export function checkName(field: string, name: unknown): string {
   return text;
 }
 
-export function checkLodSize(levels: number, offsets: number): void {
-  if (levels > MAX_LOD_LEVELS) throw limitError('the number of LoD levels', levels, MAX_LOD_LEVELS);
-  if (offsets > MAX_LOD_OFFSETS) throw limitError('the number of LoD offsets', offsets, MAX_LOD_OFFSETS);
-}
-
 function readDims(reader: ProtoReader, dims: number[]): void {
   reader.repeated(() => {
     if (dims.push(reader.safeInteger('dims')) > MAX_RANK)
@@ -68,7 +60,7 @@ function readDims(reader: ProtoReader, dims: number[]): void {
 }
 
 function readLodLevel(reader: ProtoReader, lod: number[][]): void {
-  const earlier = lod.reduce((sum, level) => sum + level.length, 0);
+  const earlier = offsetCount(lod);
   const level: number[] = [];
   checkLodSize(lod.push(level), earlier);
   const readOffset = (): void => {

@@ -1,9 +1,10 @@
-import { randomBytes } from 'node:crypto';
 import { open, realpath, rename, rm, stat, type FileHandle } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import { setImmediate } from 'node:timers/promises';
+import { dirname } from 'node:path';
+import { setImmediate, setTimeout } from 'node:timers/promises';
+import { inContext } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
-import { ioError } from './source.js';
+import { ioError } from './errors.js';
+import { isStandardOutput, temporaryPathIn } from './streams.js';
 
 /** What is written between turns of the event loop. */
 const CHUNK = 4 * 1024 * 1024;
@@ -11,12 +12,12 @@ const CHUNK = 4 * 1024 * 1024;
 export type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
 
 /** On this thread, not the pool's: a piece may borrow memory that only this thread can safely touch. */
-async function drain(file: FileHandle, pieces: Pieces): Promise<void> {
+async function drain(fd: number, pieces: Pieces): Promise<void> {
   for await (const piece of pieces) {
     try {
       while (piece.length > 0) {
-        piece.writeTo(file.fd, CHUNK);
-        await setImmediate();
+        // Only a non-blocking pipe takes nothing, when it is full.
+        await (piece.writeTo(fd, CHUNK) === 0 ? setTimeout(1) : setImmediate());
       }
     } finally {
       piece.dispose();
@@ -44,21 +45,27 @@ async function writeThrough(
  */
 export async function writeAtomically(path: string, pieces: Pieces): Promise<void> {
   const old = await stat(path).catch(() => undefined);
-  const target = old?.isFile() ? await realpath(path) : path;
-  const temporary = join(dirname(target), `.tensorwire-${randomBytes(8).toString('hex')}.tmp`);
+  const target = await realpath(path).catch(() => path);
+  const temporary = temporaryPathIn(dirname(target));
   try {
+    if (isStandardOutput(path)) {
+      await drain(1, pieces);
+      return;
+    }
     if (old && !old.isFile()) {
-      await writeThrough(path, 'w', (file) => drain(file, pieces));
+      await writeThrough(path, 'w', (file) => drain(file.fd, pieces));
       return;
     }
     await writeThrough(temporary, 'wx', async (file) => {
       if (old) await file.chmod(old.mode);
-      await drain(file, pieces);
+      await drain(file.fd, pieces);
       await file.sync();
     });
     await rename(temporary, target);
   } catch (thrown) {
     await rm(temporary, { force: true }).catch(() => undefined);
-    throw ioError('write it', thrown);
+    const error = ioError('write it', thrown);
+    // A fault in making the pieces is not this file's.
+    throw error.code === 'IO' ? inContext(path, error) : error;
   }
 }

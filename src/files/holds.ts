@@ -1,5 +1,5 @@
 // What a format cannot hold is refused by name, never dropped.
-import { TensorwireError } from '../base/errors.js';
+import { fieldError, TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import type { Tensor } from '../tensor/tensor.js';
 import type { Variable } from '../tensor/variable.js';
@@ -17,4 +17,14 @@ export function plainTensor(format: string, name: string, variable: Variable): T
   if (variable.kind === 'selected-rows') throw cannotHold(format, name, 'is a SelectedRows');
   if (variable.lod.length > 0) throw cannotHold(format, name, 'has a LoD');
   return variable;
+}
+
+/** For a format that has room for one variable. */
+export function onlyVariable(format: string, variables: ReadonlyMap<string, Variable>): [string, Variable] {
+  const [first, second] = variables;
+  if (first === undefined)
+    throw fieldError('UNSUPPORTED', 'the number of tensors', 0, `${format} holds exactly one`, 1);
+  if (second !== undefined)
+    throw cannotHold(format, second[0], `would be a second tensor, after ${show(first[0])}`);
+  return first;
 }

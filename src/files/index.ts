@@ -1,8 +1,4 @@
 export type { TensorEntry } from './entry.js';
-export {
-  openTensorFile,
-  readTensors,
-  writeTensors,
-  type NamedVariables,
-  type TensorFile,
-} from './tensor-file.js';
+export type { FileFormat, WritableFormat } from './formats.js';
+export { openTensorFile, readTensors, writeTensors } from './tensor-file.js';
+export type { NamedVariables, ReadOptions, TensorFile, WriteOptions } from './tensor-file.js';

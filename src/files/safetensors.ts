@@ -1,15 +1,16 @@
 // A u64 length, a JSON header that gives each tensor's byte range, then the data with no gap.
 import { isUtf8 } from 'node:buffer';
-import { asError, inContext, TensorwireError } from '../base/errors.js';
-import { show } from '../base/text.js';
+import { asError, type TensorwireError } from '../base/errors.js';
+import { byCodePoint, show } from '../base/text.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import type { DType } from '../tensor/dtype.js';
 import { NO_LOD } from '../tensor/lod.js';
 import { byteLengthOf, typeText, type Shape } from '../tensor/shape.js';
 import type { Variable } from '../tensor/variable.js';
-import { filledTensor, type TensorEntry } from './entry.js';
+import { filledTensor, type Contents, type TensorEntry } from './entry.js';
+import { atOffset, fileError } from './errors.js';
 import { cannotHold, plainTensor } from './holds.js';
-import { fileError, type Source } from './source.js';
+import type { Source } from './source.js';
 
 const LENGTH_SIZE = 8;
 /** The reference library's limit. */
@@ -67,12 +68,9 @@ function describe(name: string, info: unknown): Described {
   const dtype = DTYPES.get(info.dtype as string);
   if (dtype === undefined)
     throw fail('dtype', info.dtype, `tensorwire reads ${[...DTYPES.keys()].join(', ')}`);
-  let byteLength: number;
-  try {
-    byteLength = byteLengthOf(dtype, info.shape, 'BAD_FILE');
-  } catch (thrown) {
-    throw inContext(`at byte ${LENGTH_SIZE}: tensor ${show(name)}`, asError(thrown), { offset: LENGTH_SIZE });
-  }
+  const byteLength = atOffset(LENGTH_SIZE, `tensor ${show(name)}`, () =>
+    byteLengthOf(dtype, info.shape, 'BAD_FILE'),
+  );
   const shape = info.shape as Shape;
   const range = info.data_offsets;
   const [start, end] =
@@ -85,9 +83,20 @@ function describe(name: string, info: unknown): Described {
   return { name, dtype, shape, byteLength, start };
 }
 
+/** A length that could be a header's, then the start of a JSON object. */
+export function isSafetensors(start: Buffer): boolean {
+  return (
+    start.length > LENGTH_SIZE &&
+    start.readUInt32LE(0) > 1 &&
+    start.readUInt32LE(4) === 0 &&
+    /^\s*\{/.test(start.toString('latin1', LENGTH_SIZE))
+  );
+}
+
 /** The entries in file order. */
-export async function readSafetensors(source: Source): Promise<TensorEntry[]> {
-  const headerSize = (await source.read("the header's length", 0, LENGTH_SIZE)).readBigUInt64LE();
+export async function readSafetensors(source: Source): Promise<Contents> {
+  const cursor = source.at(0);
+  const headerSize = (await cursor.read("the header's length", LENGTH_SIZE)).readBigUInt64LE();
   if (headerSize > MAX_HEADER) {
     throw fileError(
       0,
@@ -97,31 +106,29 @@ export async function readSafetensors(source: Source): Promise<TensorEntry[]> {
       MAX_HEADER,
     );
   }
-  const header = parseHeader(await source.read('the header', LENGTH_SIZE, Number(headerSize)));
+  const header = parseHeader(await cursor.read('the header', headerSize));
   const tensors = Object.entries(header)
     .filter(([name]) => name !== METADATA)
     .map(([name, info]) => describe(name, info))
     .sort((a, b) => a.start - b.start || a.byteLength - b.byteLength);
 
-  const dataStart = LENGTH_SIZE + Number(headerSize);
-  let end = dataStart;
+  const dataStart = cursor.offset;
   const entries = tensors.map(({ start, ...described }): TensorEntry => {
     const { name, dtype, shape, byteLength } = described;
     const field = `tensor ${show(name)}`;
     const offset = dataStart + start;
+    const end = cursor.offset;
     if (offset !== end) {
       const problem =
         offset < end ? 'overlaps the tensor before it' : `leaves a gap of ${offset - end} bytes before it`;
       throw fileError(end, 'data_offsets', `${field} ${problem}`, start, end - dataStart);
     }
-    source.expect(field, offset, byteLength);
-    end += byteLength;
-    const fill = (bytes: Uint8Array): Promise<void> => source.fill(field, offset, bytes);
+    cursor.skip(field, byteLength);
+    const fill = (bytes: Uint8Array): Promise<void> => source.at(offset).fill(field, bytes);
     return { ...described, read: () => filledTensor({ dtype, shape, lod: NO_LOD }, byteLength, fill) };
   });
-  if (end < source.size)
-    throw fileError(end, 'data', `${source.size - end} bytes follow the last tensor`, source.size, end);
-  return entries;
+  cursor.expectEnd('the last tensor');
+  return { entries };
 }
 
 /** The same bytes as the reference library writes, with the tensors by reference. */
@@ -135,9 +142,9 @@ export function writeSafetensors(variables: ReadonlyMap<string, Variable>): IOBu
       if (order < 0) throw cannotHold('safetensors', name, `is ${tensor.dtype}`);
       if (name === METADATA)
         throw cannotHold('safetensors', name, 'has the name that the format keeps for itself');
-      return { name, key: Buffer.from(name), order, shape: tensor.shape, bytes: tensor.bytes };
+      return { name, order, shape: tensor.shape, bytes: tensor.bytes };
     })
-    .sort((a, b) => a.order - b.order || a.key.compare(b.key));
+    .sort((a, b) => a.order - b.order || byCodePoint(a.name, b.name));
 
   // Joined by hand, since an object would put names that are numbers first.
   let end = 0;

@@ -1,84 +1,125 @@
-import { open, type FileHandle } from 'node:fs/promises';
-import { asError, systemError, TensorwireError } from '../base/errors.js';
+import { open, rm, stat, type FileHandle } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { TensorwireError } from '../base/errors.js';
 import { asBuffer } from '../buffer/bytes.js';
 import { plainBytes } from '../buffer/pool.js';
+import { fileError, ioError } from './errors.js';
+import { chunksOf, isStandardInput, temporaryPathIn } from './streams.js';
 
 /** Linux reads a little under 2 GiB at most, and Node refuses to ask for more. */
 const MAX_READ = 2 ** 30;
 
-/** A failure of Node's `fs` as our error class. */
-export function ioError(action: string, thrown: unknown): TensorwireError {
-  const { errno } = thrown as NodeJS.ErrnoException;
-  return errno === undefined ? asError(thrown, 'IO') : systemError('IO', action, errno);
+/** Bytes that are read in order. */
+export abstract class Cursor {
+  /** Where in the file the next byte is; in compressed data, about where. */
+  abstract readonly offset: number;
+  abstract readonly remaining: number;
+
+  /** Another thread may do the writing, so `target` must be memory that no user can reach yet. */
+  abstract fill(field: string, target: Uint8Array): Promise<void>;
+
+  /** Throws unless `length` more bytes are there, and returns it as a number. Call it before allocating. */
+  expect(field: string, length: number | bigint): number {
+    const { offset, remaining } = this;
+    if (length <= remaining) return Number(length);
+    throw fileError(
+      offset,
+      field,
+      `${field} takes ${length} bytes, but the file ends after ${remaining}`,
+      length,
+      remaining,
+    );
+  }
+
+  expectEnd(after: string): void {
+    const { offset, remaining } = this;
+    if (remaining > 0)
+      throw fileError(offset, 'the end of the file', `${remaining} bytes follow ${after}`, remaining, 0);
+  }
+
+  async read(field: string, length: number | bigint): Promise<Buffer> {
+    const bytes = plainBytes(this.expect(field, length));
+    await this.fill(field, bytes);
+    return asBuffer(bytes);
+  }
 }
 
-/** The error for a file that breaks its format's rules at `offset`. */
-export function fileError(
-  offset: number,
-  field: string,
-  problem: string,
-  value?: unknown,
-  limit?: unknown,
-): TensorwireError {
-  return new TensorwireError('BAD_FILE', `at byte ${offset}: ${problem}`, { offset, field, value, limit });
+export class FileCursor extends Cursor {
+  offset: number;
+  readonly #handle: FileHandle;
+  readonly #end: number;
+
+  constructor(handle: FileHandle, offset: number, end: number) {
+    super();
+    this.#handle = handle;
+    this.offset = offset;
+    this.#end = end;
+  }
+
+  get remaining(): number {
+    return Math.max(0, this.#end - this.offset);
+  }
+
+  /** Steps over bytes that must be there, and returns where they start. */
+  skip(field: string, length: number | bigint): number {
+    const start = this.offset;
+    this.offset += this.expect(field, length);
+    return start;
+  }
+
+  async fill(field: string, target: Uint8Array): Promise<void> {
+    const start = this.skip(field, target.length);
+    for (let done = 0; done < target.length;) {
+      const { bytesRead } = await this.#handle
+        .read(target, done, Math.min(MAX_READ, target.length - done), start + done)
+        .catch((thrown: unknown) => Promise.reject(ioError('read it', thrown)));
+      if (bytesRead === 0)
+        throw fileError(start + done, field, `the file ends inside ${field}`, target.length, done);
+      done += bytesRead;
+    }
+  }
+}
+
+/** A pipe cannot be read by position, so it is copied to a file that has no name. */
+async function spool(chunks: AsyncIterable<Uint8Array>): Promise<FileHandle> {
+  const path = temporaryPathIn(tmpdir());
+  const handle = await open(path, 'wx+', 0o600);
+  try {
+    await rm(path);
+    for await (const chunk of chunks) await handle.writeFile(chunk);
+    return handle;
+  } catch (thrown) {
+    await handle.close();
+    throw thrown;
+  }
 }
 
 /** A file that is read by position. */
 export class Source {
+  readonly path: string;
   readonly size: number;
   readonly #handle: FileHandle;
 
-  private constructor(handle: FileHandle, size: number) {
+  private constructor(path: string, handle: FileHandle, size: number) {
+    this.path = path;
     this.#handle = handle;
     this.size = size;
   }
 
   static async open(path: string): Promise<Source> {
-    let handle: FileHandle | undefined;
     try {
-      handle = await open(path, 'r');
-      const stats = await handle.stat();
-      if (stats.isFile()) return new Source(handle, stats.size);
-      throw new TensorwireError(
-        'IO',
-        stats.isDirectory() ? 'it is a folder, not a file' : 'it is not a regular file',
-      );
+      const stats = isStandardInput(path) ? undefined : await stat(path);
+      if (stats?.isDirectory()) throw new TensorwireError('IO', 'it is a folder, not a file');
+      const handle = stats?.isFile() ? await open(path, 'r') : await spool(chunksOf(path));
+      return new Source(path, handle, (await handle.stat()).size);
     } catch (thrown) {
-      await handle?.close();
       throw ioError('open it', thrown);
     }
   }
 
-  /** Throws unless the file has `length` bytes at `offset`. Call it before allocating for them. */
-  expect(field: string, offset: number, length: number | bigint): void {
-    const left = Math.max(0, this.size - offset);
-    if (length <= left) return;
-    throw fileError(
-      offset,
-      field,
-      `${field} takes ${length} bytes, but the file ends after ${left}`,
-      length,
-      left,
-    );
-  }
-
-  async read(field: string, offset: number, length: number): Promise<Buffer> {
-    this.expect(field, offset, length);
-    const bytes = plainBytes(length);
-    await this.fill(field, offset, bytes);
-    return asBuffer(bytes);
-  }
-
-  /** Another thread does the writing, so `target` must be memory that no user can reach yet. */
-  async fill(field: string, offset: number, target: Uint8Array): Promise<void> {
-    for (let done = 0; done < target.length;) {
-      const { bytesRead } = await this.#handle
-        .read(target, done, Math.min(MAX_READ, target.length - done), offset + done)
-        .catch((thrown: unknown) => Promise.reject(ioError('read it', thrown)));
-      if (bytesRead === 0)
-        throw fileError(offset + done, field, `the file ends inside ${field}`, target.length, done);
-      done += bytesRead;
-    }
+  /** A cursor over the bytes from `offset` up to `end`. */
+  at(offset: number, end = this.size): FileCursor {
+    return new FileCursor(this.#handle, offset, Math.min(end, this.size));
   }
 
   close(): Promise<void> {

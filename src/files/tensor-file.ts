@@ -1,18 +1,30 @@
 import { fileURLToPath } from 'node:url';
 import { checkObject, checkText, invalid } from '../base/checks.js';
-import { asError, inContext } from '../base/errors.js';
+import { printable } from '../base/text.js';
 import type { SelectedRows } from '../tensor/selected-rows.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
 import { writeAtomically } from './atomic-write.js';
 import type { TensorEntry } from './entry.js';
-import { readSafetensors, writeSafetensors } from './safetensors.js';
+import { within } from './errors.js';
+import { formatToWrite, readContents, WRITERS, type FileFormat, type WritableFormat } from './formats.js';
 import { Source } from './source.js';
 
 /** An open file whose layout has been checked. Its tensors can be read one at a time, in any order. */
 export interface TensorFile extends AsyncDisposable {
+  readonly format: FileFormat;
   readonly entries: readonly TensorEntry[];
   close(): Promise<void>;
+}
+
+export interface ReadOptions {
+  /** Hears what a reader should know, such as that the tensors' names were not found. Default: `process.emitWarning`. */
+  readonly onWarning?: (message: string) => void;
+}
+
+export interface WriteOptions {
+  /** By default the path's extension decides, and one that names no format means safetensors. */
+  readonly format?: WritableFormat;
 }
 
 export type NamedVariables =
@@ -22,27 +34,23 @@ function pathText(path: string | URL): string {
   return path instanceof URL ? fileURLToPath(path) : checkText('path', path);
 }
 
-/** Puts the path before the message of whatever `action` throws. */
-export async function atPath<T>(path: string, action: () => Promise<T>): Promise<T> {
-  try {
-    return await action();
-  } catch (thrown) {
-    throw inContext(path, asError(thrown));
-  }
-}
-
-/** Opens a safetensors file and reads its header. */
-export async function openTensorFile(file: string | URL): Promise<TensorFile> {
+/** Opens a tensor file in any format that we read, told by its content. `-` is standard input. */
+export async function openTensorFile(file: string | URL, options: ReadOptions = {}): Promise<TensorFile> {
   const path = pathText(file);
-  return atPath(path, async () => {
+  checkObject('options', options);
+  const {
+    onWarning = (message: string): void => {
+      process.emitWarning(message);
+    },
+  } = options;
+  return within(path, async () => {
     const source = await Source.open(path);
     const close = (): Promise<void> => source.close();
     try {
-      const entries = (await readSafetensors(source)).map((entry) => ({
-        ...entry,
-        read: () => atPath(path, () => entry.read()),
-      }));
-      return { entries, close, [Symbol.asyncDispose]: close };
+      const { format, entries, warnings = [] } = await readContents(source);
+      for (const warning of warnings) onWarning(printable(`${path}: ${warning}`));
+      const located = entries.map((entry) => ({ ...entry, read: () => within(path, () => entry.read()) }));
+      return { format, entries: located, close, [Symbol.asyncDispose]: close };
     } catch (thrown) {
       await close();
       throw thrown;
@@ -51,8 +59,11 @@ export async function openTensorFile(file: string | URL): Promise<TensorFile> {
 }
 
 /** Every tensor in a file, by name, in the file's order. */
-export async function readTensors(path: string | URL): Promise<Map<string, Tensor | SelectedRows>> {
-  const file = await openTensorFile(path);
+export async function readTensors(
+  path: string | URL,
+  options?: ReadOptions,
+): Promise<Map<string, Tensor | SelectedRows>> {
+  const file = await openTensorFile(path, options);
   const tensors = new Map<string, Tensor | SelectedRows>();
   try {
     for (const entry of file.entries) tensors.set(entry.name, await entry.read());
@@ -66,24 +77,26 @@ export async function readTensors(path: string | URL): Promise<Map<string, Tenso
 }
 
 /**
- * Writes a safetensors file straight from the tensors' memory; leave them unchanged until this settles. What the
- * format cannot hold is refused by name, and any failure leaves an existing file whole.
+ * Writes a file straight from the tensors' memory; leave them unchanged until this settles. What the format cannot
+ * hold is refused by name, and any failure leaves an existing file whole. `-` is standard output.
  */
-export async function writeTensors(file: string | URL, tensors: NamedVariables): Promise<void> {
+export async function writeTensors(
+  file: string | URL,
+  tensors: NamedVariables,
+  options: WriteOptions = {},
+): Promise<void> {
   const path = pathText(file);
   checkObject('tensors', tensors);
-  const pairs = Symbol.iterator in tensors ? [...tensors] : Object.entries(tensors);
+  checkObject('options', options);
   const variables = new Map<string, Variable>();
-  for (const [name, value] of pairs) {
+  for (const [name, value] of Symbol.iterator in tensors ? tensors : Object.entries(tensors)) {
     if (variables.has(checkText('name', name))) throw invalid('name', name, 'it comes twice');
     variables.set(name, toVariable(value));
   }
-  await atPath(path, async () => {
-    const bytes = writeSafetensors(variables);
-    try {
-      await writeAtomically(path, [bytes]);
-    } finally {
-      bytes.dispose();
-    }
-  });
+  const bytes = await within(path, async () => WRITERS[formatToWrite(path, options.format)](variables, path));
+  try {
+    await writeAtomically(path, [bytes]);
+  } finally {
+    bytes.dispose();
+  }
 }

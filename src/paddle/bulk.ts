@@ -1,7 +1,7 @@
 // Many variables at once, with enough in flight to keep the connection busy and no more in memory than that.
 import { asError, inContext, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { checkPaddleReads } from '../codec/paddle-dtype.js';
+import { checkPaddleReads } from '../tensor/paddle-dtype.js';
 import type { TensorEntry } from '../files/entry.js';
 import type { Variable } from '../tensor/variable.js';
 import type { VariableClient } from './variable-client.js';

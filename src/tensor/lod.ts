@@ -1,4 +1,4 @@
-import { fieldError, type ErrorCode } from '../base/errors.js';
+import { fieldError, limitError, type ErrorCode } from '../base/errors.js';
 import type { Shape } from './shape.js';
 
 /**
@@ -8,6 +8,20 @@ import type { Shape } from './shape.js';
 export type Lod = readonly (readonly number[])[];
 
 export const NO_LOD: Lod = Object.freeze([]);
+
+const MAX_LOD_LEVELS = 64;
+/** An offset can be one byte on the wire and is eight in memory; this bounds a LoD at 32 MiB. */
+const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
+
+export function offsetCount(lod: Lod): number {
+  return lod.reduce((sum, level) => sum + level.length, 0);
+}
+
+/** The limits on a LoD that is read; what is written keeps to them too, so that it can be read back. */
+export function checkLodSize(levels: number, offsets: number): void {
+  if (levels > MAX_LOD_LEVELS) throw limitError('the number of LoD levels', levels, MAX_LOD_LEVELS);
+  if (offsets > MAX_LOD_OFFSETS) throw limitError('the number of LoD offsets', offsets, MAX_LOD_OFFSETS);
+}
 
 /** A frozen copy. Throws `code` for what no LoD can hold: offsets that are negative, inexact or decreasing. */
 export function checkLod(lod: unknown, code: ErrorCode): Lod {

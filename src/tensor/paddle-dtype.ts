@@ -1,6 +1,6 @@
 import { fieldError, type ErrorCode } from '../base/errors.js';
 import { anyOf } from '../base/text.js';
-import { DTYPE_NAMES, type DType } from '../tensor/dtype.js';
+import { DTYPE_NAMES, type DType } from './dtype.js';
 
 /** Paddle's `VarType.Type`, as of 3.3.1. */
 export const PADDLE_CODES: Readonly<Record<DType, number>> = {

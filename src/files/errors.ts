@@ -1,0 +1,36 @@
+import { asError, inContext, systemError, TensorwireError } from '../base/errors.js';
+
+/** A failure of Node's `fs` as our error class. */
+export function ioError(action: string, thrown: unknown): TensorwireError {
+  const { errno } = thrown as NodeJS.ErrnoException;
+  return errno === undefined ? asError(thrown, 'IO') : systemError('IO', action, errno);
+}
+
+/** The error for a file that breaks its format's rules at `offset`. */
+export function fileError(
+  offset: number,
+  field: string,
+  problem: string,
+  value?: unknown,
+  limit?: unknown,
+): TensorwireError {
+  return new TensorwireError('BAD_FILE', `at byte ${offset}: ${problem}`, { offset, field, value, limit });
+}
+
+/** Runs a check that knows nothing of files, and makes what it throws a fault of the file at `offset`. */
+export function atOffset<T>(offset: number, what: string, check: () => T): T {
+  try {
+    return check();
+  } catch (thrown) {
+    throw inContext(`at byte ${offset}: ${what}`, asError(thrown), { offset, code: 'BAD_FILE' });
+  }
+}
+
+/** Puts `context`, such as a path, before the message of whatever `action` throws. */
+export async function within<T>(context: string, action: () => Promise<T>): Promise<T> {
+  try {
+    return await action();
+  } catch (thrown) {
+    throw inContext(context, asError(thrown));
+  }
+}

@@ -1,0 +1,86 @@
+// Which format a file is in: by its content when reading, and by its name when writing.
+import { extname } from 'node:path';
+import { checkChoice } from '../base/checks.js';
+import { fieldError, TensorwireError } from '../base/errors.js';
+import type { IOBuf } from '../buffer/iobuf.js';
+import type { Variable } from '../tensor/variable.js';
+import type { Contents } from './entry.js';
+import { fileError } from './errors.js';
+import { foreignError } from './foreign.js';
+import { isNpy } from './npy-header.js';
+import { readNpy, writeNpy } from './npy.js';
+import { isPaddleStream, readPaddle, writePaddleTensor, writePdiparams } from './paddle.js';
+import { isSafetensors, readSafetensors, writeSafetensors } from './safetensors.js';
+import type { Source } from './source.js';
+
+export const WRITABLE_FORMATS = ['safetensors', 'npy', 'paddle-tensor', 'pdiparams'] as const;
+export type WritableFormat = (typeof WRITABLE_FORMATS)[number];
+export type FileFormat = WritableFormat | 'npz';
+
+type Writer = (variables: ReadonlyMap<string, Variable>, path: string) => IOBuf | Promise<IOBuf>;
+
+export const WRITERS: Readonly<Record<WritableFormat, Writer>> = {
+  safetensors: writeSafetensors,
+  npy: writeNpy,
+  'paddle-tensor': writePaddleTensor,
+  pdiparams: writePdiparams,
+};
+
+const BY_EXTENSION = new Map<string, WritableFormat>([
+  ['.npy', 'npy'],
+  ['.tensor', 'paddle-tensor'],
+  ['.pdtensor', 'paddle-tensor'],
+  ['.pdiparams', 'pdiparams'],
+]);
+
+/** Endings that promise a format we do not write. Safetensors under one of these would mislead whoever opens it. */
+const NOT_WRITTEN = [
+  '.npz',
+  '.pt',
+  '.pth',
+  '.ckpt',
+  '.pdparams',
+  '.pdopt',
+  '.pkl',
+  '.onnx',
+  '.gguf',
+  '.h5',
+  '.json',
+  '.csv',
+];
+
+export function formatToWrite(path: string, format: unknown): WritableFormat {
+  if (format !== undefined) return checkChoice('format', format, WRITABLE_FORMATS);
+  const extension = extname(path).toLowerCase();
+  if (!NOT_WRITTEN.includes(extension)) return BY_EXTENSION.get(extension) ?? 'safetensors';
+  throw fieldError(
+    'UNSUPPORTED',
+    'the extension',
+    extension,
+    'tensorwire writes .safetensors, .npy, .tensor and .pdiparams',
+  );
+}
+
+function isZip(start: Buffer): boolean {
+  return ['504b0304', '504b0506'].includes(start.toString('hex', 0, 4));
+}
+
+export async function readContents(source: Source): Promise<Contents & { readonly format: FileFormat }> {
+  const start = await source.at(0).read('the start', Math.min(source.size, 64));
+  const extension = extname(source.path).toLowerCase();
+  // Safetensors goes first: its length can begin with any other format's mark, but the rest of its test cannot.
+  if (isSafetensors(start)) return { format: 'safetensors', ...(await readSafetensors(source)) };
+  if (isNpy(start)) return { format: 'npy', ...(await readNpy(source)) };
+  if (isZip(start)) return { format: 'npz', ...(await (await import('./npz.js')).readNpz(source)) };
+  if (isPaddleStream(start) && extension !== '.safetensors') return readPaddle(source);
+  if (source.size === 0 && extension !== '.pdiparams') throw fileError(0, 'size', 'the file is empty', 0);
+  const foreign = foreignError(source.path, start);
+  if (foreign) throw foreign;
+  // The content matches nothing, so the reader that the name points to can best say what is wrong with it.
+  const named = BY_EXTENSION.get(extension);
+  if (extension === '.safetensors') return { format: 'safetensors', ...(await readSafetensors(source)) };
+  if (named) return named === 'npy' ? { format: named, ...(await readNpy(source)) } : readPaddle(source);
+  const value = start.toString('hex', 0, 8);
+  const text = `at byte 0: it starts with ${value}, which is not safetensors, .npy, .npz or a Paddle tensor stream`;
+  throw new TensorwireError('BAD_FILE', text, { field: 'format', value, offset: 0 });
+}

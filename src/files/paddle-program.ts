@@ -1,0 +1,110 @@
+// The names of a .pdiparams file's tensors, which only the program file beside it has.
+import { readFile } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { asError, TensorwireError } from '../base/errors.js';
+import { byCodePoint, decodeText, show } from '../base/text.js';
+import type { Shape } from '../tensor/shape.js';
+
+const DENSE_TENSOR = 7;
+
+/** By name, the shape that the program gives each parameter, where it gives one. */
+type Parameters = Map<string, unknown>;
+
+/** Follows keys through parsed data of unknown shape. */
+function dig(value: unknown, ...keys: (string | number)[]): unknown {
+  return keys.reduce(
+    (at, key) => (typeof at === 'object' && at !== null ? Reflect.get(at, key) : undefined),
+    value,
+  );
+}
+
+function listAt(value: unknown, ...keys: (string | number)[]): unknown[] {
+  const list = dig(value, ...keys);
+  return Array.isArray(list) ? list : [];
+}
+
+/** Paddle 3's program. */
+function parseJson(bytes: Buffer): Promise<Parameters> {
+  // Python's json writes these for an attribute that is not finite. No name or shape is one.
+  const text = decodeText(bytes).replace(/(?<=[:,[]\s*)(NaN|-?Infinity)(?=\s*[,\]}])/g, 'null');
+  const ops = dig(JSON.parse(text), 'program', 'regions', 0, 'blocks', 0, 'ops');
+  if (!Array.isArray(ops)) throw new Error('it has no program.regions[0].blocks[0].ops');
+  const parameters = ops
+    .filter((op) => dig(op, '#') === 'p')
+    .map((op): [string, unknown] => {
+      const name = dig(op, 'A', 3);
+      if (typeof name !== 'string') throw new Error(`a parameter's name is ${show(name)}`);
+      return [name, dig(op, 'O', 'TT', 'D', 1)];
+    });
+  return Promise.resolve(new Map(parameters));
+}
+
+/** Paddle 1's and 2's program. */
+async function parseProtobuf(bytes: Buffer): Promise<Parameters> {
+  const { default: protobuf } = await import('protobufjs');
+  const schema = await protobuf.load(
+    fileURLToPath(new URL('../../proto/paddle_program.proto', import.meta.url)),
+  );
+  const Program = schema.lookupType('Program');
+  const program = Program.toObject(Program.decode(bytes), { longs: Number });
+  const parameters = listAt(program, 'blocks')
+    .flatMap((block) => listAt(block, 'vars'))
+    .filter(
+      (variable) => dig(variable, 'persistable') === true && dig(variable, 'type', 'code') === DENSE_TENSOR,
+    );
+  return new Map(
+    parameters.map((variable) => [
+      String(dig(variable, 'name')),
+      dig(variable, 'type', 'dense', 'tensor', 'dims'),
+    ]),
+  );
+}
+
+/** The paths where a program for these parameters may be. */
+export function programPaths(path: string): string[] {
+  if (basename(path) === '__params__') return [join(dirname(path), '__model__')];
+  const stem = path.replace(/\.[^./]*$/, '');
+  return [`${stem}.json`, `${stem}.pdmodel`].filter((candidate) => candidate !== path);
+}
+
+/** Throws unless the program has as many parameters as there are shapes, each with the shape that it declares. */
+function namesFor(parameters: Parameters, shapes: readonly Shape[]): string[] {
+  const names = [...parameters.keys()].sort(byCodePoint);
+  if (names.length !== shapes.length)
+    throw new Error(`it has ${names.length} parameters, and there are ${shapes.length} tensors`);
+  for (const [index, name] of names.entries()) {
+    const declared = listAt(parameters.get(name));
+    const shape = shapes[index] ?? [];
+    // Paddle's releases disagree on a scalar's shape, and -1 stands for any size.
+    const fits =
+      declared.length === shape.length && declared.every((size, axis) => size === -1 || size === shape[axis]);
+    if (!fits && declared.length > 0 && shape.length > 0) {
+      throw new Error(`it has ${show(name)} as ${show(declared)}, and tensor ${index} is ${show(shape)}`);
+    }
+  }
+  return names;
+}
+
+/**
+ * The names of tensors with these shapes, in file order, from the first program beside `path` that fits them.
+ * Undefined if there is no program; an error if there is one and none fits, since wrong names are worse than none.
+ */
+export async function parameterNames(path: string, shapes: readonly Shape[]): Promise<string[] | undefined> {
+  const problems: string[] = [];
+  for (const program of programPaths(path)) {
+    try {
+      return namesFor(
+        await (program.endsWith('.json') ? parseJson : parseProtobuf)(await readFile(program)),
+        shapes,
+      );
+    } catch (thrown) {
+      if ((thrown as NodeJS.ErrnoException).code === 'ENOENT') continue;
+      problems.push(
+        `${basename(program)} is not the program of these parameters: ${asError(thrown).message}`,
+      );
+    }
+  }
+  if (problems.length === 0) return undefined;
+  throw new TensorwireError('BAD_FILE', problems.join('; '), { field: 'program' });
+}

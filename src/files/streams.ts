@@ -1,0 +1,29 @@
+// Paths that stand for the process's own streams. Those can be sockets, which cannot be opened by path.
+import { randomBytes } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { join } from 'node:path';
+import { pipeline, Readable, type Transform } from 'node:stream';
+import { ioError } from './errors.js';
+
+export const isStandardInput = (path: string): boolean => path === '-' || path === '/dev/stdin';
+export const isStandardOutput = (path: string): boolean => path === '-' || path === '/dev/stdout';
+
+export function temporaryPathIn(folder: string): string {
+  return join(folder, `.tensorwire-${randomBytes(8).toString('hex')}.tmp`);
+}
+
+/** A file's or a pipe's bytes as they come. */
+export async function* chunksOf(path: string): AsyncGenerator<Buffer, void, void> {
+  try {
+    yield* (
+      isStandardInput(path) ? process.stdin : createReadStream(path, { highWaterMark: 1 << 20 })
+    ) as AsyncIterable<Buffer>;
+  } catch (thrown) {
+    throw ioError('read it', thrown);
+  }
+}
+
+/** The chunks after `transform`. A failure on either side is thrown to the reader. */
+export function through(chunks: AsyncIterable<Buffer>, transform: Transform): AsyncIterable<Buffer, void> {
+  return pipeline(Readable.from(chunks, { highWaterMark: 1 }), transform, () => undefined);
+}
