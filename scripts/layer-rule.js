@@ -5,6 +5,7 @@ import { root } from './tools.js';
 /** Top first. Folders on one line may not import each other. */
 const LAYERS = [
   ['cli'],
+  ['capture'],
   ['paddle'],
   ['rpc'],
   ['transport'],

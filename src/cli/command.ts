@@ -5,6 +5,9 @@ import { show } from '../base/text.js';
 /** The command line is wrong, as opposed to the work failing: exit code 2. */
 export class UsageError extends Error {}
 
+/** The work failed, and the command has said how already: exit code 1. */
+export class ReportedFailure extends Error {}
+
 export interface Flag<T> {
   /** What the value is called in the help. A flag with none is a switch. */
   readonly value?: string;

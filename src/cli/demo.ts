@@ -13,7 +13,7 @@ import { headingOf, variableBytes, type Variable } from '../tensor/variable.js';
 import { MAX_BODY_SIZE } from '../wire/limits.js';
 import { columns, command } from './command.js';
 import { portFlag } from './flags.js';
-import { countText, print, rateText, sizeText } from './output.js';
+import { countText, print, printError, rateText, sizeText } from './output.js';
 
 const LISTED = 6;
 /** The server's pool holds a spare of each size only once a second push has replaced the first. */
@@ -57,7 +57,7 @@ function list(variables: ReadonlyMap<string, Variable>): void {
 /** npm runs a script in the project's root, but its user's path is relative to where they typed it. */
 function fromUser(path: string): string {
   const { npm_lifecycle_event: script, INIT_CWD: typedIn } = process.env;
-  return script === 'start' && typedIn !== undefined ? resolve(typedIn, path) : path;
+  return script === 'start' && path !== '-' && typedIn !== undefined ? resolve(typedIn, path) : path;
 }
 
 export const demo = command({
@@ -67,7 +67,8 @@ export const demo = command({
   flags: { port: portFlag(0) },
   notes: 'With no file it makes its own tensors: dense, LoD and SelectedRows.',
   async run([path], { port }) {
-    const variables = path === undefined ? sampleVariables() : await readTensors(fromUser(path));
+    const variables =
+      path === undefined ? sampleVariables() : await readTensors(fromUser(path), { onWarning: printError });
     const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
     const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
     const legText = ({ seconds, bytesCopied }: Leg): string =>

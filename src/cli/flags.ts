@@ -1,6 +1,7 @@
 // The flags that commands share.
 import { asError } from '../base/errors.js';
 import { anyOf, show } from '../base/text.js';
+import { WRITABLE_FORMATS } from '../files/formats.js';
 import { VariableClient } from '../paddle/variable-client.js';
 import { MAX_PORT } from '../transport/address.js';
 import { COMPRESSIONS } from '../wire/compression.js';
@@ -69,32 +70,51 @@ export function portFlag(fallback: number): Flag<number> {
   };
 }
 
-export const maxBodySizeFlag: Flag<number> = {
-  value: 'BYTES',
-  help: `the largest frame, as in 268435456 or 256MiB (default 64MiB, at most ${MAX_BODY_SIZE})`,
-  parse: (text) =>
-    text === undefined
-      ? DEFAULT_BODY_SIZE
-      : quantity(text, SIZE_UNITS, 1, MAX_BODY_SIZE, '268435456 or 256MiB'),
-};
+export function pathFlag(help: string): Flag<string | undefined> {
+  const parse = (text: string | undefined): string | undefined => {
+    if (text === '') throw new UsageError('is empty; it names a file');
+    return text;
+  };
+  return { value: 'FILE', help, parse };
+}
 
-export const anyDtypeFlag = switchFlag('allow dtypes that a real Paddle reader refuses, such as float16');
+export function sizeFlag(help: string, fallback: number): Flag<number> {
+  const parse = (text: string | undefined): number =>
+    text === undefined ? fallback : quantity(text, SIZE_UNITS, 1, MAX_BODY_SIZE, '268435456 or 256MiB');
+  return { value: 'BYTES', help, parse };
+}
 
-export const clientFlags = {
+export const maxBodySizeFlag = sizeFlag(
+  `the largest frame, as in 268435456 or 256MiB (default 64MiB, at most ${MAX_BODY_SIZE})`,
+  DEFAULT_BODY_SIZE,
+);
+
+export const formatFlag = choiceFlag(
+  'NAME',
+  WRITABLE_FORMATS,
+  `${WRITABLE_FORMATS.join(', ')} (default: by the file's extension, else safetensors)`,
+);
+
+/** How tensors become frames. */
+export const encodingFlags = {
   'max-body-size': maxBodySizeFlag,
-  timeout: {
-    value: 'MS',
-    help: "each call's deadline, as in 5000 or 5s; 0 for none (default 60s)",
-    parse: (text) =>
-      text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity,
-  } satisfies Flag<number | undefined>,
   compression: choiceFlag(
     'NAME',
     COMPRESSIONS,
     'none, snappy, gzip or zlib; brpc compresses messages, not tensors',
   ),
   checksum: switchFlag('add a CRC32C of each message'),
-  'any-dtype': anyDtypeFlag,
+  'any-dtype': switchFlag('allow dtypes that a real Paddle reader refuses, such as float16'),
+};
+
+export const clientFlags = {
+  timeout: {
+    value: 'MS',
+    help: "each call's deadline, as in 5000 or 5s; 0 for none (default 60s)",
+    parse: (text) =>
+      text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity,
+  } satisfies Flag<number | undefined>,
+  ...encodingFlags,
 };
 
 export function clientFor(address: string, values: Values<typeof clientFlags>): VariableClient {

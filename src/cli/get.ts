@@ -1,9 +1,9 @@
-import { printable } from '../base/text.js';
+import { formatToWrite } from '../files/formats.js';
 import { writeTensors } from '../files/tensor-file.js';
 import { getAll } from '../paddle/bulk.js';
 import { variableBytes, type Variable } from '../tensor/variable.js';
 import { command } from './command.js';
-import { clientFlags, clientFor, outputFlag, switchFlag } from './flags.js';
+import { clientFlags, clientFor, formatFlag, outputFlag, switchFlag } from './flags.js';
 import { countText, rateText, sizeText, summarise, withProgress } from './output.js';
 
 export const get = command({
@@ -11,7 +11,8 @@ export const get = command({
   summary: 'Fetch variables from a server into a file',
   operands: ['ADDRESS', 'NAME...'],
   flags: {
-    output: outputFlag('the file to write (required)'),
+    output: outputFlag('the file to write, or - for standard output (required)'),
+    format: formatFlag,
     ...clientFlags,
     'any-dtype': switchFlag(
       'accepted as in send; get takes every dtype, such as float16, with or without it',
@@ -19,6 +20,7 @@ export const get = command({
   },
   notes: 'ADDRESS is HOST:PORT. If any variable cannot be fetched or saved, the file is left as it was.',
   async run([address = '', ...names], values) {
+    const format = formatToWrite(values.output, values.format);
     const client = clientFor(address, values);
     let variables = new Map<string, Variable>();
     try {
@@ -30,13 +32,10 @@ export const get = command({
           variables = await getAll(client, names);
         },
       );
-      await writeTensors(values.output, variables);
+      await writeTensors(values.output, variables, { format });
       const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
       const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
-      summarise(
-        values.output,
-        `fetched ${what}, at ${rateText(total, seconds)} into ${printable(values.output)}`,
-      );
+      summarise(values.output, `fetched ${what}, at ${rateText(total, seconds)}`);
     } finally {
       client.close();
     }

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { asError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { columns, helpFor, parseWords, UsageError, type Command } from './command.js';
+import { columns, helpFor, parseWords, ReportedFailure, UsageError, type Command } from './command.js';
 import { print, printError } from './output.js';
 
 /** Loaded on demand, so that an addon that fails to load is reported like any other failure. */
@@ -10,6 +10,8 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./serve.js')).serve,
     (await import('./send.js')).send,
     (await import('./get.js')).get,
+    (await import('./encode.js')).encode,
+    (await import('./decode.js')).decode,
     (await import('./demo.js')).demo,
   ];
 }
@@ -71,7 +73,7 @@ export async function main(args: readonly string[]): Promise<number> {
     await dispatch(args);
     return 0;
   } catch (thrown) {
-    printError(asError(thrown).message);
+    if (!(thrown instanceof ReportedFailure)) printError(asError(thrown).message);
     return thrown instanceof UsageError ? 2 : 1;
   }
 }

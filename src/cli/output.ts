@@ -2,21 +2,29 @@
 import { fstatSync, statSync } from 'node:fs';
 import { performance } from 'node:perf_hooks';
 import { printable } from '../base/text.js';
+import { isStandardOutput } from '../files/streams.js';
 
 export function print(line: string): void {
   process.stdout.write(`${line}\n`);
 }
 
-/** Prints a line about a file just written, unless that file is standard output. */
-export function summarise(path: string, line: string): void {
+/** Waits while a slow reader catches up. False once nobody is reading. */
+export async function printPaced(line: string): Promise<boolean> {
+  return !(await new Promise((resolve) => process.stdout.write(`${line}\n`, resolve)));
+}
+
+/** Says what went into a file just written, unless that file is standard output. */
+export function summarise(path: string, what: string): void {
+  if (isStandardOutput(path)) return;
   const [file, out] = [statSync(path), fstatSync(process.stdout.fd)];
-  if (file.dev !== out.dev || file.ino !== out.ino) print(line);
+  if (file.dev !== out.dev || file.ino !== out.ino) print(`${what} into ${printable(path)}`);
 }
 
 /** The library's errors name its options; here the reader has flags instead. */
 export function printError(message: string): void {
   const reworded = message
     .replace('(maxBodySize)', '(--max-body-size)')
+    .replace('(maxDecompressedSize)', '(--max-body-size)')
     .replace('(timeoutMs)', '(--timeout)')
     .replace('set anyDtype', 'pass --any-dtype');
   process.stderr.write(`tensorwire: ${printable(reworded)}\n`);

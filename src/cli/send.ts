@@ -2,7 +2,7 @@ import { openTensorFile } from '../files/tensor-file.js';
 import { checkSendable, sendEntries } from '../paddle/bulk.js';
 import { command } from './command.js';
 import { clientFlags, clientFor } from './flags.js';
-import { countText, print, rateText, sizeText, withProgress } from './output.js';
+import { countText, print, printError, rateText, sizeText, withProgress } from './output.js';
 
 export const send = command({
   name: 'send',
@@ -12,7 +12,7 @@ export const send = command({
   notes: 'ADDRESS is HOST:PORT. The server has a body limit of its own, which must allow the largest tensor.',
   async run([address = '', path = ''], values) {
     const client = clientFor(address, values);
-    const file = await openTensorFile(path);
+    const file = await openTensorFile(path, { onWarning: printError });
     try {
       const { entries } = file;
       await checkSendable(entries, values['max-body-size'], values['any-dtype']);

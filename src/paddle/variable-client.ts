@@ -22,7 +22,10 @@ const NO_OPTIONS = {};
 // eslint-disable-next-line require-yield -- a VoidMessage describes no attachment
 const voidLayout: Layout<void> = function* (message) {
   if (message.length === 0) return;
-  for (const reader = new ProtoReader('VoidMessage', message); reader.more; reader.skip()) reader.field();
+  for (const reader = new ProtoReader('VoidMessage', message); reader.more;) {
+    reader.field();
+    reader.skip();
+  }
 };
 
 /**

@@ -5,7 +5,7 @@ import { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
 import type { Sink } from './attachment.js';
 import { HEADER_SIZE } from './frame-head.js';
-import { FrameReader } from './frame-reader.js';
+import { FrameReader, type Framing } from './frame-reader.js';
 import { checkLimits, type FrameLimits } from './limits.js';
 import type { RpcMeta } from './meta.js';
 import type { StreamMeta } from './stream-meta.js';
@@ -61,7 +61,11 @@ export class FrameParser {
   #failure: { thrown: unknown } | undefined;
 
   /** `onFrame` gets each frame during the `push` that completes it, and owns its IOBuf. */
-  constructor(onFrame: (frame: Frame) => void, limits: FrameLimits = {}) {
+  constructor(onFrame: (frame: Frame) => void, limits?: FrameLimits);
+  /** @internal */
+  // eslint-disable-next-line @typescript-eslint/unified-signatures -- this one is left out of the declarations
+  constructor(onFrame: (frame: Frame) => void, limits: FrameLimits, framing: Framing);
+  constructor(onFrame: (frame: Frame) => void, limits: FrameLimits = {}, framing?: Framing) {
     checkFunction('onFrame', onFrame);
     const handler = {
       openRpc: (meta: RpcMeta, message: Uint8Array): Sink => {
@@ -84,7 +88,17 @@ export class FrameParser {
         onFrame({ kind: 'stream', offset, size, meta, data });
       },
     };
-    this.#reader = new FrameReader(handler, checkLimits(limits));
+    this.#reader = new FrameReader(handler, checkLimits(limits), framing);
+  }
+
+  /** @internal Where the frame that is being read, or the next one, starts. */
+  get frameStart(): number {
+    return this.#reader.frameOffset;
+  }
+
+  /** @internal */
+  get frameEnd(): number | undefined {
+    return this.#reader.frameEnd;
   }
 
   /**

@@ -24,6 +24,14 @@ export interface FrameHandler {
   closeStream?(meta: StreamMeta, fault: TensorwireError | undefined): void;
 }
 
+/** For frames that are not a connection from its start. */
+export interface Framing {
+  /** Where in the stream the first byte is. */
+  readonly offset?: number;
+  /** In place of `RpcMeta`'s reader. */
+  readonly readMeta?: ((reader: ProtoReader) => RpcMeta) | undefined;
+}
+
 type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
 const NO_BUFFER = asBuffer(NO_BYTES);
 
@@ -42,6 +50,7 @@ export class FrameReader {
   bodySize = 0;
   readonly #handler: FrameHandler;
   readonly #limits: Required<FrameLimits>;
+  readonly #readRpcMeta: (reader: ProtoReader) => RpcMeta;
   #part: Part = 'header';
   /** The size of the header, meta or message that is awaited. */
   #need = HEADER_SIZE;
@@ -53,7 +62,9 @@ export class FrameReader {
   #meta = newMeta(0n);
   #streamMeta: StreamMeta | undefined;
 
-  constructor(handler: FrameHandler, limits: Required<FrameLimits>) {
+  constructor(handler: FrameHandler, limits: Required<FrameLimits>, framing: Framing = {}) {
+    this.#readRpcMeta = framing.readMeta ?? readMeta;
+    this.frameOffset = this.#received = framing.offset ?? 0;
     this.#handler = handler;
     this.#limits = limits;
   }
@@ -65,6 +76,11 @@ export class FrameReader {
 
   get midFrame(): boolean {
     return this.#received > this.frameOffset;
+  }
+
+  /** Where the current frame ends in the stream, once its header has said. */
+  get frameEnd(): number | undefined {
+    return this.#part === 'header' ? undefined : this.frameOffset + HEADER_SIZE + this.bodySize;
   }
 
   /** Whether a meta or a message is awaited, which is copied wherever it is read to. */
@@ -112,7 +128,11 @@ export class FrameReader {
     const whole =
       this.#part === 'header' ? `a ${limit}-byte header` : `a frame of ${limit} bytes, in its ${this.#part}`;
     const details = { field: this.#part, value, limit, offset: this.#received };
-    return new TensorwireError('BAD_FRAME', `the bytes end ${value} into ${whole}`, details);
+    return new TensorwireError(
+      'BAD_FRAME',
+      `the bytes end at byte ${this.#received}, ${value} into ${whole}`,
+      details,
+    );
   }
 
   /** Grows with what has arrived, so that announcing a size costs the receiver nothing. */
@@ -184,7 +204,7 @@ export class FrameReader {
     );
     try {
       this.#streamMeta = this.#isStream ? readStreamMeta(reader) : undefined;
-      if (!this.#isStream) this.#meta = readMeta(reader);
+      if (!this.#isStream) this.#meta = this.#readRpcMeta(reader);
     } catch (thrown) {
       const error = asError(thrown);
       throw this.#fatal(HEADER_SIZE + (error.offset ?? 0), error);
@@ -249,9 +269,8 @@ export class FrameReader {
   #fatal(offsetInFrame: number, error: TensorwireError): TensorwireError {
     this.stop();
     const code = error.code === 'BAD_MESSAGE' ? 'BAD_FRAME' : error.code;
-    return inContext(`the frame at byte ${this.frameOffset}`, error, {
-      code,
-      offset: this.frameOffset + offsetInFrame,
-    });
+    const offset = this.frameOffset + offsetInFrame;
+    const where = offsetInFrame === 0 ? '' : `at byte ${offset}, in `;
+    return inContext(`${where}the frame at byte ${this.frameOffset}`, error, { code, offset });
   }
 }

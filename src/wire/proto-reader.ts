@@ -106,6 +106,13 @@ export class ProtoReader {
     return start === this.#position ? NO_BYTES : new Uint8Array(this.#bytes.subarray(start, this.#position));
   }
 
+  /** Steps over a value of any wire type, and returns a view of its bytes. */
+  rawValue(): Uint8Array {
+    const start = this.#position;
+    this.skip();
+    return this.#bytes.subarray(start, this.#position);
+  }
+
   /** Text for people: bytes that are not UTF-8 become U+FFFD. */
   text(): string {
     const start = this.#delimited();

@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCommand } from '../../scripts/tools.js';
-import { defer, failure, scratchFolder, test, testUnless } from '../support/harness.js';
+import { fails, scratch, served, succeeds } from '../support/commands.js';
+import { failure, test, testUnless } from '../support/harness.js';
 import { clientOf, rawClient, rawServer, serverWithClient } from '../support/network.js';
 import { frame } from '../support/oracle.js';
-import { CLI, cli, run, startCliServer, startServer } from '../support/processes.js';
+import { CLI, run, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
 import { pattern, RECORDED } from '../support/samples.js';
 
@@ -19,27 +19,7 @@ const MODEL = {
 };
 const HALF = { first: ['F32', [1], bytes(4)], half: ['F16', [3], bytes(6)] };
 
-const scratch = (name = 'out.safetensors') => join(scratchFolder(), name);
 const saved = (tensors) => saveSafetensors(scratch('my model.safetensors'), tensors);
-
-async function served(...flags) {
-  const server = await startCliServer(...flags);
-  defer(() => server.stop());
-  return server;
-}
-
-async function succeeds(args, text) {
-  const { code, stdout, stderr } = await cli(args);
-  assert.deepEqual([code, stderr], [0, '']);
-  assert.match(stdout, text);
-}
-
-async function fails(code, args, text) {
-  const result = await cli(args);
-  assert.deepEqual([result.code, result.stdout], [code, ''], result.stderr);
-  assert.match(result.stderr, /^tensorwire: [^\n]+\n$/);
-  assert.match(result.stderr, text);
-}
 
 test('serve, send and get move a file bit for bit', async () => {
   const { address } = await served();
@@ -131,7 +111,7 @@ test('wrong usage exits 2 with one line', async () => {
 
 test('there is help for the whole and for each command', async () => {
   await succeeds(['--help'], /serve[^]*send ADDRESS FILE[^]*get ADDRESS NAME\.\.\./);
-  await succeeds(['send', '--help'], /--max-body-size BYTES[^]*--timeout MS[^]*--compression[^]*--any-dtype/);
+  await succeeds(['send', '--help'], /--timeout MS[^]*--max-body-size BYTES[^]*--compression[^]*--any-dtype/);
   await succeeds(['help', 'get'], /-o, --output FILE/);
   await succeeds(['--version'], /^\d+\.\d+\.\d+\n$/);
 });

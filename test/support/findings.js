@@ -1,0 +1,21 @@
+import { explain } from '../../dist/capture/explain.js';
+import { frameJson } from '../../dist/capture/frame-json.js';
+import { readCapture } from '../../dist/capture/read-capture.js';
+import { disposeFrame } from '../../dist/wire/frame-parser.js';
+import { fileOf } from './commands.js';
+
+/** What `decode --json` would find in these bytes, without starting a process for each of hundreds of cases. */
+export async function findingsIn(contents) {
+  const found = { frames: [], faults: [], notes: [] };
+  for await (const finding of readCapture([fileOf(contents)], {})) {
+    if (finding.type === 'note') found.notes.push(finding.text);
+    else if (finding.type === 'fault') found.faults.push(finding.error);
+    else {
+      const explained = explain(finding, false);
+      found.frames.push(JSON.parse(frameJson(explained)));
+      for (const [, variable] of explained.variables) variable.dispose();
+      disposeFrame(finding.frame);
+    }
+  }
+  return found;
+}
