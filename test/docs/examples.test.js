@@ -1,0 +1,62 @@
+// Runs the docs' examples in an empty project that has tensorwire installed as a link.
+import assert from 'node:assert/strict';
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { filesUnder, root } from '../../scripts/tools.js';
+import { defer, scratchFolder, test } from '../support/harness.js';
+import { CLI, cli, run, startServer } from '../support/processes.js';
+import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
+
+const PAGES = ['README.md', ...filesUnder(['docs'], /\.md$/)].map((page) => [
+  page,
+  readFileSync(join(root, page), 'utf8'),
+]);
+
+for (const [page, text] of PAGES) {
+  for (const [, source, output = ''] of text.matchAll(/^```js\n([^]*?)^```\n(?:\n```text\n([^]*?)^```)?/gm)) {
+    test(`an example in ${page} prints what the page says`, async () => {
+      const cwd = scratchFolder();
+      mkdirSync(join(cwd, 'node_modules'));
+      symlinkSync(root, join(cwd, 'node_modules/tensorwire'));
+      writeFileSync(join(cwd, 'example.mjs'), source);
+      const { code, stdout, stderr } = await run(process.execPath, ['example.mjs'], { cwd });
+      assert.deepEqual([code, stderr, stdout], [0, '', output]);
+    });
+  }
+}
+
+test("the README's commands work", async () => {
+  const cwd = scratchFolder();
+  const model = {
+    'fc.weight': ['F32', [1, 1], Buffer.from('abcd')],
+    'fc.bias': ['F32', [1], Buffer.from('efgh')],
+  };
+  saveSafetensors(join(cwd, 'model.safetensors'), model);
+  const [serve, ...rest] = [...PAGES[0][1].matchAll(/^npx tensorwire (.*?)(?: +[&#].*)?$/gm)].map(
+    ([, words]) => words,
+  );
+  // Any free port, so that the test does not depend on 8000 being one.
+  const server = await startServer(process.execPath, [CLI, ...serve.replace('8000', '0').split(' ')]);
+  defer(() => server.stop());
+  for (const words of rest) {
+    const { code, stderr } = await cli(words.replace('127.0.0.1:8000', server.address).split(' '), { cwd });
+    assert.equal(code, 0, stderr);
+  }
+  assert.deepEqual(loadSafetensors(join(cwd, 'part.safetensors')), model);
+});
+
+test('links lead to files, and every error code is explained', () => {
+  for (const [page, text] of PAGES) {
+    for (const [, target] of text.matchAll(/\]\((?!https:)([^)#]+)/g))
+      assert.ok(existsSync(join(root, dirname(page), target)), `${page}: ${target}`);
+  }
+  const codes = [...readFileSync(join(root, 'src/base/errors.ts'), 'utf8').matchAll(/^ {2}\| '(\w+)'/gm)].map(
+    ([, code]) => code,
+  );
+  const explained = [...new Map(PAGES).get('docs/errors.md').matchAll(/^\| `([A-Z_]+)` /gm)].map(
+    ([, code]) => code,
+  );
+  assert.deepEqual(explained, codes);
+});
+
+test.run();
