@@ -5,10 +5,11 @@ import { root } from './tools.js';
 /** Top first. Folders on one line may not import each other. */
 const LAYERS = [
   ['cli'],
+  ['load'],
   ['capture'],
   ['paddle'],
   ['rpc'],
-  ['transport'],
+  ['transport', 'schema'],
   ['codec', 'files'],
   ['wire', 'tensor'],
   ['buffer'],

@@ -1,4 +1,4 @@
-add_executable(core_test native/core_test.cc native/iobuf_model_test.cc)
+add_executable(core_test native/main.cc native/core_test.cc native/iobuf_model_test.cc)
 target_link_libraries(core_test PRIVATE tensorwire_core)
 
 # Our own programs on top of an installed brpc 1.17.0: the peers for interop tests and the benchmark.
@@ -26,6 +26,16 @@ if(BRPC_ROOT)
   add_library(fluid_peer_objects OBJECT
     interop/brpc/fluid_peer.cc interop/brpc/fluid_client.cc interop/brpc/fluid_server.cc ${fluid_sources})
   target_link_libraries(fluid_peer_objects PUBLIC installed_brpc)
+
+  set(Protobuf_IMPORT_DIRS ${PROJECT_SOURCE_DIR}/proto)
+  protobuf_generate_cpp(matrix_sources matrix_headers interop/matrix/matrix.proto ${PROJECT_SOURCE_DIR}/proto/tensorwire.proto)
+  set_source_files_properties(${matrix_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
+  add_executable(matrix_peer
+    interop/brpc/matrix_peer.cc interop/brpc/matrix_client.cc interop/brpc/matrix_server.cc ${matrix_sources})
+  target_link_libraries(matrix_peer PRIVATE installed_brpc)
+
+  add_executable(bridge_test native/main.cc native/bridge_test.cc)
+  target_link_libraries(bridge_test PRIVATE tensorwire_core installed_brpc)
 
   add_executable(fluid_peer)
   target_link_libraries(fluid_peer PRIVATE fluid_peer_objects)

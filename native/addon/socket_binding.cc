@@ -60,10 +60,15 @@ class Watcher final : public LoopHandle {
 Watcher* watcher(Args args) { return *handle_arg<WatcherSlot>(args[0]); }
 
 net::Endpoint endpoint_args(Args args) {
+  if (args[1].IsUndefined()) return {args[0].As<Napi::String>(), std::nullopt};
   return {args[0].As<Napi::String>(), static_cast<uint16_t>(int_arg(args[1]))};
 }
 
-Napi::Value listen_on(Args args) { return number(args, net::listen_on(endpoint_args(args))); }
+Napi::Value listen_on(Args args) { return number(args, net::listen_on(endpoint_args(args), args[2].ToBoolean())); }
+
+Napi::Value duplicate(Args args) { return number(args, net::duplicate(int_arg(args[0]))); }
+
+Napi::Value peek_into(Args args) { return number(args, net::peek_into(int_arg(args[0]), bytes_of(args.Env(), args[1]))); }
 
 Napi::Value connect_to(Args args) { return number(args, net::connect_to(endpoint_args(args))); }
 
@@ -76,8 +81,8 @@ Napi::Value endpoint(Args args) {
   const std::optional<net::Endpoint> found = Query(int_arg(args[0]));
   if (!found) return args.Env().Undefined();
   Napi::Object result = Napi::Object::New(args.Env());
-  result.Set("host", found->ip);
-  result.Set("port", found->port);
+  result.Set("host", found->host);
+  result.Set("port", found->port.value_or(0));
   return result;
 }
 
@@ -121,6 +126,8 @@ void define_socket(Napi::Object exports) {
   define<pending_error>(exports, "socketError");
   define<endpoint<net::local_endpoint>>(exports, "socketLocal");
   define<endpoint<net::peer_endpoint>>(exports, "socketPeer");
+  define<duplicate>(exports, "socketDuplicate");
+  define<peek_into>(exports, "socketPeek");
   define<read_into>(exports, "socketRead");
   define<watcher_open>(exports, "watcherOpen");
   define<watcher_watch>(exports, "watcherWatch");

@@ -6,11 +6,12 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <memory>
+#include <cstring>
 #include <string_view>
 
 #include "core/syscall.h"
@@ -40,7 +41,7 @@ int prepare(int fd) {
 void stop_pacing_on_loopback([[maybe_unused]] int fd, [[maybe_unused]] const Endpoint& endpoint) {
 #if defined(TCP_CONGESTION)
   constexpr std::string_view kReno = "reno";
-  const std::string& ip = endpoint.ip;
+  const std::string& ip = endpoint.host;
   if (ip.starts_with("127.") || ip == "::1") {
     setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kReno.data(), kReno.size());
   }
@@ -56,17 +57,40 @@ int new_socket(int family) { return socket(family, SOCK_STREAM, 0); }
 int next_connection(int listener) { return accept(listener, nullptr, nullptr); }
 #endif
 
-// Makes a socket for the endpoint and passes it to `start`, which returns false with errno set on failure.
-template <typename Start>
-int open_socket(const Endpoint& endpoint, const Start& start) {
+struct SocketAddress {
+  sockaddr_storage storage{};
+  socklen_t length = 0;
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+};
+
+std::optional<SocketAddress> address_of(const Endpoint& endpoint) {
+  SocketAddress address;
+  if (!endpoint.port) {
+    auto* local = reinterpret_cast<sockaddr_un*>(&address.storage);
+    if (endpoint.host.size() >= sizeof local->sun_path) return std::nullopt;
+    local->sun_family = AF_UNIX;
+    endpoint.host.copy(local->sun_path, endpoint.host.size());
+    address.length = sizeof(sockaddr_un);
+    return address;
+  }
   addrinfo hints{};
   hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  if (getaddrinfo(endpoint.ip.c_str(), std::to_string(endpoint.port).c_str(), &hints, &found) != 0)
-    return -EINVAL;
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> address(found, freeaddrinfo);
-  const int fd = prepare(retry([&] { return new_socket(address->ai_family); }));
+  if (getaddrinfo(endpoint.host.c_str(), std::to_string(*endpoint.port).c_str(), &hints, &found) != 0) return std::nullopt;
+  std::memcpy(&address.storage, found->ai_addr, found->ai_addrlen);
+  address.length = found->ai_addrlen;
+  freeaddrinfo(found);
+  return address;
+}
+
+// Makes a socket for the endpoint and passes it to `start`, which returns false with errno set on failure.
+template <typename Start>
+int open_socket(const Endpoint& endpoint, const Start& start) {
+  const std::optional<SocketAddress> address = address_of(endpoint);
+  if (!address) return -EINVAL;
+  const int fd = prepare(retry([&] { return new_socket(address->storage.ss_family); }));
   if (fd < 0) return fd;
   // Accepted sockets inherit this from their listener.
   stop_pacing_on_loopback(fd, endpoint);
@@ -82,7 +106,7 @@ std::optional<Endpoint> endpoint_of(int fd, decltype(&getsockname) query) {
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   std::array<char, NI_MAXHOST> ip{};
   std::array<char, NI_MAXSERV> port{};
-  if (query(fd, address, &length) != 0 || getnameinfo(address, length, ip.data(), ip.size(), port.data(),
+  if (query(fd, address, &length) != 0 || storage.ss_family == AF_UNIX || getnameinfo(address, length, ip.data(), ip.size(), port.data(),
                                                       port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return std::nullopt;
   }
@@ -91,11 +115,16 @@ std::optional<Endpoint> endpoint_of(int fd, decltype(&getsockname) query) {
 
 }  // namespace
 
-int listen_on(const Endpoint& endpoint) {
-  return open_socket(endpoint, [](int fd, const addrinfo& address) {
+int listen_on(const Endpoint& endpoint, bool share_port) {
+  return open_socket(endpoint, [share_port](int fd, const SocketAddress& address) {
     enable(fd, SOL_SOCKET, SO_REUSEADDR);
-    return bind(fd, address.ai_addr, address.ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0;
+    if (share_port) enable(fd, SOL_SOCKET, SO_REUSEPORT);
+    return bind(fd, address.get(), address.length) == 0 && listen(fd, SOMAXCONN) == 0;
   });
+}
+
+int duplicate(int fd) {
+  return retry([&] { return fcntl(fd, F_DUPFD_CLOEXEC, 0); });
 }
 
 int accept_from(int listener) {
@@ -103,9 +132,9 @@ int accept_from(int listener) {
 }
 
 int connect_to(const Endpoint& endpoint) {
-  return open_socket(endpoint, [](int fd, const addrinfo& address) {
+  return open_socket(endpoint, [](int fd, const SocketAddress& address) {
     // An interrupted connect carries on in the background, like one in progress.
-    return connect(fd, address.ai_addr, address.ai_addrlen) == 0 || errno == EINPROGRESS || errno == EINTR;
+    return connect(fd, address.get(), address.length) == 0 || errno == EINPROGRESS || errno == EINTR;
   });
 }
 
@@ -124,6 +153,10 @@ ssize_t read_into(int fd, std::span<uint8_t> first, std::span<uint8_t> second) {
   const std::array<iovec, 2> parts{{{first.data(), std::min(first.size(), kMaxReadPart)},
                                     {second.data(), std::min(second.size(), kMaxReadPart)}}};
   return retry([&] { return readv(fd, parts.data(), parts.size()); });
+}
+
+ssize_t peek_into(int fd, std::span<uint8_t> out) {
+  return retry([&] { return recv(fd, out.data(), out.size(), MSG_PEEK); });
 }
 
 }  // namespace tensorwire::net

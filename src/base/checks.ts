@@ -34,6 +34,11 @@ export function checkText(field: string, value: unknown): string {
   throw invalid(field, value, 'it must be a string of whole Unicode characters');
 }
 
+export function checkBoolean(field: string, value: unknown): boolean {
+  if (typeof value === 'boolean') return value;
+  throw invalid(field, value, 'it must be true or false');
+}
+
 export function checkFunction(field: string, value: unknown): void {
   if (typeof value !== 'function') throw invalid(field, value, 'it must be a function');
 }

@@ -1,4 +1,5 @@
 import { getSystemErrorMap } from 'node:util';
+import { rpcNameOf } from './rpc-codes.js';
 import { printable, show } from './text.js';
 
 /** What went wrong. A code keeps its meaning across releases; `docs/errors.md` explains each. */
@@ -36,6 +37,11 @@ export interface ErrorDetails {
   readonly rpcCode?: number;
   /** The peer, as `host:port`. */
   readonly endpoint?: string;
+  /** For a failed call: true if the server answered with this error, and false if it arose here. */
+  readonly remote?: boolean;
+  /** The text and the user fields of an error reply, exactly as they travel. */
+  readonly errorText?: string;
+  readonly userFields?: ReadonlyMap<string, string>;
   readonly cause?: unknown;
 }
 
@@ -47,13 +53,18 @@ export class TensorwireError extends Error implements ErrorDetails {
   declare readonly limit?: unknown;
   declare readonly offset?: number;
   declare readonly rpcCode?: number;
+  /** brpc's name for `rpcCode`, such as `ERPCTIMEDOUT`, if it has one. */
+  declare readonly rpcName?: string;
   declare readonly endpoint?: string;
+  declare readonly remote?: boolean;
+  declare readonly errorText?: string;
+  declare readonly userFields?: ReadonlyMap<string, string>;
 
   constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
     const { cause, ...facts } = details;
     super(printable(message), cause === undefined ? undefined : { cause });
     this.code = code;
-    for (const [key, value] of Object.entries<unknown>(facts)) {
+    for (const [key, value] of Object.entries<unknown>({ ...facts, rpcName: rpcNameOf(facts.rpcCode) })) {
       if (value !== undefined) Reflect.set(this, key, value);
     }
   }
@@ -112,7 +123,19 @@ export function inContext(
   more: ErrorDetails & { readonly code?: ErrorCode } = {},
 ): TensorwireError {
   const { code = error.code, ...added } = more;
-  const { field, value, limit, offset, rpcCode, endpoint, cause } = error;
-  const details = { field, value, limit, offset, rpcCode, endpoint, cause, ...added };
+  const { field, value, limit, offset, rpcCode, endpoint, remote, errorText, userFields, cause } = error;
+  const details = {
+    field,
+    value,
+    limit,
+    offset,
+    rpcCode,
+    endpoint,
+    remote,
+    errorText,
+    userFields,
+    cause,
+    ...added,
+  };
   return new TensorwireError(code, `${context}: ${error.message}`, details);
 }

@@ -39,3 +39,16 @@ export function decodeText(bytes: Buffer): string {
   const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
   return new TextDecoder(encoding).decode(bytes);
 }
+
+/** JSON that is safe on a terminal, with each bigint as a string. */
+export function jsonText(value: unknown, indent = 0): string {
+  const text = JSON.stringify(
+    value,
+    (_, item: unknown) => (typeof item === 'bigint' ? String(item) : item),
+    indent,
+  );
+  return text
+    .split('\n')
+    .map((line) => printable(line))
+    .join('\n');
+}

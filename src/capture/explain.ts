@@ -4,7 +4,9 @@ import { asBuffer } from '../buffer/bytes.js';
 import { decodeVariable } from '../codec/fluid-decode.js';
 import { ROWS_TAG, VALUES_TAG } from '../codec/fluid-record.js';
 import { isFluidService } from '../paddle/fluid-service.js';
+import type { Schema } from '../schema/schema.js';
 import type { Variable } from '../tensor/variable.js';
+import { CONTENT_TYPES } from '../wire/content-type.js';
 import type { RpcFrame } from '../wire/frame-parser.js';
 import type { RequestMeta, RpcMeta } from '../wire/meta.js';
 import type { FoundFrame } from './finding.js';
@@ -20,6 +22,8 @@ export interface Explained extends FoundFrame {
   readonly variables: readonly (readonly [string, Variable])[];
   /** The name in a Fluid message that has no tensor: a fetch, or a barrier. */
   readonly varname?: string;
+  /** The message in protobuf's standard JSON, where a schema has its type. */
+  readonly json?: unknown;
   /** Why its payload could not be read. */
   readonly error?: TensorwireError | undefined;
 }
@@ -34,7 +38,7 @@ function startsWithRecord({ attachment }: RpcFrame): boolean {
   );
 }
 
-export function explain(found: FoundFrame, strictLod: boolean): Explained {
+export function explain(found: FoundFrame, strictLod: boolean, schema?: Schema): Explained {
   const { frame } = found;
   const meta = rpcMetaOf(frame);
   const call = meta?.request ?? found.call;
@@ -42,9 +46,20 @@ export function explain(found: FoundFrame, strictLod: boolean): Explained {
   const base = { ...found, kind, meta, call, variables: [] } as const;
   if (frame.kind !== 'rpc') return { ...base, error: frame.kind === 'damaged' ? frame.error : undefined };
   const fluid = call ? isFluidService(call.service) : startsWithRecord(frame);
-  if (!fluid || frame.meta.contentType !== 0 || frame.message.length + frame.attachment.length === 0)
-    return base;
+  const type =
+    call && !fluid
+      ? schema?.findMethod(call.service, call.method)?.[kind === 'request' ? 'request' : 'response']
+      : undefined;
   try {
+    if (type && !frame.meta.response?.errorCode) {
+      const { message, attachment, tensors } = type.unpack(frame.message, frame.attachment, {
+        contentType: CONTENT_TYPES[frame.meta.contentType],
+      });
+      attachment.dispose();
+      return { ...base, json: type.toJson(message), variables: [...tensors] };
+    }
+    if (!fluid || frame.meta.contentType !== 0 || frame.message.length + frame.attachment.length === 0)
+      return base;
     const { name, value } = decodeVariable(frame.message, frame.attachment, { strictLod });
     return value ? { ...base, variables: [[name, value]] } : { ...base, varname: name };
   } catch (thrown) {

@@ -1,5 +1,6 @@
 // A frame as `decode --json` prints it. 64-bit numbers are strings, and what a frame lacks is null.
 import { createHash } from 'node:crypto';
+import { jsonText } from '../base/text.js';
 import type { Variable } from '../tensor/variable.js';
 import { isDumpMeta } from '../wire/dump-meta.js';
 import type { Explained } from './explain.js';
@@ -25,9 +26,6 @@ export function variableJson(name: string, variable: Variable): object {
   return { name, dtype, shape, lod, height: sparse?.height.toString() ?? null, rows, sha256: sha256(bytes) };
 }
 
-/** JSON leaves these as they are, and a terminal would act on them. */
-const UNSAFE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
-
 export function frameJson(explained: Explained): string {
   const { kind, call, meta, frame, origin, variables, varname, error } = explained;
   const object = {
@@ -38,6 +36,7 @@ export function frameJson(explained: Explained): string {
     errorCode: meta?.response?.errorCode ?? 0,
     variables: variables.map(([name, variable]) => variableJson(name, variable)),
     varname,
+    message: explained.json,
     errorText: meta?.response?.errorText,
     offset: frame.offset,
     size: frame.size,
@@ -47,7 +46,5 @@ export function frameJson(explained: Explained): string {
     ...metaFacts(explained),
     error: error && { code: error.code, message: error.message, field: error.field },
   };
-  return JSON.stringify(object, (_, value: unknown) =>
-    typeof value === 'bigint' ? String(value) : value,
-  ).replace(UNSAFE, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  return jsonText(object);
 }

@@ -65,16 +65,19 @@ function variableLines(name: string, variable: Variable): string[] {
   return [heading, ...details.map((line) => `  ${line}`)];
 }
 
-function payloadLines({ frame, meta, variables, varname }: Explained): string[] {
+function payloadLines({ frame, meta, variables, varname, json }: Explained): string[] {
   if (frame.kind === 'stream') return meta ? [] : bytesLine('data', frame.data);
   if (frame.kind === 'damaged') return [];
   if (varname !== undefined) return [`${show(varname)}, with no tensor`];
-  if (variables.length > 0) return variables.flatMap(([name, variable]) => variableLines(name, variable));
   const { message, attachment } = frame;
-  const text = frame.meta.contentType === 0 ? fieldsText(message) : preview(message, message.length, 400);
+  const tensors = variables.flatMap(([name, variable]) => variableLines(name, variable));
+  if (json === undefined && tensors.length > 0) return tensors;
+  const unparsed = (): string =>
+    frame.meta.contentType === 0 ? fieldsText(message) : preview(message, message.length, 400);
+  const text = json === undefined ? unparsed() : printable(JSON.stringify(json), 2000);
   return [
     ...(message.length > 0 ? [`message, ${message.length} bytes: ${text}`] : []),
-    ...bytesLine('attachment', attachment),
+    ...(tensors.length > 0 ? tensors : bytesLine('attachment', attachment)),
   ];
 }
 

@@ -1,6 +1,7 @@
 import { COMPRESSIONS } from '../wire/compression.js';
+import { CONTENT_TYPES } from '../wire/content-type.js';
 import { isDumpMeta } from '../wire/dump-meta.js';
-import { CONTENT_TYPES, type RpcMeta } from '../wire/meta.js';
+import type { RpcMeta } from '../wire/meta.js';
 import type { Explained } from './explain.js';
 
 function rpcFacts(meta: RpcMeta): object {

@@ -13,8 +13,8 @@ export interface Flag<T> {
   readonly value?: string;
   readonly short?: string;
   readonly help: string;
-  /** Gets undefined when the flag is absent. Throws a `UsageError` that goes after the flag's name. */
-  parse(text: string | undefined): T;
+  /** Gets undefined when the flag is absent, and the last if it is repeated. Throws a `UsageError` that goes after the flag's name. */
+  parse(text: string | undefined, all: readonly string[]): T;
 }
 
 type Flags = Readonly<Record<string, Flag<unknown>>>;
@@ -57,7 +57,7 @@ export function parseWords(
   const { tokens, positionals } = parseArgs({ args: [...args], options, strict: false, tokens: true });
   const given = tokens.filter((token) => token.kind === 'option');
   if (given.some(({ rawName }) => rawName === '--help' || rawName === '-h')) return undefined;
-  const texts = new Map<string, string>();
+  const texts = new Map<string, string[]>();
   for (const { name, rawName, value, inlineValue } of given) {
     const flag = Object.hasOwn(flags, name) ? flags[name] : undefined;
     if (flag === undefined) throw new UsageError(`unknown option ${show(rawName)}`);
@@ -65,12 +65,12 @@ export function parseWords(
     if (flag.value && (value === undefined || swallowedFlag))
       throw new UsageError(`${rawName} needs a value`);
     if (!flag.value && value !== undefined) throw new UsageError(`${rawName} takes no value`);
-    texts.set(name, value ?? '');
+    texts.set(name, [...(texts.get(name) ?? []), value ?? '']);
   }
   checkOperands(operands, positionals);
   const values = Object.entries(flags).map(([name, flag]): [string, unknown] => {
     try {
-      return [name, flag.parse(texts.get(name))];
+      return [name, flag.parse(texts.get(name)?.at(-1), texts.get(name) ?? [])];
     } catch (thrown) {
       throw thrown instanceof UsageError ? new UsageError(`--${name} ${thrown.message}`) : thrown;
     }

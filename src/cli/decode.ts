@@ -11,6 +11,7 @@ import { DEFAULT_BODY_SIZE, MAX_BODY_SIZE } from '../wire/limits.js';
 import { command, ReportedFailure, UsageError } from './command.js';
 import { formatFlag, pathFlag, sizeFlag, switchFlag } from './flags.js';
 import { countText, printError, printPaced, summarise } from './output.js';
+import { schemaFlags, schemaFrom } from './schema-flags.js';
 
 export const decode = command({
   name: 'decode',
@@ -21,15 +22,14 @@ export const decode = command({
     json: switchFlag('print one JSON object for each frame'),
     extract: pathFlag('save the tensors to this file, or one file each if it is a folder or ends with /'),
     format: formatFlag,
+    ...schemaFlags,
     'strict-lod': switchFlag('refuse a LoD that does not add up to the rows of its tensor'),
     'max-body-size': sizeFlag('the largest frame to accept (default: any that brpc can send)', MAX_BODY_SIZE),
   },
   notes: `FILE is raw bytes, hex, an rpc_dump file, or a pcap or pcapng capture; - or none is standard input.
 Bad bytes and gaps are reported on stderr, after the good frames before them, and make the exit code 1.`,
-  async run(
-    [given],
-    { replies, json, extract, format, 'strict-lod': strictLod, 'max-body-size': maxBodySize },
-  ) {
+  async run([given], values) {
+    const { replies, json, extract, format, 'strict-lod': strictLod, 'max-body-size': maxBodySize } = values;
     if (given === undefined && process.stdin.isTTY) throw new UsageError('missing FILE; give - to paste hex');
     const paths = [given ?? '-', ...(replies === undefined ? [] : [replies])];
     if (paths.filter(isStandardInput).length > 1)
@@ -42,6 +42,7 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
       maxBodySize,
       maxDecompressedSize: maxBodySize === MAX_BODY_SIZE ? DEFAULT_BODY_SIZE : maxBodySize,
     };
+    const schema = await schemaFrom(values);
     let frames = 0;
     let faults = 0;
     for await (const finding of readCapture(paths, limits)) {
@@ -51,7 +52,7 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
         continue;
       }
       frames++;
-      const explained = explain(finding, strictLod);
+      const explained = explain(finding, strictLod, schema);
       const readerLeft = !quiet && !(await printPaced(json ? frameJson(explained) : frameText(explained)));
       if (explained.error) {
         printError(

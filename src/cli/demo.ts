@@ -14,6 +14,7 @@ import { MAX_BODY_SIZE } from '../wire/limits.js';
 import { columns, command } from './command.js';
 import { portFlag } from './flags.js';
 import { countText, print, printError, rateText, sizeText } from './output.js';
+import { clientSecurity, clientSecurityFlags } from './security-flags.js';
 
 const LISTED = 6;
 /** The server's pool holds a spare of each size only once a second push has replaced the first. */
@@ -21,10 +22,10 @@ const ROUNDS = 3;
 
 /** Runs `action` against `tensorwire serve` in a second process, which ends when this one does. */
 async function withServer(
-  port: number,
+  flags: readonly string[],
   action: (address: string, pid: number | undefined) => Promise<void>,
 ): Promise<void> {
-  const args = ['serve', '--port', String(port), '--max-body-size', String(MAX_BODY_SIZE)];
+  const args = ['serve', ...flags, '--max-body-size', String(MAX_BODY_SIZE)];
   const server = fork(new URL('../../bin/tensorwire.js', import.meta.url), args, {
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     execArgv: [],
@@ -64,16 +65,21 @@ export const demo = command({
   name: 'demo',
   summary: 'Push tensors to a second process, fetch them back and compare',
   operands: ['[FILE]'],
-  flags: { port: portFlag(0) },
-  notes: 'With no file it makes its own tensors: dense, LoD and SelectedRows.',
-  async run([path], { port }) {
+  flags: { port: portFlag(0), ...clientSecurityFlags },
+  notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
+The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
+  async run([path], values) {
+    const security = clientSecurity(values);
+    const shared = (['cert', 'key', 'credential', 'credential-file'] as const).flatMap((name) =>
+      values[name] === undefined ? [] : [`--${name}=${values[name]}`],
+    );
     const variables =
       path === undefined ? sampleVariables() : await readTensors(fromUser(path), { onWarning: printError });
     const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
     const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
     const legText = ({ seconds, bytesCopied }: Leg): string =>
       `${rateText(total, seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
-    await withServer(port, async (address, pid) => {
+    await withServer([`--port=${values.port}`, ...shared], async (address, pid) => {
       print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
       list(variables);
       print(`server: process ${pid ?? '?'} on ${address}`);
@@ -81,6 +87,7 @@ export const demo = command({
         maxBodySize: MAX_BODY_SIZE,
         anyDtype: true,
         timeoutMs: Infinity,
+        ...security,
       });
       for (let round = 1; round <= ROUNDS; round++) {
         const { push, fetch } = await roundTrip(client, variables);

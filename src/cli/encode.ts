@@ -3,14 +3,18 @@ import { openTensorFile } from '../files/tensor-file.js';
 import { checkSendable } from '../paddle/bulk.js';
 import { sendFrames } from '../paddle/send-frames.js';
 import { command } from './command.js';
-import { encodingFlags, outputFlag } from './flags.js';
+import { anyDtypeFlag, encodingFlags, outputFlag } from './flags.js';
 import { countText, printError, sizeText, summarise } from './output.js';
 
 export const encode = command({
   name: 'encode',
   summary: 'Write the SendVariable request frames for every tensor in a file',
   operands: ['FILE'],
-  flags: { output: outputFlag('the file to write, or - for standard output (required)'), ...encodingFlags },
+  flags: {
+    output: outputFlag('the file to write, or - for standard output (required)'),
+    ...encodingFlags,
+    'any-dtype': anyDtypeFlag,
+  },
   notes:
     'The frames are what a client would send, with ids from 1. After a failure the output file is as it was.',
   async run(

@@ -1,12 +1,10 @@
 // The flags that commands share.
-import { asError } from '../base/errors.js';
 import { anyOf, show } from '../base/text.js';
 import { WRITABLE_FORMATS } from '../files/formats.js';
-import { VariableClient } from '../paddle/variable-client.js';
 import { MAX_PORT } from '../transport/address.js';
 import { COMPRESSIONS } from '../wire/compression.js';
 import { DEFAULT_BODY_SIZE, MAX_BODY_SIZE } from '../wire/limits.js';
-import { UsageError, type Flag, type Values } from './command.js';
+import { UsageError, type Flag } from './command.js';
 
 const SIZE_UNITS = {
   '': 1,
@@ -95,7 +93,7 @@ export const formatFlag = choiceFlag(
   `${WRITABLE_FORMATS.join(', ')} (default: by the file's extension, else safetensors)`,
 );
 
-/** How tensors become frames. */
+/** How messages become frames. */
 export const encodingFlags = {
   'max-body-size': maxBodySizeFlag,
   compression: choiceFlag(
@@ -104,30 +102,29 @@ export const encodingFlags = {
     'none, snappy, gzip or zlib; brpc compresses messages, not tensors',
   ),
   checksum: switchFlag('add a CRC32C of each message'),
-  'any-dtype': switchFlag('allow dtypes that a real Paddle reader refuses, such as float16'),
 };
 
-export const clientFlags = {
-  timeout: {
-    value: 'MS',
-    help: "each call's deadline, as in 5000 or 5s; 0 for none (default 60s)",
-    parse: (text) =>
-      text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity,
-  } satisfies Flag<number | undefined>,
-  ...encodingFlags,
-};
+export const anyDtypeFlag = switchFlag('allow dtypes that a real Paddle reader refuses, such as float16');
 
-export function clientFor(address: string, values: Values<typeof clientFlags>): VariableClient {
-  const {
-    'max-body-size': maxBodySize,
-    timeout: timeoutMs,
-    compression,
-    checksum,
-    'any-dtype': anyDtype,
-  } = values;
-  try {
-    return new VariableClient(address, { maxBodySize, timeoutMs, compression, checksum, anyDtype });
-  } catch (thrown) {
-    throw new UsageError(asError(thrown).message);
-  }
+export function textFlag(value: string, help: string): Flag<string | undefined> {
+  return { value, help, parse: (text) => text };
+}
+
+export function listFlag(value: string, help: string): Flag<readonly string[]> {
+  return { value, help, parse: (_, all) => all };
+}
+
+export function countFlag(help: string, min: number, max: number): Flag<number | undefined> {
+  return {
+    value: 'N',
+    help,
+    parse: (text) => (text === undefined ? undefined : quantity(text, { '': 1 }, min, max, '10')),
+  };
+}
+
+/** 0 is Infinity. */
+export function durationFlag(help: string): Flag<number | undefined> {
+  const parse = (text: string | undefined): number | undefined =>
+    text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity;
+  return { value: 'MS', help, parse };
 }

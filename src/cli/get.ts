@@ -1,9 +1,11 @@
 import { formatToWrite } from '../files/formats.js';
 import { writeTensors } from '../files/tensor-file.js';
 import { getAll } from '../paddle/bulk.js';
+import { VariableClient } from '../paddle/variable-client.js';
 import { variableBytes, type Variable } from '../tensor/variable.js';
+import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
 import { command } from './command.js';
-import { clientFlags, clientFor, formatFlag, outputFlag, switchFlag } from './flags.js';
+import { formatFlag, outputFlag, switchFlag } from './flags.js';
 import { countText, rateText, sizeText, summarise, withProgress } from './output.js';
 
 export const get = command({
@@ -13,15 +15,15 @@ export const get = command({
   flags: {
     output: outputFlag('the file to write, or - for standard output (required)'),
     format: formatFlag,
-    ...clientFlags,
+    ...channelFlags,
     'any-dtype': switchFlag(
       'accepted as in send; get takes every dtype, such as float16, with or without it',
     ),
   },
-  notes: 'ADDRESS is HOST:PORT. If any variable cannot be fetched or saved, the file is left as it was.',
+  notes: `${ADDRESS_NOTE}\nIf any variable cannot be fetched or saved, the file is left as it was.`,
   async run([address = '', ...names], values) {
     const format = formatToWrite(values.output, values.format);
-    const client = clientFor(address, values);
+    const client = clientFrom(values, (options) => new VariableClient(address, options));
     let variables = new Map<string, Variable>();
     try {
       const seconds = await withProgress(

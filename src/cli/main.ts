@@ -12,6 +12,10 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./get.js')).get,
     (await import('./encode.js')).encode,
     (await import('./decode.js')).decode,
+    (await import('./call.js')).call,
+    (await import('./press.js')).press,
+    (await import('./replay.js')).replay,
+    (await import('./types.js')).types,
     (await import('./demo.js')).demo,
   ];
 }

@@ -1,17 +1,22 @@
 import { openTensorFile } from '../files/tensor-file.js';
 import { checkSendable, sendEntries } from '../paddle/bulk.js';
+import { VariableClient } from '../paddle/variable-client.js';
+import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
 import { command } from './command.js';
-import { clientFlags, clientFor } from './flags.js';
+import { anyDtypeFlag } from './flags.js';
 import { countText, print, printError, rateText, sizeText, withProgress } from './output.js';
 
 export const send = command({
   name: 'send',
   summary: 'Push every tensor in a file to a server',
   operands: ['ADDRESS', 'FILE'],
-  flags: clientFlags,
-  notes: 'ADDRESS is HOST:PORT. The server has a body limit of its own, which must allow the largest tensor.',
+  flags: { 'any-dtype': anyDtypeFlag, ...channelFlags },
+  notes: `${ADDRESS_NOTE}\nThe server has a body limit of its own, which must allow the largest tensor.`,
   async run([address = '', path = ''], values) {
-    const client = clientFor(address, values);
+    const client = clientFrom(
+      values,
+      (options) => new VariableClient(address, { ...options, anyDtype: values['any-dtype'] }),
+    );
     const file = await openTensorFile(path, { onWarning: printError });
     try {
       const { entries } = file;

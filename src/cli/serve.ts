@@ -1,7 +1,8 @@
 import { VariableServer } from '../paddle/variable-server.js';
 import { command, UsageError } from './command.js';
-import { maxBodySizeFlag, portFlag } from './flags.js';
+import { maxBodySizeFlag, portFlag, textFlag } from './flags.js';
 import { print, printError } from './output.js';
+import { serverSecurity, serverSecurityFlags } from './security-flags.js';
 
 /** Resolves at the first signal, so that a second one ends the process at once; or when a parent process goes. */
 function askedToStop(): Promise<void> {
@@ -27,18 +28,22 @@ export const serve = command({
   flags: {
     port: portFlag(8000),
     host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
+    listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT or unix:PATH'),
     'max-body-size': maxBodySizeFlag,
+    ...serverSecurityFlags,
   },
   notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
-  async run(_, { port, host, 'max-body-size': maxBodySize }) {
+  async run(_, values) {
+    const { port, host, listen, 'max-body-size': maxBodySize } = values;
     const server = new VariableServer({
       maxBodySize,
+      ...serverSecurity(values),
       onError(error) {
         // A peer must not be able to fill our memory with a log that nobody reads.
         if (!process.stderr.writableNeedDrain) printError(error.message);
       },
     });
-    const { address } = await server.listen({ host, port });
+    const { address } = await server.listen(listen === undefined ? { host, port } : { address: listen });
     const stopped = askedToStop();
     print(`listening on ${address}`);
     await stopped;

@@ -3,10 +3,11 @@ import { checkObject } from '../base/checks.js';
 import { asError, fieldError, inContext, type TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import { asBytes, NO_BYTES, type Bytes } from '../buffer/bytes.js';
-import { IOBuf } from '../buffer/iobuf.js';
+import type { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
 import { checkDevice, type Device } from '../tensor/device.js';
 import { checkLod, checkRegularLod } from '../tensor/lod.js';
+import { dtypeOfPaddleCode } from '../tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../tensor/selected-rows.js';
 import { byteLengthOf, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
@@ -20,8 +21,8 @@ import {
   type VariableMessage,
 } from './fluid-message.js';
 import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
-import { fillFrom, type Layout, type Placer } from './layout.js';
-import { dtypeOfPaddleCode } from '../tensor/paddle-dtype.js';
+import { fillFrom, type PayloadReader, type Placer } from './filling.js';
+import { sharedAttachment } from './raw.js';
 
 export interface DecodeOptions {
   /**
@@ -164,7 +165,7 @@ function* readTensor(
   return new SelectedRows(values, rows, message.height);
 }
 
-function layoutFor(strictLod: boolean): Layout<DecodedVariable> {
+function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
   return function* (bytes, attachment) {
     const message = readVariableMessage(bytes);
     const { varname: name, outVarname: outName, trainerId, tableName, profile } = message;
@@ -183,10 +184,10 @@ function layoutFor(strictLod: boolean): Layout<DecodedVariable> {
   };
 }
 
-const LAX = layoutFor(false);
-const STRICT = layoutFor(true);
+const LAX = readerFor(false);
+const STRICT = readerFor(true);
 
-export function fluidLayout(strictLod: boolean | undefined): Layout<DecodedVariable> {
+export function fluidReader(strictLod: boolean | undefined): PayloadReader<DecodedVariable> {
   return strictLod ? STRICT : LAX;
 }
 
@@ -206,16 +207,15 @@ export function decodeVariable(
   options: DecodeOptions = {},
 ): DecodedVariable {
   checkObject('options', options);
-  const source =
-    attachment instanceof IOBuf ? attachment : new IOBuf().appendRef(asBytes('attachment', attachment));
+  const source = sharedAttachment(attachment);
   try {
     return fillFrom(
-      fluidLayout(options.strictLod),
+      fluidReader(options.strictLod),
       asBytes('message', message),
       source,
       destinationOf(options),
     );
   } finally {
-    if (source !== attachment) source.dispose();
+    source.dispose();
   }
 }

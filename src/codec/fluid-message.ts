@@ -11,7 +11,7 @@ export const SELECTED_ROWS = 1;
 export const NCCL_ID = 2;
 
 /** PATH_MAX, since `out_varname` can be a checkpoint's folder. */
-const MAX_NAME_BYTES = 4096;
+export const MAX_NAME_BYTES = 4096;
 
 export interface VariableMessage {
   varname: string;
@@ -59,7 +59,7 @@ function readDims(reader: ProtoReader, dims: number[]): void {
   });
 }
 
-function readLodLevel(reader: ProtoReader, lod: number[][]): void {
+export function readLodLevel(reader: ProtoReader, lod: number[][]): void {
   const earlier = offsetCount(lod);
   const level: number[] = [];
   checkLodSize(lod.push(level), earlier);

@@ -1,127 +1,255 @@
-// Describe, place, fill: the one way in which tensors are received, with or without a socket.
-import { fieldError } from '../base/errors.js';
-import type { IOBuf } from '../buffer/iobuf.js';
-import { sameShape, typeText } from '../tensor/shape.js';
-import { Tensor, type TensorSpec } from '../tensor/tensor.js';
-import { checkPlace, type Sink } from '../wire/attachment.js';
+// Layouts: how a service's own message describes the tensors in its attachment.
+import { checkChoice, checkObject, invalid } from '../base/checks.js';
+import { asError, fieldError, inContext, limitError, type ErrorCode } from '../base/errors.js';
+import { show } from '../base/text.js';
+import { asBuffer } from '../buffer/bytes.js';
+import { IOBuf } from '../buffer/iobuf.js';
+import { DTYPE_NAMES, type DType } from '../tensor/dtype.js';
+import { checkLod, checkLodSize, offsetCount } from '../tensor/lod.js';
+import { byteLengthOf, MAX_RANK, sameShape, typeText } from '../tensor/shape.js';
+import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
+import type { Placer } from './filling.js';
 
-/**
- * Reads one kind of message. It checks what the message describes, asks `attachment` to place each tensor, and
- * yields the memory to fill, in wire order; it resumes once that is full, and returns the decoded value.
- * `message` is valid only until the first yield.
- */
-export type Layout<T> = (message: Uint8Array, attachment: Placer) => Generator<Uint8Array, T, void>;
+type Integers = ArrayLike<number | bigint>;
 
-export interface Placer {
-  /** The attachment's bytes that no yield has covered yet. */
-  readonly remaining: number;
-  /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
-  expect(field: string, byteLength: number): void;
-  /** Throws if the caller gave a destination, which this kind of value cannot use. */
-  refuseDestination(kind: string): void;
-  /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
-  tensor(field: string, spec: TensorSpec, byteLength: number): Tensor;
+const PREFIXES = ['u32le', 'u32be', 'u64le', 'u64be'] as const;
+type LengthPrefix = (typeof PREFIXES)[number];
+
+/** One tensor in an attachment. Pass the peer's values as they are: every one is checked. */
+export interface TensorDescription {
+  /** Its index among the tensors, unless set. */
+  readonly name?: string | undefined;
+  readonly dtype: string | undefined;
+  readonly shape: Integers;
+  readonly lod?: readonly Integers[] | undefined;
+  /** The size that the message claims, which must be what dtype and shape make. */
+  readonly byteLength?: number | bigint | undefined;
+  /** Where it starts in the attachment, if not right after what precedes it. The bytes between are padding. */
+  readonly offset?: number | bigint | undefined;
+  /** Its size in bytes precedes it in the attachment, as an integer of this kind. */
+  readonly lengthPrefix?: LengthPrefix | undefined;
 }
 
-export interface Placement {
-  /** The caller's own tensor, in place of new memory. */
-  readonly into?: Tensor | undefined;
-  /**
-   * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
-   * so that a peer that announces much and sends little pins only the pages it has filled.
-   */
-  readonly warmBytes: number;
+/** Bytes that hold nothing: zeros when sent, and ignored when received. */
+export interface Padding {
+  readonly padding: number | bigint;
 }
 
-/** One run of a layout over one attachment. It owns the tensors that it places until `take`. */
-export class Filling<T> implements Sink, Placer {
-  remaining: number;
-  readonly #placement: Placement;
-  readonly #steps: Generator<Uint8Array, T, void>;
-  #placed: Tensor[] | undefined;
-  #intoSpec: TensorSpec | undefined;
-  #value: T | undefined;
+/** From a decoded message to all that its attachment holds, in order. Throw to refuse the message. */
+export type Describe<M> = (message: M) => Iterable<TensorDescription | Padding>;
 
-  constructor(layout: Layout<T>, message: Uint8Array, size: number, placement: Placement) {
-    this.remaining = size;
-    this.#placement = placement;
-    this.#steps = layout(message, this);
-  }
+/** `annotate` gives the message's fields that describe these tensors, so that a sender need not fill them in. */
+export type Layout<M, Input = M> =
+  | Describe<M>
+  | {
+      readonly describe: Describe<M>;
+      readonly annotate: (tensors: ReadonlyMap<string, Tensor>) => Partial<Input>;
+    };
 
-  expect(field: string, byteLength: number): void {
-    if (byteLength <= this.remaining) return;
+/** By name. An array's tensors are named by their indexes. */
+export type Tensors =
+  ReadonlyMap<string, TensorLike> | Readonly<Record<string, TensorLike>> | readonly TensorLike[];
+
+export function tensorMap(field: string, tensors: Tensors): Map<string, Tensor> {
+  checkObject(field, tensors);
+  const entries =
+    tensors instanceof Map
+      ? [...(tensors as ReadonlyMap<string, TensorLike>)]
+      : Object.entries(tensors as Record<string, TensorLike>);
+  return new Map(entries.map(([name, tensor]) => [name, Tensor.from(tensor)]));
+}
+
+const MAX_PARTS = 65536;
+
+export interface CheckedTensor extends TensorSpec {
+  readonly name: string;
+  readonly byteLength: number;
+  readonly lengthPrefix: LengthPrefix | undefined;
+}
+
+/** A number is padding. */
+type Part = CheckedTensor | number;
+
+const exact = (value: unknown): unknown =>
+  typeof value === 'bigint' && Number.isSafeInteger(Number(value)) ? Number(value) : value;
+const prefixSize = (prefix: LengthPrefix | undefined): number =>
+  prefix ? Number(prefix.slice(1, 3)) / 8 : 0;
+
+function checkSize(code: ErrorCode, field: string, given: unknown, least = 0): number {
+  const value = exact(given);
+  if (typeof value === 'number' && Number.isSafeInteger(value) && value >= least) return value;
+  throw fieldError(code, field, given, `it must be an integer of ${least} or more`, least);
+}
+
+export function checkDescription(
+  description: TensorDescription,
+  name: string,
+  code: ErrorCode,
+): CheckedTensor {
+  const { dtype: given, shape: dims, lod: levels = [], byteLength: claimed, lengthPrefix } = description;
+  if (!DTYPE_NAMES.includes(given as DType))
+    throw fieldError(code, 'dtype', given, `it must be one of ${DTYPE_NAMES.join(', ')}`);
+  checkObject('shape', dims);
+  if (dims.length > MAX_RANK) throw limitError('shape.length', dims.length, MAX_RANK);
+  checkLodSize(levels.length, offsetCount(levels));
+  const dtype = given as DType;
+  const shape = Array.from(dims, exact) as number[];
+  const byteLength = byteLengthOf(dtype, shape, code);
+  if (claimed !== undefined && exact(claimed) !== byteLength) {
     throw fieldError(
-      'BAD_VARIABLE',
-      field,
+      code,
+      'byteLength',
+      claimed,
+      `${typeText(dtype, shape)} takes ${byteLength} bytes`,
       byteLength,
-      `only ${this.remaining} bytes of the attachment remain`,
-      this.remaining,
     );
   }
-
-  refuseDestination(kind: string): void {
-    const { into } = this.#placement;
-    if (into)
-      throw fieldError('MISMATCH', 'into', typeText(into.dtype, into.shape), `the variable is ${kind}`, kind);
-  }
-
-  tensor(field: string, spec: TensorSpec, byteLength: number): Tensor {
-    this.expect(field, byteLength);
-    const { into, warmBytes } = this.#placement;
-    if (into === undefined) {
-      const tensor = Tensor.allocate(spec, byteLength, byteLength <= warmBytes ? 'any' : 'untouched');
-      (this.#placed ??= []).push(tensor);
-      return tensor;
-    }
-    if (into.dtype !== spec.dtype || !sameShape(into.shape, spec.shape)) {
-      const wanted = typeText(spec.dtype, spec.shape);
-      throw fieldError(
-        'MISMATCH',
-        'into',
-        typeText(into.dtype, into.shape),
-        `the variable is ${wanted}`,
-        wanted,
-      );
-    }
-    this.#intoSpec = spec;
-    return into;
-  }
-
-  next(): Uint8Array | undefined {
-    const step = this.#steps.next();
-    if (step.done) {
-      this.#value = step.value;
-      return undefined;
-    }
-    this.remaining -= step.value.length;
-    return step.value;
-  }
-
-  /** The value, once the whole attachment has been filled with no fault. */
-  take(): T {
-    if (this.#intoSpec) this.#placement.into?.setLod(this.#intoSpec.lod);
-    this.#placed = undefined;
-    return this.#value as T;
-  }
-
-  /** Frees what was placed and not taken. Half-filled pool memory is thus never seen. */
-  abandon(): void {
-    for (const tensor of this.#placed ?? []) tensor.dispose();
-    this.#placed = undefined;
-  }
+  if (lengthPrefix !== undefined) checkChoice('lengthPrefix', lengthPrefix, PREFIXES);
+  const lod = checkLod(
+    levels.map((level) => Array.from(level, exact)),
+    code,
+  );
+  return { name, dtype, shape, lod, byteLength, lengthPrefix };
 }
 
-/** Runs a layout over an attachment that is already in memory, which it copies from and leaves as it is. */
-export function fillFrom<T>(layout: Layout<T>, message: Uint8Array, attachment: IOBuf, into?: Tensor): T {
-  const filling = new Filling(layout, message, attachment.length, { into, warmBytes: Infinity });
+/** Runs the layout and checks all that it says, before anything is allocated. */
+function partsOf<M>(
+  layout: Layout<M, unknown>,
+  message: M,
+  code: ErrorCode,
+): { parts: Part[]; size: number } {
+  const parts: Part[] = [];
+  const names = new Set<string>();
+  let size = 0;
+  let context = 'the layout';
   try {
-    for (let position = 0; ;) {
-      const place = filling.next();
-      checkPlace(place, attachment.length - position);
-      if (place === undefined) return filling.take();
-      position += attachment.copyTo(place, position);
+    for (const part of (typeof layout === 'function' ? layout : layout.describe)(message)) {
+      if (parts.length >= MAX_PARTS)
+        throw limitError('the number of tensors and paddings', parts.length + 1, MAX_PARTS);
+      if ('padding' in part) {
+        const padding = checkSize(code, 'padding', part.padding);
+        parts.push(padding);
+        size += padding;
+        continue;
+      }
+      const name = part.name ?? String(names.size);
+      context = `tensor ${show(name)}`;
+      if (names.has(name)) throw fieldError(code, 'name', name, 'it comes twice');
+      names.add(name);
+      const tensor = checkDescription(part, name, code);
+      const start = part.offset === undefined ? size : checkSize(code, 'offset', part.offset, size);
+      if (start > size) parts.push(start - size);
+      parts.push(tensor);
+      size = start + prefixSize(tensor.lengthPrefix) + tensor.byteLength;
+      context = 'the layout';
     }
-  } finally {
-    filling.abandon();
+  } catch (thrown) {
+    throw inContext(context, asError(thrown, code));
+  }
+  return { parts, size };
+}
+
+function prefixOf({ lengthPrefix, byteLength }: CheckedTensor): Buffer {
+  const bytes = asBuffer(
+    new Uint8Array(BigUint64Array.of(BigInt(byteLength)).buffer, 0, prefixSize(lengthPrefix)),
+  );
+  return lengthPrefix?.endsWith('be') ? bytes.reverse() : bytes;
+}
+
+/** Padding is read here and never looked at. */
+const discard = new Uint8Array(16 * 1024);
+
+export function* readDescribed<M>(
+  layout: Layout<M, unknown>,
+  message: M,
+  placer: Placer,
+): Generator<Uint8Array, Map<string, Tensor>, void> {
+  const { parts, size } = partsOf(layout, message, 'BAD_VARIABLE');
+  if (size !== placer.remaining)
+    throw fieldError(
+      'BAD_VARIABLE',
+      'attachment_size',
+      placer.remaining,
+      `the message describes ${size} bytes`,
+      size,
+    );
+  placer.expectDestinations(parts.flatMap((part) => (typeof part === 'number' ? [] : [part.name])));
+  const tensors = new Map<string, Tensor>();
+  for (const part of parts) {
+    if (typeof part === 'number') {
+      for (let left = part; left > 0; left -= discard.length) yield discard.subarray(0, left);
+      continue;
+    }
+    if (part.lengthPrefix) {
+      const found = Buffer.alloc(prefixSize(part.lengthPrefix));
+      yield found;
+      if (!found.equals(prefixOf(part))) {
+        const length = BigInt(
+          `0x${(part.lengthPrefix.endsWith('le') ? found.reverse() : found).toString('hex')}`,
+        );
+        const rule = `${typeText(part.dtype, part.shape)} takes ${part.byteLength} bytes`;
+        throw fieldError(
+          'BAD_VARIABLE',
+          `the length before tensor ${show(part.name)}`,
+          length,
+          rule,
+          part.byteLength,
+        );
+      }
+    }
+    const tensor = placer.tensor(`tensor ${show(part.name)}`, part, part.byteLength, part.name);
+    tensors.set(part.name, tensor);
+    yield tensor.bytes;
+  }
+  return tensors;
+}
+
+/** The attachment that the message describes, with each tensor by reference. Throws unless the two agree. */
+export function writeDescribed<M>(
+  layout: Layout<M, unknown>,
+  message: M,
+  tensors: ReadonlyMap<string, Tensor>,
+): IOBuf {
+  const { parts, size } = partsOf(layout, message, 'INVALID_ARGUMENT');
+  if (size >= 2 ** 31) throw limitError('attachment_size', size, 2 ** 31 - 1);
+  const unsent = new Set(tensors.keys());
+  const out = new IOBuf();
+  try {
+    for (const part of parts) {
+      if (typeof part === 'number') {
+        out.resize(out.length + part);
+        continue;
+      }
+      const tensor = tensors.get(part.name);
+      const field = `tensors[${show(part.name)}]`;
+      const wanted = typeText(part.dtype, part.shape);
+      if (tensor?.dtype !== part.dtype || !sameShape(tensor.shape, part.shape)) {
+        throw fieldError(
+          'MISMATCH',
+          field,
+          tensor && typeText(tensor.dtype, tensor.shape),
+          `the message describes ${wanted}`,
+          wanted,
+        );
+      }
+      if (tensor.lod.length > 0 && JSON.stringify(tensor.lod) !== JSON.stringify(part.lod)) {
+        throw fieldError(
+          'MISMATCH',
+          `${field}.lod`,
+          tensor.lod,
+          'the message does not describe it, so it would be lost',
+        );
+      }
+      if (part.lengthPrefix) out.appendCopy(prefixOf(part));
+      out.appendRef(tensor.bytes);
+      unsent.delete(part.name);
+    }
+    const [extra] = unsent;
+    if (extra !== undefined)
+      throw invalid('tensors', extra, 'the message does not describe a tensor of that name');
+    return out;
+  } catch (thrown) {
+    out.dispose();
+    throw thrown;
   }
 }

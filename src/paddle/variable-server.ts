@@ -1,22 +1,21 @@
 import { checkObject } from '../base/checks.js';
 import { NO_BYTES } from '../buffer/bytes.js';
-import { fluidLayout, type DecodedVariable } from '../codec/fluid-decode.js';
+import { fluidReader, type DecodedVariable } from '../codec/fluid-decode.js';
 import { encodeFluid } from '../codec/fluid-encode.js';
-import {
-  Server,
-  type CloseOptions,
-  type Listening,
-  type ListenOptions,
-  type ServerOptions,
-} from '../rpc/server.js';
-import { Services, type Method, type Reply } from '../rpc/services.js';
+import { protobufOnly } from '../codec/raw.js';
+import type { BaseServerOptions } from '../rpc/server/options.js';
+import type { ServerCall } from '../rpc/server/server-call.js';
+import { Server, type CloseOptions, type Listening, type ListenOptions } from '../rpc/server/server.js';
+import type { Implementation } from '../rpc/server/services.js';
 import { FLUID_SERVICE } from './fluid-service.js';
 import { VariableStore } from './variable-store.js';
 
-export interface VariableServerOptions extends ServerOptions {
+export interface VariableServerOptions extends BaseServerOptions {
   /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
   readonly strictLod?: boolean;
 }
+
+type Reply = ReturnType<Implementation['pack']>;
 
 const EMPTY_REPLY: Reply = { message: NO_BYTES };
 
@@ -27,12 +26,21 @@ export class VariableServer {
 
   constructor(options: VariableServerOptions = {}) {
     checkObject('options', options);
-    const layout = fluidLayout(options.strictLod);
-    const methods: Record<string, Method<DecodedVariable>> = {
-      SendVariable: { layout, handle: (request) => this.#receive(request) },
-      GetVariable: { layout, handle: (request) => this.#fetch(request) },
+    const read = fluidReader(options.strictLod);
+    const reader = protobufOnly(function* (message, placer) {
+      return { message: yield* read(message, placer) };
+    });
+    const method = (handle: (request: DecodedVariable) => Reply): Implementation => ({
+      reader,
+      handle: (call: ServerCall<DecodedVariable>) => ({ message: handle(call.message) }),
+      pack: ({ message }) => message as Reply,
+    });
+    this.#server = new Server(options);
+    const methods = {
+      SendVariable: method(this.#receive.bind(this)),
+      GetVariable: method(this.#fetch.bind(this)),
     };
-    this.#server = new Server(new Services().add(FLUID_SERVICE, methods), options);
+    this.#server.services.add(FLUID_SERVICE, new Map(Object.entries(methods)));
   }
 
   listen(options: ListenOptions = {}): Promise<Listening> {

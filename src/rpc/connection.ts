@@ -1,25 +1,11 @@
-import { checkDuration } from '../base/checks.js';
 import { asError, TensorwireError } from '../base/errors.js';
+import { RpcCode } from '../base/rpc-codes.js';
 import { NO_BYTES } from '../buffer/bytes.js';
 import { END, type Link, type LinkListener } from '../transport/link.js';
 import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
-import { checkLimits, type FrameLimits } from '../wire/limits.js';
+import type { ConnectionSettings } from './connection-options.js';
 import { SendQueue, type Outgoing } from './send-queue.js';
 import { StallWatch } from './stall-watch.js';
-
-export interface ConnectionOptions extends FrameLimits {
-  /** Closes a connection on which a half-read or half-written frame has not moved for this long: 30 s. */
-  readonly stallTimeoutMs?: number;
-}
-
-export type ConnectionSettings = Required<ConnectionOptions>;
-
-export function checkConnectionOptions(options: ConnectionOptions): ConnectionSettings {
-  return {
-    ...checkLimits(options),
-    stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
-  };
-}
 
 /** The client's or the server's half of the protocol. */
 export interface Role extends FrameHandler {
@@ -48,6 +34,7 @@ const MIN_WARM_BYTES = 128 * 1024;
 export class Connection implements LinkListener {
   readonly reader: FrameReader;
   readonly queue = new SendQueue();
+  readonly settings: ConnectionSettings;
   readonly #role: Role;
   readonly #stall: StallWatch;
   #link: Link | undefined;
@@ -59,12 +46,16 @@ export class Connection implements LinkListener {
   #flushScheduled = false;
 
   constructor(role: Role, settings: ConnectionSettings) {
+    this.settings = settings;
     this.#role = role;
     this.reader = new FrameReader(role, settings);
     const { stallTimeoutMs: limit } = settings;
     this.#stall = new StallWatch(
       limit,
-      () => (this.reader.midFrame || this.#blocked ? this.reader.received + this.queue.written : undefined),
+      () =>
+        (this.reader.midFrame && this.#reading) || this.#blocked
+          ? this.reader.received + this.queue.written
+          : undefined,
       () => {
         const text = `a frame made no progress for ${limit} ms (stallTimeoutMs)`;
         this.close(new TensorwireError('TIMEOUT', text, { field: 'stallTimeoutMs', limit }));
@@ -108,6 +99,7 @@ export class Connection implements LinkListener {
 
   /** Stops or resumes reading, which in time holds the peer's writes back. */
   setReading(reading: boolean): void {
+    if (reading && !this.#reading && this.reader.midFrame && !this.#closed) this.#stall.start();
     this.#reading = reading;
     this.#link?.watch(reading, this.#blocked);
   }
@@ -124,6 +116,18 @@ export class Connection implements LinkListener {
     this.#role.onClosed(error);
   }
 
+  /** What is queued goes out first if the link will take it now, such as the replies to the frames before a bad one. */
+  closeAfterFlush(error?: TensorwireError): void {
+    try {
+      const idle = !this.#flushing;
+      this.#flushing = true;
+      if (this.#link && idle) this.queue.flush(this.#link);
+    } catch {
+      // The first error is the one to report.
+    }
+    this.close(error);
+  }
+
   onReadable(): void {
     try {
       const limit = this.reader.received + READ_BATCH_BYTES;
@@ -132,7 +136,7 @@ export class Connection implements LinkListener {
       }
       if (this.reader.midFrame && !this.#closed) this.#stall.start();
     } catch (thrown) {
-      this.#closeAfterFlush(asError(thrown));
+      this.closeAfterFlush(asError(thrown));
     }
   }
 
@@ -173,19 +177,10 @@ export class Connection implements LinkListener {
     if (cut)
       throw new TensorwireError('CONNECTION', `the peer closed the connection: ${cut.message}`, {
         cause: cut,
+        rpcCode: RpcCode.EEOF,
       });
     this.setReading(false);
     this.#role.onEnd();
-  }
-
-  /** The frames before a bad one were good, so their replies go out if the link will take them now. */
-  #closeAfterFlush(error: TensorwireError): void {
-    try {
-      if (this.#link && !this.#flushing) this.queue.flush(this.#link);
-    } catch {
-      // The first error is the one to report.
-    }
-    this.close(error);
   }
 
   readonly #scheduledFlush = (): void => {
@@ -206,6 +201,7 @@ export class Connection implements LinkListener {
       });
       return;
     }
+    if (this.#closed) return;
     this.#flushing = false;
     this.#blocked = this.queue.bytes > 0;
     if (this.#blocked) this.#stall.start();

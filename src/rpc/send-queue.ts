@@ -11,7 +11,15 @@ export interface Outgoing {
   /** Head and attachment together. */
   readonly size: number;
   /** The attachment's memory was taken away before it was written. */
-  onDetached(error: TensorwireError): void;
+  onDetached?(error: TensorwireError): void;
+  /** It can no longer be withdrawn, and its bytes may leave at any moment. */
+  onCommitted?(): void;
+  /** The kernel has its last byte. */
+  readonly onWritten?: (() => void) | undefined;
+}
+
+export function plainFrame(head: Uint8Array): Outgoing {
+  return { head, attachment: undefined, size: head.length };
 }
 
 /** Frames are committed to the stream only this far ahead, so that the rest can still be withdrawn. */
@@ -30,8 +38,10 @@ export class SendQueue {
   written = 0;
   readonly #waiting = new Set<Outgoing>();
   readonly #committed = new IOBuf();
-  /** The committed frames that have attachments, and where each ends in the stream. */
+  /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
   readonly #lent: { frame: Outgoing; end: number }[] = [];
+
+  #cleared = false;
 
   /** Frames that no flush has committed yet. */
   get waiting(): number {
@@ -43,21 +53,23 @@ export class SendQueue {
     this.bytes += frame.size;
   }
 
-  /** Drops a frame unless it has been committed, in which case the stream needs the rest of it. */
-  withdraw(frame: Outgoing): void {
-    if (!this.#waiting.delete(frame)) return;
+  /** Drops a frame unless it has been committed, in which case the stream needs the rest of it. True if dropped. */
+  withdraw(frame: Outgoing): boolean {
+    if (!this.#waiting.delete(frame)) return false;
     this.bytes -= frame.size;
     frame.attachment?.dispose();
+    return true;
   }
 
   /** Writes what the link will take. Throws if the stream cannot go on. */
   flush(link: Link): void {
     for (const limit = this.written + FLUSH_BYTES; this.bytes > 0 && this.written < limit;) {
       this.#commit();
+      if (this.#cleared) return;
       const count = this.#write(link);
       this.written += count;
       this.bytes -= count;
-      while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift();
+      while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift()?.frame.onWritten?.();
       if (this.#committed.length > 0) return;
     }
   }
@@ -65,6 +77,7 @@ export class SendQueue {
   /** Drops everything, which releases all borrowed memory. */
   clear(): void {
     for (const frame of this.#waiting) frame.attachment?.dispose();
+    this.#cleared = true;
     this.#waiting.clear();
     this.#committed.dispose();
     this.#lent.length = this.bytes = 0;
@@ -82,11 +95,13 @@ export class SendQueue {
       const { head, attachment } = frame;
       if (attachment && !attachment.intact) {
         this.withdraw(frame);
-        // This can queue a frame, but it cannot flush, so the staged bytes are safe.
-        frame.onDetached(detachedError('the attachment'));
+        // What this sets off may flush another connection, which shares the staging area.
+        unstage();
+        frame.onDetached?.(detachedError('the attachment'));
         continue;
       }
       this.#waiting.delete(frame);
+      frame.onCommitted?.();
       if (staged + head.length > staging.length) unstage();
       if (head.length > staging.length) {
         out.appendRef(head);
@@ -97,8 +112,8 @@ export class SendQueue {
       if (attachment) {
         unstage();
         out.appendMove(attachment);
-        this.#lent.push({ frame, end: this.written + out.length });
       }
+      if (attachment ?? frame.onWritten) this.#lent.push({ frame, end: this.written + out.length + staged });
     }
     unstage();
   }
@@ -109,7 +124,7 @@ export class SendQueue {
     } catch (thrown) {
       if (!(thrown instanceof TensorwireError) || thrown.code !== 'BUFFER_DETACHED') throw thrown;
       // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.
-      this.#lent[0]?.frame.onDetached(thrown);
+      this.#lent[0]?.frame.onDetached?.(thrown);
       throw new TensorwireError('CONNECTION', `a frame could not be finished: ${thrown.message}`, {
         cause: thrown,
       });

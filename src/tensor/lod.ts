@@ -13,7 +13,7 @@ const MAX_LOD_LEVELS = 64;
 /** An offset can be one byte on the wire and is eight in memory; this bounds a LoD at 32 MiB. */
 const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
 
-export function offsetCount(lod: Lod): number {
+export function offsetCount(lod: readonly ArrayLike<unknown>[]): number {
   return lod.reduce((sum, level) => sum + level.length, 0);
 }
 

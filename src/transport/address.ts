@@ -2,31 +2,48 @@ import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
 import { invalid } from '../base/checks.js';
 import { TensorwireError } from '../base/errors.js';
+import { RpcCode } from '../base/rpc-codes.js';
 import { show } from '../base/text.js';
 
-export interface Address {
+export interface HostPort {
   /** A name, or an IP literal with no brackets. */
   readonly host: string;
   readonly port: number;
 }
 
-export const MAX_PORT = 65535;
+/** A TCP address, or the path of a Unix socket. */
+export type Address = HostPort | { readonly path: string };
 
-/** Reads `host:port` or `[ipv6]:port`. */
-export function parseAddress(text: unknown): Address {
-  const parts = typeof text === 'string' ? /^(?:\[(.+)\]|([^\s:/[\]\0]+)):(\d+)$/.exec(text.trim()) : null;
+export const MAX_PORT = 65535;
+/** The least that systems allow in `sun_path`. */
+const MAX_PATH_BYTES = 103;
+
+/** Reads `host:port`, `[ipv6]:port` or `unix:path`. */
+export function parseAddress(text: unknown, leastPort = 1): Address {
+  const trimmed = typeof text === 'string' ? text.trim() : '';
+  const path = /^unix:(?:\/\/(?=\/))?([^\0]+)$/.exec(trimmed)?.[1];
+  if (path !== undefined) {
+    if (Buffer.byteLength(path) <= MAX_PATH_BYTES) return { path };
+    throw invalid('address', text, `a socket's path can take ${MAX_PATH_BYTES} bytes`, MAX_PATH_BYTES);
+  }
+  const parts = /^(?:\[(.+)\]|([^\s:/[\]\0]+)):(\d+)$/.exec(trimmed);
   const host = parts?.[1] ?? parts?.[2];
   if (!parts || host === undefined || (parts[1] !== undefined && !isIPv6(host))) {
-    throw invalid('address', text, 'it must be HOST:PORT, as in "127.0.0.1:8000" or "[::1]:8000"');
+    throw invalid(
+      'address',
+      text,
+      'it must be HOST:PORT or unix:PATH, as in "127.0.0.1:8000" or "[::1]:8000"',
+    );
   }
   const port = Number(parts[3]);
-  if (port < 1 || port > MAX_PORT)
-    throw invalid('address', text, `the port must be from 1 to ${MAX_PORT}`, MAX_PORT);
+  if (port < leastPort || port > MAX_PORT)
+    throw invalid('address', text, `the port must be from ${leastPort} to ${MAX_PORT}`, MAX_PORT);
   return { host, port };
 }
 
-export function addressText({ host, port }: Address): string {
-  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+export function addressText(address: Address): string {
+  if ('path' in address) return `unix:${address.path}`;
+  return address.host.includes(':') ? `[${address.host}]:${address.port}` : `${address.host}:${address.port}`;
 }
 
 /** The host's IP addresses: at least one, and IPv4 first, which is what brpc listens on unless told otherwise. */
@@ -37,10 +54,7 @@ export async function resolveHost(host: string): Promise<string[]> {
     return found.sort((a, b) => a.family - b.family).map(({ address }) => address);
   } catch (cause) {
     const reason = (cause as NodeJS.ErrnoException).code ?? 'no answer';
-    throw new TensorwireError('CONNECTION', `cannot resolve ${show(host)} (${reason})`, {
-      field: 'host',
-      value: host,
-      cause,
-    });
+    const details = { field: 'host', value: host, rpcCode: RpcCode.EHOSTUNREACH, cause };
+    throw new TensorwireError('CONNECTION', `cannot resolve ${show(host)} (${reason})`, details);
   }
 }

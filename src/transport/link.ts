@@ -1,5 +1,7 @@
+import type { Socket } from 'node:net';
 import type { TensorwireError } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
+import type { Address } from './address.js';
 
 /** What `Link.read` returns when the peer will send no more. */
 export const END = -1;
@@ -30,12 +32,14 @@ export interface Link {
   watch(readable: boolean, writable: boolean): void;
   /** Whether the link keeps the process running, as it does at first. */
   keepAlive(wanted: boolean): void;
+  /** Hands the connection to Node, for TLS or HTTP. The link is done with, even if that fails. */
+  toNodeSocket(): Socket;
   close(): void;
 }
 
 /** Accepts links until it is closed. */
 export interface Acceptor {
-  readonly host: string;
-  readonly port: number;
+  /** With the port that was picked, if 0 was asked for. */
+  readonly address: Address;
   close(): void;
 }

@@ -1,6 +1,6 @@
 // The addon's socket half. Nothing here validates: callers do.
 import { addon } from '../buffer/native.js';
-import type { Address } from './address.js';
+import type { HostPort } from './address.js';
 
 declare const brand: unique symbol;
 /** Owns a descriptor and reports its readiness. It lives until it is closed or its thread ends. */
@@ -13,12 +13,15 @@ export const WRITABLE = 2;
 
 /** Functions that return a number give a negative errno on failure. */
 interface SocketAddon {
-  socketListen(ip: string, port: number): number;
-  socketConnect(ip: string, port: number): number;
+  /** With no port, `host` is the path of a Unix socket. */
+  socketListen(host: string, port: number | undefined, sharePort: boolean): number;
+  socketConnect(host: string, port: number | undefined): number;
+  socketDuplicate(fd: number): number;
+  socketPeek(fd: number, out: Uint8Array): number;
   socketAccept(fd: number): number;
   socketError(fd: number): number;
-  socketLocal(fd: number): Address | undefined;
-  socketPeer(fd: number): Address | undefined;
+  socketLocal(fd: number): HostPort | undefined;
+  socketPeer(fd: number): HostPort | undefined;
   socketRead(
     fd: number,
     first: Uint8Array,

@@ -1,3 +1,4 @@
+import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { systemError, type TensorwireError } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
@@ -39,6 +40,21 @@ export class SocketLink implements Link {
     if (result >= 0) return result === 0 ? END : result;
     if (result === -EAGAIN) return 0;
     throw socketError('read', result);
+  }
+
+  /** Up to `count` of the next bytes, which stay to be read. Undefined if none have come; empty at the end. */
+  peek(count: number): Buffer | undefined {
+    const bytes = Buffer.alloc(count);
+    const result = this.#fd === undefined ? 0 : sockets.socketPeek(this.#fd, bytes);
+    return result === -EAGAIN ? undefined : bytes.subarray(0, Math.max(0, result));
+  }
+
+  toNodeSocket(): Socket {
+    const fd = this.#fd === undefined ? -ECONNRESET : sockets.socketDuplicate(this.#fd);
+    this.close();
+    if (fd < 0) throw socketError('hand a socket over', fd);
+    // Whoever takes it reports its errors; without a listener, one in between would end the process.
+    return new Socket({ fd, readable: true, writable: true }).on('error', () => undefined);
   }
 
   write(bytes: IOBuf): number {

@@ -12,6 +12,12 @@ export interface Sink {
   next(): Uint8Array | undefined;
 }
 
+/** A sink of one place. */
+export function sinkOf(place: Uint8Array): Sink {
+  const places = [place];
+  return { next: () => places.pop() };
+}
+
 /** Leads one frame's attachment into its sink's places. After a fault it counts the rest off and keeps none. */
 export class AttachmentReader {
   /** Bytes of the attachment still to come. */

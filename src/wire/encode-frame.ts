@@ -14,8 +14,8 @@ export interface FrameInit {
 }
 
 /** Ids are signed on the wire and unsigned in brpc's API, so both spellings of 64 bits pass. */
-function checkId(field: string, id: unknown): void {
-  if (typeof id === 'bigint' && id >= -(2n ** 63n) && id < 2n ** 64n) return;
+export function checkId(field: string, id: unknown): bigint {
+  if (typeof id === 'bigint' && id >= -(2n ** 63n) && id < 2n ** 64n) return id;
   throw invalid(field, id, 'it must be a bigint that fits 64 bits', 2n ** 64n - 1n);
 }
 

@@ -26,9 +26,6 @@ export interface ChunkInfo {
   chunkId: bigint;
 }
 
-/** In the order of brpc's `content_type`. */
-export const CONTENT_TYPES = ['protobuf', 'json', 'proto-json', 'proto-text'] as const;
-
 /** brpc's `RpcMeta`. Its 64-bit ids are signed, as on the wire; 0 is an id like any other. */
 export interface RpcMeta {
   request?: RequestMeta;

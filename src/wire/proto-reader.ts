@@ -3,11 +3,11 @@ import { fieldError, limitError, TensorwireError } from '../base/errors.js';
 import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
 
 export const VARINT = 0;
-const FIXED64 = 1;
+export const FIXED64 = 1;
 export const DELIMITED = 2;
-const GROUP_START = 3;
-const GROUP_END = 4;
-const FIXED32 = 5;
+export const GROUP_START = 3;
+export const GROUP_END = 4;
+export const FIXED32 = 5;
 
 /** protobuf's own default limit on nesting. */
 const MAX_GROUP_DEPTH = 100;
@@ -106,6 +106,43 @@ export class ProtoReader {
     return start === this.#position ? NO_BYTES : new Uint8Array(this.#bytes.subarray(start, this.#position));
   }
 
+  /** A view of a nested message's bytes. */
+  view(): Uint8Array {
+    const start = this.#delimited();
+    return this.#bytes.subarray(start, this.#position);
+  }
+
+  /** A view of a group's fields. */
+  group(): Uint8Array {
+    this.#expect(GROUP_START);
+    const start = this.#position;
+    return this.#bytes.subarray(start, this.#skipGroup(0));
+  }
+
+  /** Copies a fixed-size value of 4 or 8 bytes. */
+  fixedInto(target: Uint8Array): void {
+    this.#expect(target.length === 4 ? FIXED32 : FIXED64);
+    const start = this.#position;
+    this.#advance(target.length);
+    for (let index = 0; index < target.length; index++) target[index] = this.#bytes[start + index] ?? 0;
+  }
+
+  /** A view of a packed field whose values take `size` bytes each. */
+  packedFixed(size: number): Uint8Array {
+    const bytes = this.view();
+    if (bytes.length % size === 0) return bytes;
+    throw this.#error(`its ${bytes.length} bytes are not a multiple of ${size}`, bytes.length, size);
+  }
+
+  /** How many varints the packed field has. It is left to be read. */
+  packedVarintCount(): number {
+    const start = this.#position;
+    let count = 0;
+    for (let at = this.#delimited(); at < this.#position; at++) if ((this.#bytes[at] ?? 0) < 0x80) count++;
+    this.#position = start;
+    return count;
+  }
+
   /** Steps over a value of any wire type, and returns a view of its bytes. */
   rawValue(): Uint8Array {
     const start = this.#position;
@@ -159,11 +196,17 @@ export class ProtoReader {
     throw new TensorwireError('BAD_MESSAGE', `${this.#name} lacks its required field ${field}`, details);
   }
 
-  #skipGroup(depth: number): void {
+  /** Returns where the closing tag starts. */
+  #skipGroup(depth: number): number {
     if (depth >= MAX_GROUP_DEPTH)
       throw this.#error(`groups nest over ${MAX_GROUP_DEPTH} deep`, depth, MAX_GROUP_DEPTH);
     const closing = this.#tag + GROUP_END - GROUP_START;
-    for (this.field(); this.#tag !== closing; this.field()) this.skip(depth + 1);
+    for (;;) {
+      const end = this.#position;
+      this.field();
+      if (this.#tag === closing) return end;
+      this.skip(depth + 1);
+    }
   }
 
   #expect(wireType: number): void {

@@ -40,6 +40,17 @@ export class ProtoWriter {
     return this;
   }
 
+  /** Starts a field whose value is written next. */
+  tag(field: number, wireType: number): this {
+    return this.varint(tag(field, wireType));
+  }
+
+  varint(value: number | bigint): this {
+    this.#reserve(MAX_VARINT);
+    this.#varint(value);
+    return this;
+  }
+
   /** A packed field, left out when it has no values. */
   packed(field: number, values: readonly number[]): this {
     if (values.length === 0) return this;
@@ -59,7 +70,15 @@ export class ProtoWriter {
   }
 
   text(field: number, value: string): this {
-    const mark = this.open(field);
+    return this.#textTo(this.open(field), value);
+  }
+
+  /** A string's length and bytes, after its `tag`. */
+  textValue(value: string): this {
+    return this.#textTo(this.varint(0).length, value);
+  }
+
+  #textTo(mark: number, value: string): this {
     this.#reserve(value.length);
     const slab = this.#slab;
     const start = this.#position;

@@ -1,6 +1,7 @@
 // The messages of brpc's streams: what opens one, and the meta of a STRM frame.
+import { NO_BYTES } from '../buffer/bytes.js';
 import type { ProtoReader } from './proto-reader.js';
-import type { ProtoWriter } from './proto-writer.js';
+import { ProtoWriter } from './proto-writer.js';
 
 export interface StreamSettings {
   /** The sender's own id for the stream. */
@@ -9,6 +10,12 @@ export interface StreamSettings {
   writable: boolean;
   extraStreamIds: bigint[];
 }
+
+/** More than any meta that we write for a STRM frame, together with the header of a reply wrapped in one. */
+export const STREAM_OVERHEAD = 64;
+
+const BLANK_HEADER = Buffer.from('STRM\0\0\0\0\0\0\0\0', 'latin1');
+const writer = new ProtoWriter();
 
 const FRAME_TYPES = ['unknown', 'rst', 'close', 'data', 'feedback'] as const;
 
@@ -75,4 +82,25 @@ export function readStreamMeta(reader: ProtoReader): StreamMeta {
     else reader.skip();
   }
   return { streamId: reader.required('stream_id', streamId), ...meta };
+}
+
+/** Everything in a STRM frame before its last `dataSize` bytes of data. The result shares a slab. */
+export function encodeStreamHead(
+  meta: StreamMeta,
+  dataSize: number,
+  leadingData: Uint8Array = NO_BYTES,
+): Uint8Array {
+  writer.begin().raw(BLANK_HEADER).integer(1, meta.streamId);
+  if (meta.sourceStreamId !== undefined) writer.integer(2, meta.sourceStreamId);
+  writer.integer(3, FRAME_TYPES.indexOf(meta.frameType));
+  if (meta.frameType === 'data') writer.integer(4, meta.hasContinuation);
+  if (meta.consumedSize !== undefined) {
+    const mark = writer.open(5);
+    writer.integer(1, meta.consumedSize).close(mark);
+  }
+  const metaSize = writer.length - BLANK_HEADER.length;
+  const head = writer.raw(leadingData).finish();
+  head.writeUInt32BE(metaSize + leadingData.length + dataSize, 4);
+  head.writeUInt32BE(metaSize, 8);
+  return head;
 }

@@ -111,7 +111,10 @@ test('wrong usage exits 2 with one line', async () => {
 
 test('there is help for the whole and for each command', async () => {
   await succeeds(['--help'], /serve[^]*send ADDRESS FILE[^]*get ADDRESS NAME\.\.\./);
-  await succeeds(['send', '--help'], /--timeout MS[^]*--max-body-size BYTES[^]*--compression[^]*--any-dtype/);
+  await succeeds(
+    ['send', '--help'],
+    /--any-dtype[^]*--timeout MS[^]*--max-body-size BYTES[^]*--compression[^]*--tls/,
+  );
   await succeeds(['help', 'get'], /-o, --output FILE/);
   await succeeds(['--version'], /^\d+\.\d+\.\d+\n$/);
 });
@@ -125,7 +128,7 @@ test('serve logs what it refuses as plain text, and stops cleanly on a signal', 
   assert.equal(code, 0);
   assert.match(
     stderr,
-    /^tensorwire: refused a call from 127.0.0.1:\d+: there is no service "a\\u001b\]0;b\\u0007\\u000ac"\n$/,
+    /^tensorwire: refused a call from 127.0.0.1:\d+: there is no service "a\\u001b\]0;b\\u0007\\u000ac"; choose "sendrecv.SendRecvService"\n$/,
   );
 });
 

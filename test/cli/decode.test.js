@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { Tensor } from 'tensorwire';
 import { readTensors } from 'tensorwire/files';
@@ -11,6 +10,7 @@ import { encodeFrame } from 'tensorwire/wire';
 import { sampleVariables } from '../../dist/paddle/round-trip.js';
 import { decoded, fails, fileOf, scratch, sha256, succeeds } from '../support/commands.js';
 import { defer, fixture, fixturePath, kept, test, testUnless, until } from '../support/harness.js';
+import { freePort } from '../support/network.js';
 import { cli, run } from '../support/processes.js';
 import { RECORDED } from '../support/samples.js';
 
@@ -180,10 +180,7 @@ testUnless(probe?.code !== 0 && 'tcpdump is missing or may not capture')(
   'a tcpdump capture of the demo decodes to its tensors',
   async () => {
     const [capture, folder] = [scratch('demo.pcap'), `${scratch('out')}/`];
-    const spare = createServer().listen(0, '127.0.0.1');
-    await once(spare, 'listening');
-    const { port } = spare.address();
-    await once(spare.close(), 'close');
+    const port = await freePort();
     // The buffer holds the whole run, so that the kernel drops nothing however slow the disk is.
     const tcpdump = spawn('tcpdump', [
       '-i',

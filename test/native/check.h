@@ -42,6 +42,8 @@ inline std::vector<uint8_t> contents(const tensorwire::IOBuf& buf) {
 
 }  // namespace check
 
+// brpc's logging has a macro of this name.
+#undef CHECK
 #define CHECK(...) check::that((__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
 #define TEST(name)                                                             \
   static void name();                                                          \

@@ -2,20 +2,25 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { root } from '../../scripts/tools.js';
+import { NO_BRPC } from '../interop/brpc-peer.js';
 import { test } from '../support/harness.js';
 import { run } from '../support/processes.js';
 
-const program = process.env.TENSORWIRE_CORE_TEST ?? join(root, 'build/Release/core_test');
-const cases = (await run(program, [])).stdout.split('\n').filter(Boolean);
-assert.ok(cases.length > 0, `${program} listed no cases`);
+const programs = [process.env.TENSORWIRE_CORE_TEST ?? join(root, 'build/Release/core_test')];
+if (NO_BRPC) console.log(`skipped: the bridge to butil::IOBuf (${NO_BRPC})`);
+else programs.push(join(root, 'build/Release/bridge_test'));
 
-for (const name of cases) {
-  test(name.replaceAll('_', ' '), async () => {
-    const { code, stderr } = await run(program, [name], {
-      env: { ...process.env, ASAN_OPTIONS: 'allocator_may_return_null=1' },
+for (const program of programs) {
+  const cases = (await run(program, [])).stdout.split('\n').filter(Boolean);
+  assert.ok(cases.length > 0, `${program} listed no cases`);
+  for (const name of cases) {
+    test(name.replaceAll('_', ' '), async () => {
+      const { code, stderr } = await run(program, [name], {
+        env: { ...process.env, ASAN_OPTIONS: 'allocator_may_return_null=1' },
+      });
+      assert.equal(code, 0, stderr.slice(-4000));
     });
-    assert.equal(code, 0, stderr.slice(-4000));
-  });
+  }
 }
 
 test.run();

@@ -154,9 +154,9 @@ TEST(an_impossible_allocation_throws_and_changes_nothing) {
 }
 
 TEST(a_socket_read_fills_one_place_before_the_next) {
-  const int listener = net::listen_on({"127.0.0.1", 0});
+  const int listener = net::listen_on({"127.0.0.1", 0}, false);
   const net::Endpoint bound = net::local_endpoint(listener).value_or(net::Endpoint{});
-  CHECK(net::listen_on(bound) == -EADDRINUSE);
+  CHECK(net::listen_on(bound, false) == -EADDRINUSE);
   CHECK(net::connect_to({"not an address", 1}) == -EINVAL);
   const int client = net::connect_to(bound);
   int server = -EAGAIN;
@@ -169,13 +169,3 @@ TEST(a_socket_read_fills_one_place_before_the_next) {
   CHECK(count == 5 && first == Bytes{'a', 'b'} && second == Bytes{'c', 'd', 'e', 0});
 }
 
-int main(int argc, char** argv) {
-  if (argc < 2) {
-    for (const auto& entry : check::cases()) std::puts(entry.first.c_str());
-    return 0;
-  }
-  const auto found = check::cases().find(argv[1]);
-  CHECK(found != check::cases().end());
-  found->second();
-  CHECK(Block::live_count() == 0 && PoolBlock::live_bytes() == 0);
-}

@@ -75,7 +75,7 @@ const TAKE_AWAY = {
 for (const [how, [buffer, takeAway]] of Object.entries(TAKE_AWAY)) {
   test(`${how} the buffer in mid-send gives an error and sends no foreign byte`, async () => {
     const send = await stalledSend({}, buffer);
-    const bystander = send.client.notify('next').catch((error) => error);
+    const bystander = send.client.notify('next', { maxRetries: 0 }).catch((error) => error);
     takeAway(send.bytes.buffer);
     globalThis.gc();
     const foreign = Buffer.alloc(48 * MiB, 0x66);

@@ -236,7 +236,7 @@ test('bad addresses and options are refused by name', async () => {
     'host:65536',
     '::1:80',
     '[nope]:80',
-    'http://host:80',
+    'ftp://host:80',
     8000,
   ]) {
     assert.throws(() => new VariableClient(address), failure('INVALID_ARGUMENT', /^address is/));

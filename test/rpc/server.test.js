@@ -77,7 +77,7 @@ test("lookups and damaged frames get brpc's codes, and stream frames are passed 
 });
 
 const CLOSERS = {
-  'another protocol': [Buffer.from('GET / HTTP/1.1\r\n\r\n'), /magic/],
+  'another protocol': [Buffer.from('*1\r\n$4\r\nPING\r\n'), /magic/],
   'a body over the limit': [header(64 * MiB + 1, 0), /67108865; the limit is 67108864/],
   'a meta that does not parse': [frame(unhex('ff')), /RpcMeta/],
 };

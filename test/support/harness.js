@@ -32,26 +32,28 @@ export function collected(condition) {
   return until(() => (globalThis.gc(), condition()), String(condition));
 }
 
-/** Blocks must be gone without a collection, unless the test says that it leaves some to the collector. */
-export function test(name, body, { leavesGarbage = false, keepsBlocks = 0 } = {}) {
-  tests(name, async () => {
-    const before = memoryStats().liveBlocks + keepsBlocks;
-    let timer;
-    const deadline = new Promise(
-      (_, reject) => (timer = setTimeout(reject, DEADLINE_MS, new Error('the test hung'))),
-    );
-    try {
-      await Promise.race([body(), deadline]);
-    } finally {
-      clearTimeout(timer);
-      while (cleanups.length > 0) await cleanups.pop()();
-    }
-    if (leavesGarbage) await collected(() => memoryStats().liveBlocks <= before);
-    assert.ok(
-      memoryStats().liveBlocks <= before,
-      `${memoryStats().liveBlocks - before} blocks are still alive`,
-    );
-  });
+/** Runs one test. Blocks must be gone without a collection, unless it says that it leaves some to the collector. */
+export async function checked(body, { leavesGarbage = false, keepsBlocks = 0 } = {}) {
+  const before = memoryStats().liveBlocks + keepsBlocks;
+  let timer;
+  const deadline = new Promise(
+    (_, reject) => (timer = setTimeout(reject, DEADLINE_MS, new Error('the test hung'))),
+  );
+  try {
+    await Promise.race([body(), deadline]);
+  } finally {
+    clearTimeout(timer);
+    while (cleanups.length > 0) await cleanups.pop()();
+  }
+  if (leavesGarbage) await collected(() => memoryStats().liveBlocks <= before);
+  assert.ok(
+    memoryStats().liveBlocks <= before,
+    `${memoryStats().liveBlocks - before} blocks are still alive`,
+  );
+}
+
+export function test(name, body, options) {
+  tests(name, () => checked(body, options));
 }
 
 /** As `test`, but skipped, aloud, when there is a `reason`. */

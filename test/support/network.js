@@ -91,3 +91,12 @@ export async function recorder(target) {
   });
   return { address, relayed };
 }
+
+/** For a program that cannot pick a port and say which. */
+export async function freePort(host = '127.0.0.1') {
+  const spare = createServer().listen(0, host);
+  await once(spare, 'listening');
+  const { port } = spare.address();
+  await once(spare.close(), 'close');
+  return port;
+}

@@ -1,7 +1,10 @@
+// TCP and Unix sockets that the addon owns.
+import { lstatSync, rmSync } from 'node:fs';
 import { constants } from 'node:os';
+import { resolve as absolute } from 'node:path';
 import { asError, TensorwireError } from '../base/errors.js';
 import { addressText, resolveHost, type Address } from './address.js';
-import type { Acceptor, Link } from './link.js';
+import type { Acceptor } from './link.js';
 import { READABLE, sockets } from './native.js';
 import { socketError, SocketLink } from './socket-link.js';
 
@@ -10,10 +13,19 @@ const { EAGAIN, ECONNABORTED } = constants.errno;
 const ACCEPT_BATCH = 64;
 const ACCEPT_PAUSE_MS = 100;
 
-function connectToIp(ip: string, address: Address, signal: AbortSignal): Promise<Link> {
+const portOf = (address: Address): number | undefined => ('port' in address ? address.port : undefined);
+const hostsOf = (address: Address): Promise<string[]> =>
+  'path' in address ? Promise.resolve([address.path]) : resolveHost(address.host);
+
+function connectTo(
+  host: string,
+  address: Address,
+  signal: AbortSignal,
+  keepAlive: boolean,
+): Promise<SocketLink> {
   return new Promise((resolve, reject) => {
     const peer = addressText(address);
-    const fd = sockets.socketConnect(ip, address.port);
+    const fd = sockets.socketConnect(host, portOf(address));
     if (fd < 0) throw socketError(`connect to ${peer}`, fd);
     const link = new SocketLink(fd, peer);
     const settle = (error?: TensorwireError): void => {
@@ -36,6 +48,7 @@ function connectToIp(ip: string, address: Address, signal: AbortSignal): Promise
       settle(errno < 0 ? socketError(`connect to ${peer}`, errno) : undefined);
     };
     signal.addEventListener('abort', onAbort);
+    link.keepAlive(keepAlive);
     link.connecting = true;
     link.listener = { onReadable: onReady, onWritable: onReady, onError: settle };
     link.watch(false, true);
@@ -43,12 +56,16 @@ function connectToIp(ip: string, address: Address, signal: AbortSignal): Promise
 }
 
 /** Tries each of the host's addresses in turn, and fails with the first one's error. */
-export async function connectTcp(address: Address, signal: AbortSignal): Promise<Link> {
+export async function connectSocket(
+  address: Address,
+  signal: AbortSignal,
+  keepAlive: boolean,
+): Promise<SocketLink> {
   let firstError: unknown;
-  for (const ip of await resolveHost(address.host)) {
+  for (const host of await hostsOf(address)) {
     if (signal.aborted) break;
     try {
-      return await connectToIp(ip, address, signal);
+      return await connectTo(host, address, signal, keepAlive);
     } catch (thrown) {
       firstError ??= thrown;
     }
@@ -57,15 +74,50 @@ export async function connectTcp(address: Address, signal: AbortSignal): Promise
 }
 
 export interface AcceptListener {
-  onLink(link: Link): void;
+  onLink(link: SocketLink): void;
   /** A connection could not be accepted, as when the process is out of descriptors. Listening carries on. */
   onError(error: TensorwireError): void;
 }
 
-export async function listenTcp(address: Address, listener: AcceptListener): Promise<Acceptor> {
-  const [ip = ''] = await resolveHost(address.host);
-  const fd = sockets.socketListen(ip, address.port);
+const socketFileAt = (path: string): number | undefined => {
+  try {
+    const stats = lstatSync(path);
+    return stats.isSocket() ? stats.ino : undefined;
+  } catch {
+    return undefined;
+  }
+};
+
+function removeSocketFile(path: string, inode: number | undefined): void {
+  try {
+    if (inode !== undefined && socketFileAt(path) === inode) rmSync(path);
+  } catch {
+    // Listening on that path will say what is wrong with it.
+  }
+}
+
+/** A killed server leaves its socket file behind. One that still answers, and any other file, is left alone. */
+async function removeStaleSocket(path: string): Promise<void> {
+  const inode = socketFileAt(path);
+  if (inode === undefined) return;
+  try {
+    (await connectSocket({ path }, new AbortController().signal, true)).close();
+  } catch (thrown) {
+    if (asError(thrown).value === 'ECONNREFUSED') removeSocketFile(path, inode);
+  }
+}
+
+export async function listenSocket(
+  address: Address,
+  sharePort: boolean,
+  listener: AcceptListener,
+): Promise<Acceptor> {
+  const [host = ''] = await hostsOf(address);
+  const path = 'path' in address ? absolute(address.path) : undefined;
+  if (path !== undefined) await removeStaleSocket(host);
+  const fd = sockets.socketListen(host, portOf(address), sharePort);
   if (fd < 0) throw socketError(`listen on ${addressText(address)}`, fd);
+  const inode = path === undefined ? undefined : socketFileAt(path);
   let open = true;
   let pause: NodeJS.Timeout | undefined;
 
@@ -74,7 +126,12 @@ export async function listenTcp(address: Address, listener: AcceptListener): Pro
     if (accepted === -EAGAIN || accepted === -ECONNABORTED) return false;
     if (accepted < 0) throw socketError('accept a connection', accepted);
     const peer = sockets.socketPeer(accepted);
-    listener.onLink(new SocketLink(accepted, peer ? addressText(peer) : 'a peer that has gone'));
+    listener.onLink(
+      new SocketLink(
+        accepted,
+        path === undefined && !peer ? 'a peer that has gone' : addressText(peer ?? address),
+      ),
+    );
     return true;
   };
   const watcher = sockets.watcherOpen(fd, () => {
@@ -97,6 +154,7 @@ export async function listenTcp(address: Address, listener: AcceptListener): Pro
     open = false;
     clearTimeout(pause);
     sockets.watcherClose(watcher);
+    if (path !== undefined) removeSocketFile(path, inode);
   };
-  return { ...(sockets.socketLocal(fd) ?? address), close };
+  return { address: sockets.socketLocal(fd) ?? address, close };
 }

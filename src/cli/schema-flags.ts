@@ -1,0 +1,42 @@
+import { pathToFileURL } from 'node:url';
+import { asError, inContext } from '../base/errors.js';
+import type { LoadOptions, Schema } from '../schema/schema.js';
+import type { Values } from './command.js';
+import { listFlag, pathFlag } from './flags.js';
+
+export const importPathFlag = {
+  ...listFlag('FOLDER', 'where to look for imports; can be repeated'),
+  short: 'I',
+};
+
+export const schemaFlags = {
+  proto: listFlag('FILE', 'a .proto file that has the service; can be repeated'),
+  'import-path': importPathFlag,
+  layouts: pathFlag('a JavaScript module whose default export is layouts by message name; it is run'),
+};
+
+async function layoutsIn(path: string): Promise<LoadOptions['layouts']> {
+  try {
+    return (
+      ((await import(pathToFileURL(path).href)) as { default?: LoadOptions['layouts'] }).default ??
+      Promise.reject(new Error('it has no default export'))
+    );
+  } catch (thrown) {
+    throw inContext(path, asError(thrown, 'BAD_FILE'));
+  }
+}
+
+/** Undefined with no --proto. */
+export async function schemaFrom({
+  proto,
+  'import-path': includeDirs,
+  layouts,
+}: Values<typeof schemaFlags>): Promise<Schema | undefined> {
+  if (proto.length === 0) return undefined;
+  // On demand, since protobufjs takes a while to load.
+  const { loadProto } = await import('../schema/schema.js');
+  return loadProto(proto, {
+    includeDirs,
+    layouts: layouts === undefined ? undefined : await layoutsIn(layouts),
+  });
+}

@@ -1,0 +1,53 @@
+// Payloads that no layout describes.
+import { fieldError } from '../base/errors.js';
+import { asBytes, type Bytes } from '../buffer/bytes.js';
+import { IOBuf } from '../buffer/iobuf.js';
+import type { Tensor } from '../tensor/tensor.js';
+import type { PayloadReader, Placer } from './filling.js';
+
+/** What a call or a reply carries. The receiver owns the attachment and the tensors. */
+export interface Payload<M> {
+  readonly message: M;
+  /** Empty where a layout has read it into `tensors`. */
+  readonly attachment: IOBuf;
+  readonly tensors: Map<string, Tensor>;
+}
+
+export function disposePayload({ attachment, tensors }: Payload<unknown>): void {
+  attachment.dispose();
+  for (const tensor of tensors.values()) tensor.dispose();
+}
+
+/** A serialized message, and an attachment that belongs to whoever holds this. */
+export interface Packed {
+  readonly message: Uint8Array;
+  readonly attachment: IOBuf;
+}
+
+/** A new IOBuf over the same memory. */
+export function sharedAttachment(attachment: IOBuf | Bytes | undefined): IOBuf {
+  if (attachment instanceof IOBuf) return attachment.slice();
+  return attachment === undefined ? new IOBuf() : new IOBuf().appendRef(asBytes('attachment', attachment));
+}
+
+/** Reads the whole attachment into one block. */
+export function* readOpaque<M>(message: M, placer: Placer): Generator<Uint8Array, Payload<M>, void> {
+  if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
+  const attachment = placer.opaque(placer.remaining);
+  yield attachment.place;
+  return { message, attachment: attachment.seal(), tensors: new Map() };
+}
+
+export const rawReader: PayloadReader<Payload<Uint8Array>> = (message, placer) =>
+  readOpaque(new Uint8Array(message), placer);
+
+/** Chooses a reader by the frame's content type. */
+export type ReaderFor<T> = (contentType: number) => PayloadReader<T>;
+
+/** For messages that have no schema loaded, and so cannot be read as JSON. */
+export function protobufOnly<T>(reader: PayloadReader<T>): ReaderFor<T> {
+  return (contentType) => {
+    if (contentType === 0) return reader;
+    throw fieldError('UNSUPPORTED', 'content_type', contentType, 'it must be 0 (protobuf)', 0);
+  };
+}

@@ -1,0 +1,85 @@
+import type { TensorwireError } from '../../base/errors.js';
+import type { IOBuf } from '../../buffer/iobuf.js';
+import type { Destinations } from '../../codec/filling.js';
+import type { ReaderFor } from '../../codec/raw.js';
+import { encodeHead } from '../../wire/frame-head.js';
+import { MAX_BODY_SIZE } from '../../wire/limits.js';
+import type { RequestMeta, RpcMeta } from '../../wire/meta.js';
+import type { Backend } from '../cluster/backend.js';
+import type { Outgoing } from '../send-queue.js';
+import type { StreamSettings } from '../stream/options.js';
+import type { Stream } from '../stream/stream.js';
+import type { ClientConnection } from './client-connection.js';
+import type { Handshake } from './handshake.js';
+
+/** What came with a reply's payload. */
+export interface ReplyContext {
+  readonly meta: RpcMeta;
+  readonly endpoint: string;
+  readonly streams: readonly Stream[];
+}
+
+/** What to ask, and how to read the answer. */
+export interface Request<T = unknown, Result = T> {
+  readonly method: RequestMeta;
+  readonly message: Uint8Array;
+  /** The call takes it, whether or not it succeeds. */
+  readonly attachment: IOBuf;
+  readonly contentType?: number;
+  readonly reply: ReaderFor<T>;
+  readonly into?: Destinations | undefined;
+  readonly streams?: { readonly count: number; readonly settings: StreamSettings } | undefined;
+  /** Makes the call's result, if that is more than the payload. */
+  finish?(payload: T, context: ReplyContext): Result;
+}
+
+export interface AttemptListener {
+  readonly request: Request;
+  onCommitted(): void;
+  onReply(attempt: Attempt, payload: unknown, meta: RpcMeta, streams: readonly Stream[]): void;
+  onFailure(attempt: Attempt, error: TensorwireError): void;
+}
+
+/** One sending of a call, on one connection. Its listener hears one outcome, unless it abandons it first. */
+export class Attempt implements Outgoing {
+  readonly call: AttemptListener;
+  readonly id: number;
+  readonly meta: RpcMeta;
+  readonly backend: Backend;
+  readonly connection: ClientConnection;
+  readonly startedAt: number;
+  readonly attachment: IOBuf | undefined;
+  head: Uint8Array;
+  size: number;
+  handshake: Handshake | undefined;
+
+  constructor(call: AttemptListener, meta: RpcMeta, head: Uint8Array, backend: Backend, startedAt: number) {
+    this.call = call;
+    this.id = Number(meta.correlationId);
+    this.meta = meta;
+    this.backend = backend;
+    this.connection = backend.pool.take();
+    this.startedAt = startedAt;
+    this.attachment = meta.attachmentSize > 0 ? call.request.attachment.slice() : undefined;
+    this.head = head;
+    this.size = head.length + meta.attachmentSize;
+  }
+
+  /** Only before it is committed. Returns how much larger the frame has become. */
+  addCredential(credential: Uint8Array): number {
+    this.meta.authenticationData = credential;
+    const head = encodeHead(this.meta, this.call.request.message, this.attachment, MAX_BODY_SIZE);
+    const growth = head.length - this.head.length;
+    this.head = head;
+    this.size += growth;
+    return growth;
+  }
+
+  onCommitted(): void {
+    this.call.onCommitted();
+  }
+
+  onDetached(error: TensorwireError): void {
+    this.connection.fail(this, error);
+  }
+}

@@ -1,0 +1,260 @@
+import { performance } from 'node:perf_hooks';
+import { asError, inContext, TensorwireError, type ErrorCode } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { timerDelay } from '../../base/time.js';
+import { encodeHead } from '../../wire/frame-head.js';
+import { newMeta, type RequestMeta, type RpcMeta } from '../../wire/meta.js';
+import type { Backend } from '../cluster/backend.js';
+import type { Cluster } from '../cluster/cluster.js';
+import { CLIENT_END, CLIENT_START, type CallEvent } from '../diagnostics.js';
+import { setChecksum } from '../message-options.js';
+import { offerOf } from '../stream/stream-end.js';
+import type { Stream } from '../stream/stream.js';
+import { newStreamId } from '../stream/table.js';
+import { Attempt, type AttemptListener, type Request } from './attempt.js';
+import type { Deadlines, Pending } from './deadlines.js';
+import { withIds, type BaseCallOptions, type CallSettings } from './options.js';
+
+const MAX_BACKOFF_MS = 1000;
+const NONE: readonly never[] = [];
+
+/** brpc's number for a failure of ours that has none of its own. */
+const NUMBERS: Partial<Record<ErrorCode, number>> = {
+  CONNECTION: RpcCode.EFAILEDSOCKET,
+  TIMEOUT: RpcCode.ETIMEDOUT,
+  BAD_FRAME: RpcCode.EINVAL,
+  INVALID_ARGUMENT: RpcCode.EINVAL,
+  INTERNAL: RpcCode.EINTERNAL,
+};
+
+/** Says which call to which server an error belongs to. */
+export function callError(method: string, endpoint: string, error: TensorwireError): TensorwireError {
+  const rpcCode = error.rpcCode ?? NUMBERS[error.code] ?? RpcCode.EREQUEST;
+  return inContext(`${method} to ${endpoint}`, error, { endpoint, rpcCode, remote: error.remote ?? false });
+}
+
+/** What the calls of one channel share. */
+export interface CallContext {
+  readonly cluster: Cluster;
+  readonly deadlines: Deadlines;
+  readonly maxBodySize: number;
+  /** The target, for an error that came before any server was chosen. */
+  readonly name: string;
+  nextId(): number;
+}
+
+/** One call, from its first attempt through its retries and its backup until it settles. */
+export class Call implements Pending, AttemptListener {
+  readonly request: Request;
+  readonly deadline: number;
+  readonly signal: AbortSignal | undefined;
+  readonly #context: CallContext;
+  readonly #settings: CallSettings;
+  readonly #method: RequestMeta;
+  readonly #server: string | undefined;
+  readonly #requestCode: number;
+  readonly #repeatable: boolean;
+  readonly #startedAt = performance.now();
+  readonly #resolve: (value: unknown) => void;
+  readonly #reject: (error: TensorwireError) => void;
+  #attempt: Attempt | undefined;
+  /** The attempt that a backup was started beside, while both are live. */
+  #older: Attempt | undefined;
+  #tried: readonly Backend[] = NONE;
+  #endpoint: string | undefined;
+  #launches = 0;
+  #backoffs = 0;
+  #sent = false;
+  #settled = false;
+  #lastError: TensorwireError | undefined;
+  #retryTimer: NodeJS.Timeout | undefined;
+  #backupTimer: NodeJS.Timeout | undefined;
+  #event: CallEvent | undefined;
+
+  constructor(
+    context: CallContext,
+    request: Request,
+    options: BaseCallOptions,
+    settings: CallSettings,
+    resolve: (value: unknown) => void,
+    reject: (error: TensorwireError) => void,
+  ) {
+    this.request = request;
+    this.deadline = this.#startedAt + settings.timeoutMs;
+    this.signal = options.signal;
+    this.#context = context;
+    this.#settings = settings;
+    this.#method = withIds(request.method, options);
+    this.#server = options.server;
+    this.#requestCode = options.server === undefined ? context.cluster.codeOf(options.requestCode) : 0;
+    // A server that saw the first offer may have begun to use the streams.
+    this.#repeatable = settings.repeatable && !request.streams;
+    this.#resolve = resolve;
+    this.#reject = reject;
+  }
+
+  start(): void {
+    const { deadlines, cluster } = this.#context;
+    deadlines.add(this);
+    if (CLIENT_START.hasSubscribers || CLIENT_END.hasSubscribers)
+      CLIENT_START.publish((this.#event = { ...this.#method, peer: undefined }));
+    if (cluster.starting === undefined) {
+      this.#launch(this.#startedAt);
+    } else {
+      // Nothing else may be keeping the process running meanwhile.
+      this.#retryTimer = setInterval(() => undefined, timerDelay(Infinity));
+      void cluster.starting.then(this.#relaunch.bind(this));
+    }
+    // Two replies could not share one destination.
+    const { backupRequestMs } = this.#settings;
+    if (
+      backupRequestMs < this.#settings.timeoutMs &&
+      this.#repeatable &&
+      !this.request.into &&
+      !this.#settled
+    ) {
+      this.#backupTimer = setTimeout(this.#backUp.bind(this), timerDelay(backupRequestMs)).unref();
+    }
+  }
+
+  onCommitted(): void {
+    this.#sent = true;
+    if (!this.#repeatable) this.request.attachment.dispose();
+  }
+
+  onReply(attempt: Attempt, payload: unknown, meta: RpcMeta, streams: readonly Stream[]): void {
+    this.#forget(attempt, 0);
+    const endpoint = (this.#endpoint = attempt.backend.name);
+    this.#settle(undefined);
+    this.#resolve(this.request.finish ? this.request.finish(payload, { meta, endpoint, streams }) : payload);
+  }
+
+  onFailure(attempt: Attempt, cause: TensorwireError): void {
+    const error = callError(this.#method.method, attempt.backend.name, cause);
+    this.#forget(attempt, cause.code === 'BUFFER_DETACHED' ? undefined : error.rpcCode);
+    // While the other attempt lives, it decides.
+    if (this.#attempt === undefined) this.#retryOrReject(error);
+  }
+
+  expire(): void {
+    const limit = this.#settings.timeoutMs;
+    const earlier = this.#lastError ? `; the last attempt had failed: ${this.#lastError.message}` : '';
+    this.fail(
+      new TensorwireError('TIMEOUT', `no reply within ${limit} ms (timeoutMs)${earlier}`, {
+        field: 'timeoutMs',
+        limit,
+        rpcCode: RpcCode.ERPCTIMEDOUT,
+      }),
+    );
+  }
+
+  fail(cause: TensorwireError): void {
+    this.#rejectWith(callError(this.#method.method, this.#endpoint ?? this.#context.name, cause));
+  }
+
+  #launch(now: number): void {
+    this.#launches++;
+    const backend = this.#context.cluster.pick(this.#requestCode, this.#tried, this.#server);
+    if (backend instanceof TensorwireError) {
+      if (this.#attempt === undefined)
+        this.#retryOrReject(callError(this.#method.method, this.#context.name, backend));
+      return;
+    }
+    this.#endpoint = backend.name;
+    const meta = this.#newMeta(now);
+    let head: Uint8Array;
+    try {
+      head = encodeHead(meta, this.request.message, this.request.attachment, this.#context.maxBodySize);
+    } catch (thrown) {
+      this.fail(asError(thrown));
+      return;
+    }
+    const attempt = new Attempt(this, meta, head, backend, now);
+    this.#older = this.#attempt;
+    this.#attempt = attempt;
+    backend.begin(now);
+    attempt.connection.start(attempt);
+  }
+
+  #newMeta(now: number): RpcMeta {
+    const { deliverTimeout, timeoutMs, compressType, checksum, userFields } = this.#settings;
+    const { contentType = 0, streams } = this.request;
+    const meta = newMeta(BigInt(this.#context.nextId()));
+    const left = now === this.#startedAt ? timeoutMs : this.deadline - now;
+    meta.request =
+      deliverTimeout && left < Infinity ? { ...this.#method, timeoutMs: timerDelay(left) } : this.#method;
+    meta.compressType = compressType;
+    meta.contentType = contentType;
+    meta.userFields = userFields;
+    setChecksum(meta, checksum);
+    if (streams)
+      meta.streamSettings = offerOf(Array.from({ length: streams.count }, newStreamId), streams.settings);
+    return meta;
+  }
+
+  #relaunch(): void {
+    clearTimeout(this.#retryTimer);
+    if (!this.#settled) this.#launch(performance.now());
+  }
+
+  #backUp(): void {
+    if (this.#attempt === undefined || this.#launches > this.#settings.maxRetries) return;
+    this.#tried = [...this.#tried, this.#attempt.backend];
+    this.#launch(performance.now());
+  }
+
+  #retryOrReject(error: TensorwireError): void {
+    const { maxRetries, shouldRetry, retryBackoffMs } = this.#settings;
+    try {
+      if (this.#launches > maxRetries || (this.#sent && !this.#repeatable) || !shouldRetry(error))
+        throw error;
+    } catch (thrown) {
+      this.#rejectWith(asError(thrown));
+      return;
+    }
+    this.#lastError = error;
+    const fresh = this.#server === undefined && this.#context.cluster.hasUntried(this.#tried);
+    const backoff = fresh
+      ? 0
+      : Math.min(Math.max(MAX_BACKOFF_MS, retryBackoffMs), retryBackoffMs * 2 ** this.#backoffs++);
+    // From a timer even with no wait, since this may be running inside a connection's close.
+    this.#retryTimer = setTimeout(
+      this.#relaunch.bind(this),
+      timerDelay(backoff * (0.75 + Math.random() / 2)),
+    );
+  }
+
+  #forget(attempt: Attempt, code: number | undefined): void {
+    attempt.backend.end(attempt.startedAt, code);
+    if (code !== 0 && !this.#tried.includes(attempt.backend)) this.#tried = [...this.#tried, attempt.backend];
+    if (attempt === this.#attempt) this.#attempt = this.#older;
+    this.#older = undefined;
+  }
+
+  #rejectWith(error: TensorwireError): void {
+    if (this.#settled) return;
+    this.#settle(error);
+    this.#reject(error);
+  }
+
+  #settle(error: TensorwireError | undefined): void {
+    this.#settled = true;
+    this.#context.deadlines.delete(this);
+    if (this.#retryTimer) clearTimeout(this.#retryTimer);
+    if (this.#backupTimer) clearTimeout(this.#backupTimer);
+    for (let attempt; (attempt = this.#attempt);) {
+      this.#forget(attempt, error?.rpcCode === RpcCode.ERPCTIMEDOUT ? error.rpcCode : undefined);
+      attempt.connection.abandon(attempt, error);
+    }
+    this.request.attachment.dispose();
+    if (this.#event === undefined) return;
+    CLIENT_END.publish(
+      Object.assign(this.#event, {
+        peer: this.#endpoint,
+        durationMs: performance.now() - this.#startedAt,
+        error,
+        attempts: this.#launches,
+      }),
+    );
+  }
+}

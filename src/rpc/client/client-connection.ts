@@ -1,0 +1,255 @@
+import { asError, inContext, TensorwireError } from '../../base/errors.js';
+import { RpcCode, rpcCodeText } from '../../base/rpc-codes.js';
+import { printable } from '../../base/text.js';
+import type { Filling } from '../../codec/filling.js';
+import { addressText } from '../../transport/address.js';
+import { connectLink, type Destination } from '../../transport/connect.js';
+import type { Sink } from '../../wire/attachment.js';
+import { HEADER_SIZE } from '../../wire/frame-head.js';
+import { DEFAULT_BODY_SIZE } from '../../wire/limits.js';
+import type { RpcMeta } from '../../wire/meta.js';
+import type { StreamMeta } from '../../wire/stream-meta.js';
+import { Connection, type Role } from '../connection.js';
+import { idsIn } from '../stream/stream-end.js';
+import { StreamTable } from '../stream/table.js';
+import type { Attempt } from './attempt.js';
+import { Handshake } from './handshake.js';
+import { credentialBytes, type ChannelSettings } from './options.js';
+import { ReplyReader, type ReplyListener } from './reply-reader.js';
+
+const MAX_ERROR_TEXT = 2000;
+const NO_STREAMS = Object.freeze([]);
+
+export interface ConnectionOwner {
+  /** Its last call or stream has ended, and it can take more. */
+  onIdle(connection: ClientConnection): void;
+  onDrained(): void;
+  /** The server cannot be reached, has dropped work, or is stopping. */
+  onDown(error: TensorwireError): void;
+  onClosed(connection: ClientConnection): void;
+}
+
+export const closedError = (): TensorwireError =>
+  new TensorwireError('CLOSED', 'the client was closed', { rpcCode: RpcCode.ECANCELED });
+
+/** A server's only answer to an oversized frame is to close, which on its own explains nothing. */
+function withSizeHint(error: TensorwireError, attempt: Attempt): TensorwireError {
+  const bodySize = attempt.size - HEADER_SIZE;
+  if (error.code !== 'CONNECTION' || bodySize <= DEFAULT_BODY_SIZE) return error;
+  return inContext(`the body of ${bodySize} bytes may be over the server's own limit`, error);
+}
+
+function remoteError({ response, userFields }: RpcMeta): TensorwireError | undefined {
+  if (!response?.errorCode) return undefined;
+  const { errorCode: rpcCode, errorText = '' } = response;
+  const text = `the server answered with error ${rpcCodeText(rpcCode)}: ${printable(errorText, MAX_ERROR_TEXT)}`;
+  return new TensorwireError('REMOTE', text, { rpcCode, remote: true, errorText, userFields });
+}
+
+/** The client's half of one connection: many attempts at once, matched to replies by id, and their streams. */
+export class ClientConnection implements Role, ReplyListener {
+  readonly connection: Connection;
+  /** Whether it takes new attempts. */
+  usable = true;
+  readonly #settings: ChannelSettings;
+  readonly #endpoint: string;
+  readonly #owner: ConnectionOwner;
+  readonly #connecting = new AbortController();
+  readonly #attempts = new Map<number, Attempt>();
+  readonly #replies = new ReplyReader(this);
+  /** For each attempt that opens streams, the reader of its wrapped reply. */
+  readonly #wrapped = new Map<Attempt, ReplyReader>();
+  readonly #streams: StreamTable;
+  #busy = false;
+  /** The last reply, if that refused our credential: it explains the close that follows. */
+  #refusal: TensorwireError | undefined;
+
+  /** Starts connecting. */
+  constructor(destination: Destination, settings: ChannelSettings, owner: ConnectionOwner) {
+    this.#settings = settings;
+    this.#endpoint = addressText(destination.address);
+    this.#owner = owner;
+    this.connection = new Connection(this, settings);
+    this.#streams = new StreamTable(this.connection, () => {
+      this.connection.setReading(!this.#streams.backlogged);
+      this.#checkIdle();
+    });
+    this.#connect(destination).catch((thrown: unknown) => {
+      this.connection.close(asError(thrown));
+    });
+  }
+
+  start(attempt: Attempt): void {
+    this.#attempts.set(attempt.id, attempt);
+    this.#busy = true;
+    if (attempt.meta.streamSettings) this.#offerStreams(attempt);
+    this.connection.link?.keepAlive(true);
+    this.connection.send(attempt);
+  }
+
+  /** Stops waiting for a reply. False if the attempt had ended already. */
+  abandon(attempt: Attempt, error: TensorwireError | undefined, answered = false): boolean {
+    if (!this.#attempts.delete(attempt.id)) return false;
+    // Once a call has settled, nothing more may be written to its destination.
+    if (this.#replies.forget(attempt)) this.connection.reader.attachment.discard();
+    if (this.#wrapped.get(attempt)?.forget(attempt)) attempt.handshake?.discardReply();
+    this.#wrapped.delete(attempt);
+    const owed = !this.connection.queue.withdraw(attempt) && !answered;
+    if (!this.connection.link && this.#attempts.size === 0) this.usable = false;
+    // A pooled connection is for one call at a time, and this one's reply may yet come.
+    if (owed && this.#settings.connectionType !== 'single') this.usable = false;
+    attempt.handshake?.abandon(error ?? closedError(), owed);
+    this.#checkIdle();
+    return true;
+  }
+
+  fail(attempt: Attempt, error: TensorwireError, answered = false): void {
+    if (this.abandon(attempt, error, answered)) attempt.call.onFailure(attempt, error);
+  }
+
+  /** Takes no more attempts, and closes once it has no work. */
+  retire(): void {
+    this.usable = false;
+    this.#checkIdle();
+  }
+
+  /** Our ids are small, so one that loses precision here matches no attempt. */
+  attemptFor(meta: RpcMeta): Attempt | undefined {
+    return this.#attempts.get(Number(meta.correlationId));
+  }
+
+  warmBytes(): number {
+    return this.connection.warmBytes;
+  }
+
+  onReply(
+    attempt: Attempt | undefined,
+    meta: RpcMeta,
+    filling: Filling<unknown> | undefined,
+    fault: TensorwireError | undefined,
+  ): void {
+    let error = remoteError(meta) ?? (fault && inContext('the reply', fault, { rpcCode: RpcCode.ERESPONSE }));
+    this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
+    if (attempt && filling && !error) {
+      try {
+        const streams = attempt.handshake?.connect(meta.streamSettings) ?? NO_STREAMS;
+        this.#attempts.delete(attempt.id);
+        if (attempt.handshake) this.#wrapped.delete(attempt);
+        // Only a server that guesses ids can answer a request that is still waiting to be sent.
+        this.connection.queue.withdraw(attempt);
+        attempt.call.onReply(attempt, filling.take(), meta, streams);
+        this.#checkIdle();
+        return;
+      } catch (thrown) {
+        error = asError(thrown);
+      }
+    }
+    if (meta.streamSettings) for (const id of idsIn(meta.streamSettings)) this.#streams.reset(id);
+    if (attempt && error) this.#onError(attempt, error);
+  }
+
+  openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined {
+    return this.#replies.openRpc(meta, message);
+  }
+
+  closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {
+    this.#replies.closeRpc(meta, fault);
+  }
+
+  openStream(meta: StreamMeta, size: number): Sink | undefined {
+    return this.#streams.openStream(meta, size);
+  }
+
+  closeStream(meta: StreamMeta, fault: TensorwireError | undefined): void {
+    this.#streams.closeStream(meta, fault);
+  }
+
+  onEnd(): void {
+    this.connection.close(
+      new TensorwireError('CONNECTION', 'the server closed the connection', { rpcCode: RpcCode.EEOF }),
+    );
+  }
+
+  onFlushed(): void {
+    this.#checkIdle();
+  }
+
+  onClosed(failure: TensorwireError | undefined): void {
+    const error = failure && (this.#refusal ?? failure);
+    this.usable = false;
+    this.#connecting.abort();
+    this.#owner.onClosed(this);
+    // Servers close idle connections as a matter of course.
+    if (error && this.#attempts.size > 0 && (error.code === 'CONNECTION' || error.code === 'TIMEOUT'))
+      this.#owner.onDown(error);
+    const reason = error ?? closedError();
+    const connected = this.connection.queue.written > 0;
+    for (const attempt of this.#attempts.values())
+      this.fail(attempt, connected ? withSizeHint(reason, attempt) : reason, true);
+    this.#streams.failAll(reason);
+    this.#owner.onDrained();
+  }
+
+  async #connect(destination: Destination): Promise<void> {
+    const given = this.#settings.credential;
+    let credential: Uint8Array | undefined;
+    try {
+      if (given !== undefined)
+        credential = credentialBytes(typeof given === 'function' ? await given() : given);
+    } catch (thrown) {
+      throw inContext('the credential', asError(thrown), {
+        code: 'INVALID_ARGUMENT',
+        rpcCode: RpcCode.ERPCAUTH,
+      });
+    }
+    this.#connecting.signal.throwIfAborted();
+    const link = await connectLink(destination, this.#settings, this.#connecting.signal);
+    // Attaching commits the first frame at once, so the one that gets the credential is sure to be sent first.
+    const first =
+      credential && [...this.#attempts.values()].find(({ attachment }) => attachment?.intact ?? true);
+    if (credential && first) this.connection.queue.bytes += first.addCredential(credential);
+    else if (credential) this.usable = false;
+    this.connection.attach(link);
+  }
+
+  #offerStreams(attempt: Attempt): void {
+    const [offer, streams] = [attempt.meta.streamSettings, attempt.call.request.streams];
+    if (!offer || !streams) return;
+    const replies = new ReplyReader({
+      attemptFor: (meta) => (this.attemptFor(meta) === attempt ? attempt : undefined),
+      onReply: this.onReply.bind(this),
+      warmBytes: () => this.warmBytes(),
+    });
+    this.#wrapped.set(attempt, replies);
+    attempt.handshake = new Handshake(this.#streams, offer, streams.settings, this.#endpoint, {
+      openRpc: replies.openRpc.bind(replies),
+      closeRpc: replies.closeRpc.bind(replies),
+      onBroken: (error) => {
+        this.fail(attempt, error, true);
+      },
+    });
+  }
+
+  #onError(attempt: Attempt, error: TensorwireError): void {
+    // A server that has refused a credential is about to close.
+    if (this.#refusal) this.usable = false;
+    if (error.remote && error.rpcCode === RpcCode.ELOGOFF) {
+      this.usable = false;
+      this.#owner.onDown(error);
+    }
+    this.fail(attempt, error, true);
+  }
+
+  /** An idle connection does not keep the process running. */
+  #checkIdle(): void {
+    const { connection } = this;
+    const drained = connection.queue.bytes === 0;
+    if (drained) this.#owner.onDrained();
+    if (this.#attempts.size > 0 || this.#streams.size > 0) return;
+    if (!this.usable) connection.closeAfterFlush();
+    else if (drained) connection.link?.keepAlive(false);
+    if (!this.#busy) return;
+    this.#busy = false;
+    if (this.usable) this.#owner.onIdle(this);
+  }
+}

@@ -1,0 +1,79 @@
+import { performance } from 'node:perf_hooks';
+import { TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { timerDelay } from '../../base/time.js';
+
+export function abortedError(signal: AbortSignal): TensorwireError {
+  return new TensorwireError('ABORTED', 'the call was aborted', {
+    rpcCode: RpcCode.ECANCELED,
+    cause: signal.reason,
+  });
+}
+
+export interface Pending {
+  /** On the clock of `performance.now()`. */
+  readonly deadline: number;
+  readonly signal: AbortSignal | undefined;
+  /** Both must `delete` it. */
+  expire(): void;
+  fail(error: TensorwireError): void;
+}
+
+/**
+ * The calls that have not settled, with their deadlines and signals. They share one timer, and one listener for each
+ * signal: a timer a call is a large part of a small call's cost, and Node warns at eleven listeners.
+ */
+export class Deadlines {
+  readonly #calls = new Set<Pending>();
+  readonly #signals = new Map<AbortSignal, Set<Pending>>();
+  #timer: NodeJS.Timeout | undefined;
+  #timerDue = Infinity;
+
+  add(call: Pending): void {
+    this.#calls.add(call);
+    if (call.deadline < this.#timerDue) this.#setTimer(call.deadline);
+    if (call.signal === undefined) return;
+    const calls = this.#signals.get(call.signal) ?? new Set();
+    this.#signals.set(call.signal, calls.add(call));
+    if (calls.size === 1) call.signal.addEventListener('abort', this.#onAbort);
+  }
+
+  /** False if the call had settled already. */
+  delete(call: Pending): boolean {
+    if (!this.#calls.delete(call)) return false;
+    const calls = call.signal && this.#signals.get(call.signal);
+    if (call.signal && calls?.delete(call) && calls.size === 0) {
+      this.#signals.delete(call.signal);
+      call.signal.removeEventListener('abort', this.#onAbort);
+    }
+    return true;
+  }
+
+  failAll(error: TensorwireError): void {
+    this.#setTimer(Infinity);
+    for (const call of this.#calls) call.fail(error);
+  }
+
+  readonly #onAbort = (event: Event): void => {
+    const signal = event.target as AbortSignal;
+    for (const call of this.#signals.get(signal) ?? []) call.fail(abortedError(signal));
+  };
+
+  #setTimer(due: number): void {
+    clearTimeout(this.#timer);
+    this.#timerDue = due;
+    if (due === Infinity) return;
+    // Whatever a call waits for keeps the process running, so the timer need not.
+    this.#timer = setTimeout(this.#expire, timerDelay(due - performance.now())).unref();
+  }
+
+  readonly #expire = (): void => {
+    const now = performance.now();
+    let next = Infinity;
+    for (const call of this.#calls) {
+      if (call.deadline > now) next = Math.min(next, call.deadline);
+      else call.expire();
+    }
+    this.#setTimer(next);
+  };
+}

@@ -1,0 +1,72 @@
+import { setMaxListeners } from 'node:events';
+import { checkFunction, checkInteger, checkObject, invalid } from '../../base/checks.js';
+import { asError, TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { abortedError } from './deadlines.js';
+import { checkSignal } from './options.js';
+
+export interface FanOutOptions {
+  /** The whole fails once this many parts have: all of them, unless set. */
+  readonly failLimit?: number;
+  readonly signal?: AbortSignal;
+}
+
+/**
+ * Starts a call for every target at once, and gives each one's outcome, in order. At `failLimit` failures it fires
+ * the signal that the others were given, and rejects with 1005; its `cause` is an AggregateError of the failures.
+ */
+export function fanOut<Target, Result>(
+  targets: readonly Target[],
+  call: (target: Target, signal: AbortSignal, index: number) => Promise<Result>,
+  options: FanOutOptions = {},
+): Promise<PromiseSettledResult<Result>[]> {
+  return new Promise((resolve, reject) => {
+    if (!Array.isArray(targets as unknown) || targets.length === 0)
+      throw invalid('targets', targets, 'it must be an array of at least one');
+    checkFunction('call', call);
+    checkObject('options', options);
+    const { signal, failLimit = targets.length } = options;
+    checkInteger('failLimit', failLimit, 1);
+    checkSignal(signal);
+    if (signal?.aborted) throw abortedError(signal);
+    const others = new AbortController();
+    // Each target may be a channel with a listener of its own.
+    setMaxListeners(0, others.signal);
+    const stop = (error: TensorwireError): void => {
+      signal?.removeEventListener('abort', onAbort);
+      reject(error);
+      others.abort(error);
+    };
+    const onAbort = (event: Event): void => {
+      stop(abortedError(event.target as AbortSignal));
+    };
+    signal?.addEventListener('abort', onAbort);
+    const failures: unknown[] = [];
+    const parts = targets.map(async (target, index) => {
+      try {
+        return await call(target, others.signal, index);
+      } catch (thrown) {
+        if (failures.push(thrown) === Math.min(failLimit, targets.length)) {
+          const text = `${failures.length} of ${targets.length} calls failed (failLimit), the last with: ${asError(thrown).message}`;
+          const details = {
+            field: 'failLimit',
+            limit: failLimit,
+            rpcCode: RpcCode.ETOOMANYFAILS,
+            remote: false,
+          };
+          stop(
+            new TensorwireError('LIMIT_EXCEEDED', text, {
+              ...details,
+              cause: new AggregateError([...failures]),
+            }),
+          );
+        }
+        throw thrown;
+      }
+    });
+    void Promise.allSettled(parts).then((outcomes) => {
+      signal?.removeEventListener('abort', onAbort);
+      resolve(outcomes);
+    });
+  });
+}

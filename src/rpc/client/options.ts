@@ -1,0 +1,205 @@
+import {
+  checkBoolean,
+  checkChoice,
+  checkDuration,
+  checkFunction,
+  checkInteger,
+  checkObject,
+  checkText,
+  invalid,
+} from '../../base/checks.js';
+import type { TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { asBytes, type Bytes } from '../../buffer/bytes.js';
+import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
+import { compressTypeOf, type Compression } from '../../wire/compression.js';
+import { checkId } from '../../wire/encode-frame.js';
+import type { RequestMeta } from '../../wire/meta.js';
+import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
+import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
+import type { HealthSettings } from '../cluster/health.js';
+import {
+  checkConnectionOptions,
+  reporterFor,
+  type ConnectionOptions,
+  type ConnectionSettings,
+} from '../connection-options.js';
+import { checkChecksum, userFieldMap, type Checksum, type UserFields } from '../message-options.js';
+
+/** Options that a client has as defaults and that each call can override. */
+export interface CallDefaults {
+  /** The deadline, counted from the call and covering connecting, queueing and retries: 60 s. Infinity for none. */
+  readonly timeoutMs?: number;
+  /** Tells the server how much of the deadline is left. */
+  readonly deliverTimeout?: boolean;
+  /** Compresses the message. brpc never compresses an attachment, which is where tensors travel. */
+  readonly compression?: Compression;
+  readonly checksum?: Checksum;
+  /** A call's own are added to the client's. */
+  readonly userFields?: UserFields;
+  /** Attempts after the first: 3. */
+  readonly maxRetries?: number;
+  /** The first wait before a retry that has no fresh server to go to: 20 ms. It doubles, up to 1 s, with jitter. */
+  readonly retryBackoffMs?: number;
+  /** Which failures are retried: by default, those with the numbers that brpc retries. */
+  readonly shouldRetry?: (error: TensorwireError) => boolean;
+  /** With false, the call is never sent again once a byte of it may have left. */
+  readonly repeatable?: boolean;
+  /** With no reply by then, a second attempt starts, which uses up a retry. The first success wins. */
+  readonly backupRequestMs?: number;
+}
+
+export interface BaseCallOptions
+  extends
+    CallDefaults,
+    Pick<Readonly<RequestMeta>, 'logId' | 'traceId' | 'spanId' | 'parentSpanId' | 'requestId'> {
+  /** Fails the call with `ABORTED`. The server is not told, and may still act on the request. */
+  readonly signal?: AbortSignal;
+  /**
+   * Runs once, when the request's memory is no longer in use. That can be after the call has failed: a frame
+   * that has begun is written to its end, or until its connection closes.
+   */
+  readonly onRelease?: () => void;
+  /** For a consistent hash: a 32-bit code, or a string to hash as that balancer's brpc namesake would. */
+  readonly requestCode?: number | string;
+  /** Sends it to this one of the channel's servers, whatever the balancer would choose. */
+  readonly server?: string;
+}
+
+export type Credential = string | Bytes;
+
+export interface BaseChannelOptions extends ConnectionOptions, CallDefaults {
+  /** `single` shares one connection to each server; `pooled` reuses one for a call at a time; `short` never reuses. */
+  readonly connectionType?: 'single' | 'pooled' | 'short';
+  /** For connecting, with the TLS handshake: 3 s. */
+  readonly connectTimeoutMs?: number;
+  readonly tls?: boolean | ClientTlsOptions;
+  /** Goes with the first call on each connection. A function is asked for each connection. */
+  readonly credential?: Credential | (() => Credential | Promise<Credential>);
+  /** `rr` unless set. */
+  readonly loadBalancer?: LoadBalancer;
+  /** The longest wait between checks of a server that is down: 3 s. */
+  readonly healthCheckIntervalMs?: number;
+  /** A server is revived only once it also answers an HTTP request for this path, such as `/health`. */
+  readonly healthCheckPath?: string;
+  readonly circuitBreaker?: boolean | BreakerOptions;
+  /** Hears what fails no call by itself: a server marked down, a bad line in a naming file. */
+  readonly onError?: (error: TensorwireError) => void;
+}
+
+/** `CallDefaults`, checked and with nothing left out. */
+export interface CallSettings extends Required<Omit<CallDefaults, 'compression' | 'userFields'>> {
+  readonly compressType: number;
+  readonly userFields: Map<string, string> | undefined;
+}
+
+export interface ChannelSettings extends ConnectionSettings, HealthSettings {
+  readonly connectionType: NonNullable<BaseChannelOptions['connectionType']>;
+  readonly credential: BaseChannelOptions['credential'];
+  readonly balancer: Balancer;
+  readonly measuresLatency: boolean;
+  readonly breaker: BreakerSettings | undefined;
+  readonly defaults: CallSettings;
+  readonly report: (error: TensorwireError) => void;
+}
+
+const RETRIED = new Set<number | undefined>(
+  (
+    [
+      'EFAILEDSOCKET',
+      'EOVERCROWDED',
+      'EEOF',
+      'EH2RUNOUTSTREAMS',
+      'ELOGOFF',
+      'ELIMIT',
+      'ENOENT',
+      'EPIPE',
+      'ENODATA',
+      'ECONNRESET',
+      'ETIMEDOUT',
+      'ECONNREFUSED',
+      'EHOSTDOWN',
+    ] as const
+  ).map((name) => RpcCode[name]),
+);
+
+/** Whether brpc would retry this error by default. */
+export const isRetriable = (error: TensorwireError): boolean => RETRIED.has(error.rpcCode);
+
+const BUILT_IN: CallSettings = {
+  timeoutMs: 60_000,
+  deliverTimeout: false,
+  compressType: 0,
+  checksum: false,
+  userFields: undefined,
+  maxRetries: 3,
+  retryBackoffMs: 20,
+  shouldRetry: isRetriable,
+  repeatable: true,
+  backupRequestMs: Infinity,
+};
+
+export function callSettings(options: CallDefaults, defaults: CallSettings): CallSettings {
+  const { shouldRetry = defaults.shouldRetry, compression } = options;
+  checkFunction('shouldRetry', shouldRetry);
+  return {
+    timeoutMs: checkDuration('timeoutMs', options.timeoutMs ?? defaults.timeoutMs),
+    deliverTimeout: checkBoolean('deliverTimeout', options.deliverTimeout ?? defaults.deliverTimeout),
+    compressType: compression === undefined ? defaults.compressType : compressTypeOf(compression),
+    checksum: checkChecksum(options.checksum ?? defaults.checksum),
+    userFields: userFieldMap(options.userFields, defaults.userFields),
+    maxRetries: checkInteger('maxRetries', options.maxRetries ?? defaults.maxRetries, 0, 1000),
+    retryBackoffMs: checkInteger('retryBackoffMs', options.retryBackoffMs ?? defaults.retryBackoffMs),
+    shouldRetry,
+    repeatable: checkBoolean('repeatable', options.repeatable ?? defaults.repeatable),
+    backupRequestMs: checkDuration('backupRequestMs', options.backupRequestMs ?? defaults.backupRequestMs),
+  };
+}
+
+export function checkSignal(signal: unknown): void {
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    throw invalid('signal', signal, 'it must be an AbortSignal');
+}
+
+/** The method with the call's ids, if it has any. */
+export function withIds(method: RequestMeta, options: BaseCallOptions): RequestMeta {
+  const { logId, traceId, spanId, parentSpanId, requestId } = options;
+  if ((logId ?? traceId ?? spanId ?? parentSpanId ?? requestId) === undefined) return method;
+  const ids = { logId, traceId, spanId, parentSpanId };
+  for (const [field, id] of Object.entries(ids)) if (id !== undefined) checkId(field, id);
+  return {
+    ...method,
+    ...ids,
+    requestId: requestId === undefined ? undefined : checkText('requestId', requestId),
+  };
+}
+
+export function channelSettings(options: BaseChannelOptions): ChannelSettings {
+  checkObject('options', options);
+  const { credential, healthCheckPath } = options;
+  if (credential !== undefined && typeof credential !== 'function') credentialBytes(credential);
+  if (healthCheckPath !== undefined && !/^\/[!-~]*$/.test(healthCheckPath))
+    throw invalid('healthCheckPath', healthCheckPath, 'it must be a path, as in "/health"');
+  return {
+    ...checkConnectionOptions(options),
+    connectionType: checkChoice('connectionType', options.connectionType ?? 'single', [
+      'single',
+      'pooled',
+      'short',
+    ]),
+    connectTimeoutMs: checkDuration('connectTimeoutMs', options.connectTimeoutMs ?? 3000),
+    tls: checkClientTls(options.tls),
+    credential,
+    balancer: balancerOf(options.loadBalancer),
+    measuresLatency: options.loadBalancer === 'la',
+    healthCheckIntervalMs: checkDuration('healthCheckIntervalMs', options.healthCheckIntervalMs ?? 3000),
+    healthCheckPath,
+    breaker: checkBreaker(options.circuitBreaker),
+    defaults: callSettings(options, BUILT_IN),
+    report: reporterFor(options.onError),
+  };
+}
+
+export function credentialBytes(credential: unknown): Uint8Array {
+  return typeof credential === 'string' ? Buffer.from(credential) : asBytes('credential', credential);
+}

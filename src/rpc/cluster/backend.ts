@@ -1,0 +1,124 @@
+import { performance } from 'node:perf_hooks';
+import { inContext, TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { timerDelay } from '../../base/time.js';
+import { addressText } from '../../transport/address.js';
+import { ConnectionPool, type PoolListener } from '../client/pool.js';
+import type { ChannelSettings } from '../client/options.js';
+import type { Candidate } from './balancers.js';
+import { Breaker } from './breaker.js';
+import { isHealthy } from './health.js';
+import type { ServerEntry } from './naming.js';
+
+const LEAST_PAUSE_MS = 100;
+const MOST_PAUSE_MS = 30_000;
+/** How much of the average latency each call makes up. */
+const SMOOTHING = 0.2;
+
+/** `down` could not be reached or is stopping; `isolated` has tripped the circuit breaker. */
+export type ServerState = 'up' | 'down' | 'isolated';
+
+/** One server of a channel: its connections, its health, and how it has been doing. */
+export class Backend implements Candidate {
+  readonly name: string;
+  readonly tag: string;
+  readonly pool: ConnectionPool;
+  state: ServerState = 'up';
+  inFlight = 0;
+  readonly #entry: ServerEntry;
+  readonly #settings: ChannelSettings;
+  readonly #breaker: Breaker | undefined;
+  readonly #removed = new AbortController();
+  #averageMs: number | undefined;
+  /** The start times of the calls in flight, added up. */
+  #startSum = 0;
+  #pauseMs = 0;
+  #revivedAt = -Infinity;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(entry: ServerEntry, settings: ChannelSettings, listener: PoolListener) {
+    this.name = addressText(entry.address);
+    this.tag = entry.tag;
+    this.#entry = entry;
+    this.#settings = settings;
+    this.#breaker = settings.breaker && new Breaker(settings.breaker);
+    this.pool = new ConnectionPool(entry, settings, listener, (error) => {
+      this.#mark('down', error);
+    });
+  }
+
+  expectedMs(): number | undefined {
+    if (this.inFlight === 0) return this.#averageMs;
+    // Calls that have hung say more than the ones that returned.
+    return Math.max(this.#averageMs ?? 0.001, performance.now() - this.#startSum / this.inFlight);
+  }
+
+  begin(startedAt: number): void {
+    this.inFlight++;
+    this.#startSum += startedAt;
+  }
+
+  /** `code` is 0 for a success, and undefined for a call that was given up for reasons of our own. */
+  end(startedAt: number, code: number | undefined): void {
+    this.#startSum = --this.inFlight === 0 ? 0 : this.#startSum - startedAt;
+    if (this.#settings.measuresLatency) {
+      const elapsed = Math.max(0.001, performance.now() - startedAt);
+      const average = this.#averageMs ?? elapsed;
+      // A failure is often quick, and must not make the server look good.
+      const sample =
+        code === 0
+          ? elapsed
+          : Math.max(elapsed, Math.min(MOST_PAUSE_MS, average * (code === undefined ? 1 : 4)));
+      this.#averageMs = average + SMOOTHING * (sample - average);
+    }
+    if (code === 0 && this.state === 'down') this.#revive();
+    // Overload is the whole cluster's, and isolating a server would only add to it.
+    if (
+      code === undefined ||
+      code === RpcCode.ELIMIT ||
+      this.state === 'isolated' ||
+      !this.#breaker?.record(code !== 0)
+    )
+      return;
+    this.#mark(
+      'isolated',
+      new TensorwireError('CONNECTION', 'too many of its calls failed', { rpcCode: code }),
+    );
+  }
+
+  /** Its calls in flight finish, and then its connections close. */
+  remove(): void {
+    this.#removed.abort();
+    clearTimeout(this.#timer);
+    this.pool.retire();
+  }
+
+  #mark(state: ServerState, error: TensorwireError): void {
+    if (this.state === 'isolated' || this.state === state || this.#removed.signal.aborted) return;
+    this.state = state;
+    // A server that keeps failing soon after it is revived is left out for longer each time.
+    const relapsed = performance.now() - this.#revivedAt < MOST_PAUSE_MS;
+    const most = state === 'down' ? this.#settings.healthCheckIntervalMs : MOST_PAUSE_MS;
+    this.#pauseMs = Math.min(most, relapsed ? 2 * this.#pauseMs : LEAST_PAUSE_MS);
+    this.#checkAfter(this.#pauseMs);
+    this.#settings.report(inContext(`${this.name} is ${state}`, error, { endpoint: this.name }));
+  }
+
+  #checkAfter(delayMs: number): void {
+    clearTimeout(this.#timer);
+    const check = async (): Promise<void> => {
+      const healthy = await isHealthy(this.#entry, this.#settings, this.#removed.signal);
+      if (this.#timer !== timer || this.#removed.signal.aborted) return;
+      if (healthy) this.#revive();
+      else this.#checkAfter(Math.min(2 * delayMs, this.#settings.healthCheckIntervalMs));
+    };
+    const timer = (this.#timer = setTimeout(() => void check(), timerDelay(delayMs)).unref());
+  }
+
+  #revive(): void {
+    clearTimeout(this.#timer);
+    this.#timer = this.#averageMs = undefined;
+    this.state = 'up';
+    this.#revivedAt = performance.now();
+  }
+}

@@ -1,0 +1,170 @@
+// Where a channel's servers come from.
+import { readFile, stat } from 'node:fs/promises';
+import { isIP, SocketAddress } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { checkText, invalid } from '../../base/checks.js';
+import { asError, inContext, type TensorwireError } from '../../base/errors.js';
+import { decodeText } from '../../base/text.js';
+import { ioError } from '../../files/errors.js';
+import { parseAddress, resolveHost, type Address } from '../../transport/address.js';
+import type { Destination } from '../../transport/connect.js';
+
+/**
+ * Calls `update` with every server, at once and whenever they change, until `signal` fires. An entry is an address,
+ * then optionally a space and a tag, which the weighted balancers read as its weight.
+ */
+export type NamingService = (
+  update: (servers: readonly string[]) => void,
+  signal: AbortSignal,
+) => void | Promise<void>;
+
+/** An address, a naming URL, a list of entries, or a naming service of your own. */
+export type Target = string | readonly string[] | NamingService;
+
+export interface ServerEntry extends Destination {
+  readonly tag: string;
+}
+
+export interface NamingListener {
+  onServers(servers: readonly ServerEntry[]): void;
+  /** Something was skipped, or a lookup failed; the servers known so far stay. */
+  onError(error: TensorwireError): void;
+  /** There is no list to give, for now. */
+  onNoAnswer(): void;
+}
+
+/** Starts following a target. */
+export type Naming = (listener: NamingListener, signal: AbortSignal) => void;
+
+const FILE_POLL_MS = 100;
+const DNS_POLL_MS = 5000;
+
+const withoutComments = (lines: readonly string[]): string[] =>
+  lines.map((line) => checkText('a server', line).replace(/#.*/, '').trim()).filter(Boolean);
+const nameOf = (address: Address): string | undefined =>
+  'host' in address && isIP(address.host) === 0 ? address.host : undefined;
+
+function parseEntry(text: string): ServerEntry {
+  const [address] = text.split(/\s/, 1);
+  return { address: parseAddress(address), tag: text.slice(address?.length).trim() };
+}
+
+/** Names become IP addresses, spelt as brpc spells them, because that text is what the consistent hashes hash. */
+async function resolved(entry: ServerEntry, all: boolean): Promise<ServerEntry[]> {
+  const { address } = entry;
+  if ('path' in address) return [entry];
+  const ips = await resolveHost(address.host);
+  return ips
+    .filter((ip, index) => (all ? isIP(ip) === isIP(ips[0] ?? '') : index === 0))
+    .map((ip) =>
+      isIP(ip) === 6 && !ip.includes('%') ? new SocketAddress({ address: ip, family: 'ipv6' }).address : ip,
+    )
+    .map((host) => ({ ...entry, hostname: nameOf(address), address: { host, port: address.port } }));
+}
+
+/** Returns a function that takes each new list. It looks names up again for as long as a list that has them stands. */
+function publisher(
+  listener: NamingListener,
+  signal: AbortSignal,
+  allAddresses = false,
+): (lines: readonly string[]) => void {
+  let latest: readonly ServerEntry[] = [];
+  const publish = async (entries: readonly ServerEntry[]): Promise<void> => {
+    const lastGood = new Map<ServerEntry, ServerEntry[]>();
+    const lookUp = async (entry: ServerEntry): Promise<void> => {
+      try {
+        lastGood.set(entry, await resolved(entry, allAddresses));
+      } catch (thrown) {
+        listener.onError(asError(thrown));
+      }
+    };
+    const stands = (): boolean => latest === entries && !signal.aborted;
+    while (stands()) {
+      await Promise.all(entries.map(lookUp));
+      if (stands()) listener.onServers(entries.flatMap((entry) => lastGood.get(entry) ?? []));
+      if (!entries.some(({ address }) => nameOf(address))) return;
+      await sleep(DNS_POLL_MS, undefined, { ref: false });
+    }
+  };
+  return (lines) => {
+    if (!Array.isArray(lines)) throw invalid('servers', lines, 'it must be an array of addresses');
+    latest = withoutComments(lines).flatMap((line) => {
+      try {
+        return [parseEntry(line)];
+      } catch (thrown) {
+        listener.onError(inContext('a server was skipped', asError(thrown)));
+        return [];
+      }
+    });
+    void publish(latest);
+  };
+}
+
+/** A file that goes missing leaves the last list standing. */
+async function followFile(path: string, listener: NamingListener, signal: AbortSignal): Promise<void> {
+  const update = publisher(listener, signal);
+  for (let known: string | undefined; !signal.aborted; await sleep(FILE_POLL_MS, undefined, { ref: false })) {
+    try {
+      const { mtimeMs, ctimeMs, size, ino } = await stat(path);
+      const version = [mtimeMs, ctimeMs, size, ino].join();
+      if (version !== known) update(decodeText(await readFile(path)).split(/\r\n?|\n/));
+      known = version;
+    } catch (thrown) {
+      if (known === 'unreadable') continue;
+      known = 'unreadable';
+      listener.onError(inContext(path, ioError('read it', thrown)));
+      listener.onNoAnswer();
+    }
+  }
+}
+
+function fixedList(lines: readonly string[], allAddresses = false): Naming {
+  // These are the caller's own words, so a bad one is refused rather than skipped.
+  if (withoutComments(lines).map(parseEntry).length === 0)
+    throw invalid('address', lines, 'it lists no server');
+  return (listener, signal) => {
+    publisher(listener, signal, allAddresses)(lines);
+  };
+}
+
+export function namingOf(target: Target): Naming {
+  if (typeof target === 'function') {
+    return (listener, signal) => {
+      new Promise<void>((resolve) => {
+        resolve(target(publisher(listener, signal), signal));
+      }).catch((thrown: unknown) => {
+        if (signal.aborted) return;
+        listener.onError(inContext('the naming service', asError(thrown, 'IO')));
+        listener.onNoAnswer();
+      });
+    };
+  }
+  if (Array.isArray(target)) return fixedList(target as string[]);
+  const [, scheme, rest = ''] =
+    (typeof target === 'string' && /^(?!unix:)(\w+):\/\/(.*)$/s.exec(target.trim())) || [];
+  if (scheme === undefined) {
+    // A lone name is looked up at each connection, which then tries all of its addresses.
+    const entry = { address: parseAddress(target), tag: '' };
+    return (listener) => {
+      listener.onServers([entry]);
+    };
+  }
+  if (scheme === 'list' || scheme === 'dlist') return fixedList(rest.split(','));
+  if (scheme === 'file' && rest !== '') return (listener, signal) => void followFile(rest, listener, signal);
+  if (['dns', 'http', 'https'].includes(scheme)) {
+    const authority = rest.replace(/\/.*/s, '');
+    return fixedList(
+      [
+        /:\d+$/.test(authority) || scheme === 'dns'
+          ? authority
+          : `${authority}:${scheme === 'http' ? 80 : 443}`,
+      ],
+      true,
+    );
+  }
+  throw invalid(
+    'address',
+    target,
+    'a naming URL is list://, dlist://, file://PATH, dns://, http:// or https://',
+  );
+}

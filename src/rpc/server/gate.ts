@@ -1,0 +1,52 @@
+import { TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { asBuffer, NO_BYTES } from '../../buffer/bytes.js';
+import type { Authenticate, Client } from './options.js';
+
+export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
+  typeof (value as Partial<PromiseLike<unknown>> | null | undefined)?.then === 'function';
+
+/** Whether one connection's client has been let in. Only its first credential counts. */
+export class Gate {
+  state: 'unasked' | 'deciding' | 'open' | 'refused';
+  identity: unknown;
+  /** Resolves when `deciding` ends. */
+  decided: Promise<void> | undefined;
+  readonly #authenticate: Authenticate | undefined;
+  readonly #client: Client;
+  #cause: unknown;
+
+  constructor(authenticate: Authenticate | undefined, client: Client) {
+    this.#authenticate = authenticate;
+    this.#client = client;
+    this.state = authenticate ? 'unasked' : 'open';
+  }
+
+  /** Why it was refused is for the server's log, and is not told to the client. */
+  get refusal(): TensorwireError {
+    return new TensorwireError('REMOTE', 'the credential was refused', {
+      rpcCode: RpcCode.ERPCAUTH,
+      cause: this.#cause,
+    });
+  }
+
+  present(credential = NO_BYTES): void {
+    if (this.state !== 'unasked') return;
+    const judge = (identity: unknown): void => {
+      this.identity = identity;
+      this.state = identity ? 'open' : 'refused';
+    };
+    const refuse = (thrown: unknown): void => {
+      this.#cause = thrown;
+      this.state = 'refused';
+    };
+    try {
+      const verdict = this.#authenticate?.(asBuffer(credential), this.#client);
+      this.state = 'deciding';
+      if (isThenable(verdict)) this.decided = Promise.resolve(verdict).then(judge, refuse);
+      else judge(verdict);
+    } catch (thrown) {
+      refuse(thrown);
+    }
+  }
+}

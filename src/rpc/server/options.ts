@@ -1,0 +1,94 @@
+import type { PeerCertificate, TlsOptions } from 'node:tls';
+import {
+  checkBoolean,
+  checkDuration,
+  checkFunction,
+  checkInteger,
+  checkObject,
+  invalid,
+} from '../../base/checks.js';
+import type { TensorwireError } from '../../base/errors.js';
+import {
+  checkConnectionOptions,
+  reporterFor,
+  type ConnectionOptions,
+  type ConnectionSettings,
+} from '../connection-options.js';
+import { checkInterceptors } from '../message-options.js';
+import type { ServerInterceptor } from './server-call.js';
+
+export interface Client {
+  /** Its address. */
+  readonly peer: string;
+  /** With mutual TLS, its certificate, once that has been verified. */
+  readonly certificate: PeerCertificate | undefined;
+}
+
+/**
+ * Judges a connection by the credential in its first call, which is empty if there is none. What it returns is each
+ * call's `identity`. Anything falsy, or a throw, refuses the connection with 1004.
+ */
+export type Authenticate = (credential: Buffer, client: Client) => unknown;
+
+export interface BaseServerOptions extends ConnectionOptions {
+  /** As for `tls.createServer`: `cert` and `key`, and for mutual TLS `ca` and `requestCert`. */
+  readonly tls?: TlsOptions;
+  /** Refuses plain connections. It is on with `requestCert`, which they would otherwise bypass, and else off. */
+  readonly requireTls?: boolean;
+  readonly authenticate?: Authenticate;
+  /** Calls that handlers may have in hand, beyond which more get 2004: 10,000. */
+  readonly maxConcurrency?: number;
+  /** The same for the bytes of those calls: 2 GiB. One call is always let in. */
+  readonly maxConcurrentBytes?: number;
+  /** Closes a connection that has had no call, stream or byte for this long: never. */
+  readonly idleTimeoutMs?: number;
+  /** With false, HTTP on this port is not answered. */
+  readonly http?: boolean;
+  /** Hears of each refused call and each connection or stream that failed, for a log. The server carries on. */
+  readonly onError?: (error: TensorwireError) => void;
+}
+
+export interface ServerOptions extends BaseServerOptions {
+  /** The first is outermost. */
+  readonly interceptors?: readonly ServerInterceptor[];
+}
+
+export interface ServerSettings
+  extends
+    ConnectionSettings,
+    Required<
+      Pick<
+        ServerOptions,
+        'requireTls' | 'maxConcurrency' | 'maxConcurrentBytes' | 'idleTimeoutMs' | 'http' | 'interceptors'
+      >
+    > {
+  readonly tls: TlsOptions | undefined;
+  readonly authenticate: Authenticate | undefined;
+  readonly report: (error: TensorwireError) => void;
+}
+
+export const checkLimit = (field: string, value: unknown): number =>
+  value === Infinity ? value : checkInteger(field, value, 1);
+
+export function serverSettings(options: ServerOptions): ServerSettings {
+  const connection = checkConnectionOptions(options);
+  const { tls, authenticate, requireTls = tls?.requestCert ?? false } = options;
+  if (tls !== undefined) checkObject('tls', tls);
+  if (tls && !(tls.cert && tls.key) && !tls.pfx && !tls.SNICallback && !tls.secureContext)
+    throw invalid('tls', tls, 'it needs a cert and a key');
+  if (authenticate !== undefined) checkFunction('authenticate', authenticate);
+  if (checkBoolean('requireTls', requireTls) && !tls)
+    throw invalid('requireTls', requireTls, 'it needs the tls option');
+  return {
+    ...connection,
+    tls,
+    requireTls,
+    authenticate,
+    maxConcurrency: checkLimit('maxConcurrency', options.maxConcurrency ?? 10_000),
+    maxConcurrentBytes: checkLimit('maxConcurrentBytes', options.maxConcurrentBytes ?? 2 ** 31),
+    idleTimeoutMs: checkDuration('idleTimeoutMs', options.idleTimeoutMs ?? Infinity),
+    http: checkBoolean('http', options.http ?? true),
+    interceptors: checkInterceptors(options.interceptors),
+    report: reporterFor(options.onError),
+  };
+}

@@ -1,0 +1,156 @@
+import { checkFunction, invalid } from '../../base/checks.js';
+import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { NO_BYTES } from '../../buffer/bytes.js';
+import type { IOBuf } from '../../buffer/iobuf.js';
+import { compressTypeOf } from '../../wire/compression.js';
+import { contentTypeOf } from '../../wire/content-type.js';
+import { encodeHead } from '../../wire/frame-head.js';
+import { MAX_BODY_SIZE } from '../../wire/limits.js';
+import { newMeta, type RpcMeta } from '../../wire/meta.js';
+import {
+  encodeStreamHead,
+  STREAM_OVERHEAD,
+  type StreamSettings as WireSettings,
+} from '../../wire/stream-meta.js';
+import { checkChecksum, checksumOf, setChecksum, userFieldMap } from '../message-options.js';
+import { plainFrame } from '../send-queue.js';
+import { checkStreamOptions, MAX_STREAMS } from '../stream/options.js';
+import { idsIn, offerOf, StreamEnd } from '../stream/stream-end.js';
+import { Stream } from '../stream/stream.js';
+import { newStreamId, type StreamTable } from '../stream/table.js';
+import type { ServerSettings } from './options.js';
+import type { ServerReply } from './server-call.js';
+import type { Method } from './services.js';
+
+/** Far below any client's limit on a meta. */
+const MAX_ERROR_TEXT = 16 * 1024;
+const NO_STREAM = -1n;
+
+/** A call that offers a stream gets its whole reply as that stream's first message, whether or not it is accepted. */
+function framed(request: RpcMeta, reply: RpcMeta, head: Uint8Array): Uint8Array {
+  if (request.streamSettings === undefined || reply.response?.errorCode === RpcCode.ERPCAUTH) return head;
+  const sourceStreamId = reply.streamSettings?.streamId ?? NO_STREAM;
+  return encodeStreamHead(
+    { streamId: request.streamSettings.streamId, sourceStreamId, frameType: 'data', hasContinuation: false },
+    reply.attachmentSize,
+    head,
+  );
+}
+
+/** Writes the replies of one connection, and starts the streams that they accept. */
+export class Responder {
+  readonly #streams: StreamTable;
+  readonly #settings: ServerSettings;
+  readonly #peer: string;
+  /** Set once the client has gone. */
+  gone: TensorwireError | undefined;
+
+  constructor(streams: StreamTable, settings: ServerSettings, peer: string) {
+    this.#streams = streams;
+    this.#settings = settings;
+    this.#peer = peer;
+  }
+
+  /** Throws, having sent nothing, if the reply cannot be sent. */
+  reply(request: RpcMeta, method: Method, reply: ServerReply | undefined): void {
+    if (typeof reply !== 'object' || (reply as unknown) === null || !('message' in reply))
+      throw invalid('reply', reply, 'a handler must return { message }');
+    const { compression, contentType, checksum, onStream } = reply;
+    const meta = newMeta(request.correlationId);
+    meta.response = { errorCode: 0 };
+    meta.compressType = compression === undefined ? request.compressType : compressTypeOf(compression);
+    meta.contentType = contentType === undefined ? request.contentType : contentTypeOf(contentType);
+    meta.userFields = userFieldMap(reply.userFields);
+    setChecksum(meta, checksum === undefined ? checksumOf(request) : checkChecksum(checksum));
+    const offer = request.streamSettings;
+    const ends = offer && onStream ? this.#accept(offer, reply, meta) : undefined;
+    const { message, attachment } = method.pack(reply, meta.contentType);
+    // brpc 1.17.0's client learns an extra stream's connection only from a frame for it, and crashes without one.
+    for (const streamId of (ends && offer?.extraStreamIds) ?? []) {
+      this.#streams.connection.send(
+        plainFrame(encodeStreamHead({ streamId, frameType: 'unknown', hasContinuation: false }, 0)),
+      );
+    }
+    this.#send(request, meta, message, attachment, ends);
+    if (offer && ends && onStream) void this.#serveStreams(offer, ends, onStream);
+  }
+
+  refuse(request: RpcMeta, error: TensorwireError, method?: Method): void {
+    const { rpcCode = RpcCode.EREQUEST, errorText = error.message } = error;
+    const meta = newMeta(request.correlationId);
+    meta.response = { errorCode: rpcCode, errorText: errorText.slice(0, MAX_ERROR_TEXT) };
+    meta.userFields = error.userFields && new Map(error.userFields);
+    // The body limit is for payloads; a small one must not keep an error from being told.
+    this.#streams.connection.send(
+      plainFrame(framed(request, meta, encodeHead(meta, NO_BYTES, undefined, MAX_BODY_SIZE))),
+    );
+    if (method) method.stats.errors++;
+    this.report('refused a call from', error, rpcCode);
+  }
+
+  report(action: string, error: TensorwireError, rpcCode = error.rpcCode): void {
+    this.#settings.report(inContext(`${action} ${this.#peer}`, error, { endpoint: this.#peer, rpcCode }));
+  }
+
+  #send(
+    request: RpcMeta,
+    meta: RpcMeta,
+    message: Uint8Array,
+    attachment: IOBuf | undefined,
+    ends: readonly StreamEnd[] | undefined,
+  ): void {
+    let head: Uint8Array;
+    try {
+      const limit = this.#settings.maxBodySize - (request.streamSettings ? STREAM_OVERHEAD : 0);
+      head = framed(request, meta, encodeHead(meta, message, attachment, limit));
+    } catch (thrown) {
+      attachment?.dispose();
+      throw thrown;
+    }
+    if (meta.attachmentSize === 0) {
+      attachment?.dispose();
+      this.#streams.connection.send(plainFrame(head));
+      return;
+    }
+    const onDetached = (error: TensorwireError): void => {
+      this.refuse(request, inContext("the server's reply", error, { rpcCode: RpcCode.ERESPONSE }));
+      for (const end of ends ?? []) end.fail(error);
+    };
+    this.#streams.connection.send({ head, attachment, size: head.length + meta.attachmentSize, onDetached });
+  }
+
+  #accept(offer: WireSettings, { onStream, streamOptions = {} }: ServerReply, meta: RpcMeta): StreamEnd[] {
+    checkFunction('onStream', onStream);
+    const settings = checkStreamOptions(streamOptions, this.#settings.maxBodySize);
+    const count = this.#streams.size + 1 + offer.extraStreamIds.length;
+    if (count > MAX_STREAMS) throw limitError("a connection's streams", count, MAX_STREAMS);
+    const ends = idsIn(offer).map(() => new StreamEnd(this.#streams, newStreamId(), settings, this.#peer));
+    meta.streamSettings = offerOf(
+      ends.map(({ id }) => id),
+      settings,
+    );
+    return ends;
+  }
+
+  async #serveStreams(
+    offer: WireSettings,
+    ends: readonly StreamEnd[],
+    onStream: NonNullable<ServerReply['onStream']>,
+  ): Promise<void> {
+    const ids = idsIn(offer);
+    for (const [index, end] of ends.entries()) {
+      this.#streams.set(end.id, end);
+      end.connect({ ...offer, streamId: ids[index] ?? NO_STREAM });
+      if (this.gone) end.fail(this.gone);
+    }
+    try {
+      await onStream(...(ends.map((end) => new Stream(end)) as [Stream]));
+    } catch (thrown) {
+      const error = asError(thrown);
+      for (const end of ends) end.abort(error);
+      this.report('a stream failed with', error);
+    }
+    for (const end of ends) end.finish(true);
+  }
+}

@@ -1,0 +1,185 @@
+import { performance } from 'node:perf_hooks';
+import { timerDelay } from '../../base/time.js';
+import { IOBuf } from '../../buffer/iobuf.js';
+import type { Payload } from '../../codec/raw.js';
+import type { Attachments } from '../../schema/message-type.js';
+import type { Tensor } from '../../tensor/tensor.js';
+import { COMPRESSIONS, type Compression } from '../../wire/compression.js';
+import { CONTENT_TYPES, type ContentType } from '../../wire/content-type.js';
+import type { RpcMeta } from '../../wire/meta.js';
+import { checksumOf, type Checksum, type UserFields } from '../message-options.js';
+import type { StreamOptions } from '../stream/options.js';
+import type { Stream } from '../stream/stream.js';
+
+/** What a handler returns. Its encoding is the call's unless it says otherwise. */
+export interface ServerReply<M = unknown> extends Attachments {
+  readonly message: M;
+  readonly userFields?: UserFields;
+  readonly compression?: Compression;
+  readonly checksum?: Checksum;
+  readonly contentType?: ContentType;
+  /**
+   * Accepts the streams that the call offers, and runs once the reply is on its way. They are closed when it has
+   * finished, and reset if it throws.
+   */
+  readonly onStream?: (stream: Stream, ...extra: Stream[]) => unknown;
+  readonly streamOptions?: StreamOptions;
+}
+
+export type Handler<Request = unknown, Response = unknown> = (
+  call: ServerCall<Request>,
+) => ServerReply<Response> | Promise<ServerReply<Response>>;
+
+/** Runs around every handler. Throw, or return without calling `next`, to answer in its place. */
+export type ServerInterceptor = (
+  call: ServerCall,
+  next: () => Promise<ServerReply>,
+) => ServerReply | Promise<ServerReply>;
+
+interface Disposable {
+  dispose(): void;
+}
+
+/** What a call knows of the connection that it came on. */
+export interface Session {
+  readonly peer: string;
+  readonly identity: unknown;
+  /** Whether the client has gone. */
+  readonly ended: boolean;
+}
+
+/** A call that has arrived whole and valid. Its attachment and tensors are the handler's. */
+export class ServerCall<M = unknown> {
+  readonly message: M;
+  readonly #meta: RpcMeta;
+  readonly #session: Session;
+  #attachment: IOBuf | undefined;
+  #tensors: Map<string, Tensor> | undefined;
+  #controller: AbortController | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #toDispose: Disposable[] | undefined;
+  #finished = false;
+  /** @internal On the clock of `performance.now()`. */
+  readonly startedAt = performance.now();
+
+  /** @internal */
+  constructor(payload: Partial<Payload<M>>, meta: RpcMeta, session: Session) {
+    this.message = payload.message as M;
+    this.#attachment = payload.attachment;
+    this.#tensors = payload.tensors;
+    this.#meta = meta;
+    this.#session = session;
+  }
+
+  /** As the client spelt it, which may be without its package. */
+  get service(): string {
+    return this.#meta.request?.service ?? '';
+  }
+
+  get method(): string {
+    return this.#meta.request?.method ?? '';
+  }
+
+  /** Empty where the message's layout has read it into `tensors`. */
+  get attachment(): IOBuf {
+    return (this.#attachment ??= new IOBuf());
+  }
+
+  get tensors(): Map<string, Tensor> {
+    return (this.#tensors ??= new Map<string, Tensor>());
+  }
+
+  /** The client's address. */
+  get peer(): string {
+    return this.#session.peer;
+  }
+
+  /** What the server's `authenticate` returned for this connection. */
+  get identity(): unknown {
+    return this.#session.identity;
+  }
+
+  get userFields(): Map<string, string> {
+    return (this.#meta.userFields ??= new Map<string, string>());
+  }
+
+  /** This and the other ids are unsigned, as in brpc's API. */
+  get logId(): bigint | undefined {
+    return unsigned(this.#meta.request?.logId);
+  }
+
+  get traceId(): bigint | undefined {
+    return unsigned(this.#meta.request?.traceId);
+  }
+
+  get spanId(): bigint | undefined {
+    return unsigned(this.#meta.request?.spanId);
+  }
+
+  get parentSpanId(): bigint | undefined {
+    return unsigned(this.#meta.request?.parentSpanId);
+  }
+
+  get requestId(): string | undefined {
+    return this.#meta.request?.requestId;
+  }
+
+  /** What was left of the client's deadline, if it delivered that. */
+  get timeoutMs(): number | undefined {
+    const { timeoutMs = 0 } = this.#meta.request ?? {};
+    return timeoutMs > 0 ? timeoutMs : undefined;
+  }
+
+  get contentType(): ContentType {
+    return CONTENT_TYPES[this.#meta.contentType] ?? 'protobuf';
+  }
+
+  get compression(): Compression {
+    return COMPRESSIONS[this.#meta.compressType] ?? 'none';
+  }
+
+  get checksum(): Checksum {
+    return checksumOf(this.#meta);
+  }
+
+  /** How many streams the client offers. */
+  get streamCount(): number {
+    const offer = this.#meta.streamSettings;
+    return offer ? 1 + offer.extraStreamIds.length : 0;
+  }
+
+  /** Fires if the client goes, or its delivered deadline passes, before the reply. */
+  get signal(): AbortSignal {
+    if (this.#controller) return this.#controller.signal;
+    this.#controller = new AbortController();
+    const { timeoutMs } = this;
+    if (this.#session.ended) this.abort();
+    else if (timeoutMs && !this.#finished)
+      this.#timer = setTimeout(
+        this.abort.bind(this),
+        timerDelay(this.startedAt + timeoutMs - performance.now()),
+      ).unref();
+    return this.#controller.signal;
+  }
+
+  /** Disposes of these once the reply has taken its own hold on them, so that their memory is reused at once. */
+  disposeAfterReply(...things: readonly Disposable[]): void {
+    (this.#toDispose ??= []).push(...things);
+    if (this.#finished) this.finish();
+  }
+
+  /** @internal */
+  abort(): void {
+    this.#controller?.abort();
+  }
+
+  /** @internal */
+  finish(): void {
+    this.#finished = true;
+    if (this.#timer) clearTimeout(this.#timer);
+    if (this.#toDispose) for (const thing of this.#toDispose.splice(0)) thing.dispose();
+  }
+}
+
+const unsigned = (id: bigint | undefined): bigint | undefined =>
+  id === undefined ? id : BigInt.asUintN(64, id);

@@ -1,0 +1,214 @@
+import { asError, fieldError, TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { Filling } from '../../codec/filling.js';
+import type { Payload } from '../../codec/raw.js';
+import type { Link } from '../../transport/link.js';
+import type { Sink } from '../../wire/attachment.js';
+import type { RpcMeta } from '../../wire/meta.js';
+import type { StreamMeta } from '../../wire/stream-meta.js';
+import { Connection, type Role } from '../connection.js';
+import { StallWatch } from '../stall-watch.js';
+import { StreamTable } from '../stream/table.js';
+import type { Arrival, Dispatcher, Origin } from './dispatcher.js';
+import { Gate } from './gate.js';
+import type { Client } from './options.js';
+import { Responder } from './responder.js';
+import type { ServerCall } from './server-call.js';
+import type { Method } from './services.js';
+
+// While this much waits to be written, no more requests are read: a peer that never reads holds only this.
+const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
+const MAX_QUEUED_REPLIES = 1024;
+
+/** A call that has been read: whole, or with the reason why it cannot run. */
+type Outcome =
+  Arrival | { readonly meta: RpcMeta; readonly method: Method | undefined; readonly error: TensorwireError };
+
+/** The server's half of one connection. */
+export class ServerConnection implements Role, Origin {
+  readonly connection: Connection;
+  readonly peer: string;
+  readonly responder: Responder;
+  readonly running = new Set<ServerCall>();
+  ended = false;
+  readonly #dispatcher: Dispatcher;
+  readonly #gate: Gate;
+  readonly #streams: StreamTable;
+  readonly #idle: StallWatch;
+  readonly #onClosed: () => void;
+  /** Calls that were read while the credential was being judged. */
+  #undecided: Outcome[] = [];
+  /** Close once the work is done: the peer has sent its last, has been refused, or the server is stopping. */
+  #finishing = false;
+  #refused = false;
+  /** Whether the frame being read began before the server was told to stop. */
+  #admitted = false;
+  #method: Method | undefined;
+  #filling: Filling<Partial<Payload<unknown>>> | undefined;
+
+  constructor(link: Link, client: Client, dispatcher: Dispatcher, onClosed: () => void) {
+    const { settings } = dispatcher;
+    this.peer = client.peer;
+    this.#dispatcher = dispatcher;
+    this.#onClosed = onClosed;
+    this.#gate = new Gate(settings.authenticate, client);
+    this.connection = new Connection(this, settings);
+    this.#streams = new StreamTable(this.connection, this.onFlushed.bind(this));
+    this.responder = new Responder(this.#streams, settings, this.peer);
+    let busyTicks = 0;
+    const activity = (): number =>
+      (busyTicks += Number(this.#busy)) + this.connection.reader.received + this.connection.queue.written;
+    this.#idle = new StallWatch(settings.idleTimeoutMs, activity, this.finish.bind(this));
+    this.#idle.start();
+    this.connection.attach(link);
+  }
+
+  get identity(): unknown {
+    return this.#gate.identity;
+  }
+
+  /** Answers the calls in hand and the one being read, refuses later ones, and closes when all is written. */
+  finish(): void {
+    if (!this.#finishing) this.#admitted = this.connection.reader.midFrame;
+    this.#finishing = true;
+    this.onFlushed();
+  }
+
+  openRpc(meta: RpcMeta, message: Uint8Array): Sink {
+    const method = (this.#method = this.#admit(meta));
+    this.#dispatcher.checkRoom(method, this.connection.reader.bodySize);
+    return (this.#filling = new Filling(method.reader(meta.contentType), message, meta.attachmentSize, {
+      warmBytes: this.connection.warmBytes,
+    }));
+  }
+
+  closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {
+    const filling = this.#filling;
+    let method = this.#method;
+    let outcome: Outcome;
+    try {
+      // As in brpc, an unknown method is reported ahead of a damaged payload.
+      method ??= this.#admit(meta);
+      if (fault) throw fault;
+      if (filling === undefined)
+        throw fieldError(
+          'BAD_FRAME',
+          'response.error_code',
+          meta.response?.errorCode,
+          'a request cannot have one',
+          0,
+        );
+      const size = this.connection.reader.bodySize;
+      // Other calls may have begun while this one was arriving.
+      this.#dispatcher.checkRoom(method, size);
+      outcome = { meta, method, size, payload: filling.take() };
+    } catch (thrown) {
+      filling?.abandon();
+      outcome = { meta, method, error: asError(thrown) };
+    }
+    this.#method = this.#filling = undefined;
+    if (this.#gate.state === 'deciding' || this.#undecided.length > 0) this.#holdForVerdict(outcome);
+    else this.#answer(outcome);
+    this.#admitted = false;
+    if (this.#backlogged) this.connection.setReading(false);
+  }
+
+  openStream(meta: StreamMeta, size: number): Sink | undefined {
+    if (this.#gate.state === 'open') return this.#streams.openStream(meta, size);
+    throw new TensorwireError('BAD_FRAME', 'a stream frame came before the client was authenticated', {
+      rpcCode: RpcCode.ERPCAUTH,
+    });
+  }
+
+  closeStream(meta: StreamMeta, fault: TensorwireError | undefined): void {
+    this.#admitted = false;
+    this.#streams.closeStream(meta, fault);
+  }
+
+  onCallFinished(): void {
+    if (this.#finishing) this.onFlushed();
+  }
+
+  onEnd(): void {
+    this.#lose(
+      new TensorwireError('CONNECTION', 'the client closed the connection', { rpcCode: RpcCode.EEOF }),
+    );
+    this.finish();
+  }
+
+  onFlushed(): void {
+    const { queue, reader } = this.connection;
+    if (this.#finishing && queue.bytes === 0 && !this.#busy && !(this.#admitted && reader.midFrame))
+      this.connection.close();
+    else if (!this.ended) this.connection.setReading(!this.#backlogged);
+  }
+
+  onClosed(error: TensorwireError | undefined): void {
+    this.#idle.stop();
+    this.#filling?.abandon();
+    this.#lose(error ?? new TensorwireError('CLOSED', 'the server was closed', { rpcCode: RpcCode.ELOGOFF }));
+    this.#onClosed();
+    if (error) this.responder.report('closed the connection from', error);
+  }
+
+  get #busy(): boolean {
+    return this.running.size + this.#streams.size + this.#undecided.length > 0;
+  }
+
+  get #backlogged(): boolean {
+    const { queue } = this.connection;
+    return (
+      queue.bytes >= MAX_QUEUED_BYTES ||
+      queue.waiting >= MAX_QUEUED_REPLIES ||
+      this.#streams.backlogged ||
+      this.#undecided.length > 0 ||
+      this.#refused
+    );
+  }
+
+  /** The client will send no more, so nothing that waits on it can finish. */
+  #lose(error: TensorwireError): void {
+    this.ended = true;
+    this.responder.gone ??= error;
+    this.#streams.failAll(error);
+    for (const call of this.running) call.abort();
+  }
+
+  #admit(meta: RpcMeta): Method {
+    this.#gate.present(meta.authenticationData);
+    if (this.#gate.state === 'refused') throw this.#gate.refusal;
+    if (this.#finishing && !this.#admitted)
+      throw new TensorwireError('CLOSED', 'the server is stopping', { rpcCode: RpcCode.ELOGOFF });
+    return this.#dispatcher.services.find(meta.request);
+  }
+
+  /** Nothing is run or told, not even that a method is unknown, until the client has been let in. */
+  #holdForVerdict(outcome: Outcome): void {
+    if (this.#undecided.push(outcome) > 1) return;
+    void this.#gate.decided?.then(() => {
+      for (const held of this.#undecided) this.#answer(this.#rechecked(held));
+      this.#undecided = [];
+      this.onFlushed();
+    });
+  }
+
+  #rechecked(outcome: Outcome): Outcome {
+    try {
+      if ('size' in outcome) this.#dispatcher.checkRoom(outcome.method, outcome.size);
+      return outcome;
+    } catch (thrown) {
+      return { meta: outcome.meta, method: outcome.method, error: asError(thrown) };
+    }
+  }
+
+  #answer(outcome: Outcome): void {
+    if (this.#gate.state === 'refused') {
+      if (!this.#refused) this.responder.refuse(outcome.meta, this.#gate.refusal);
+      this.#refused = this.#finishing = true;
+    } else if ('error' in outcome) {
+      this.responder.refuse(outcome.meta, outcome.error, outcome.method);
+    } else {
+      this.#dispatcher.run(outcome, this);
+    }
+  }
+}

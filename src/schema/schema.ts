@@ -1,0 +1,133 @@
+import { fileURLToPath } from 'node:url';
+import protobuf from 'protobufjs';
+import { checkFunction, checkObject, checkText } from '../base/checks.js';
+import { TensorwireError } from '../base/errors.js';
+import { suggestion } from '../base/suggest.js';
+import { show } from '../base/text.js';
+import type { Layout } from '../codec/layout.js';
+import { TENSOR_INFO, tensorListLayout } from '../codec/tensor-info.js';
+import { MessageType } from './message-type.js';
+import { fullNameOf, type Message } from './plan.js';
+import { declarationsIn, readProtos } from './proto-files.js';
+import type { Method, Service, UntypedMethods } from './service.js';
+
+/** The shape of what `tensorwire types` declares. */
+export interface SchemaTypes {
+  readonly messages: object;
+  readonly inputs: object;
+  readonly services: object;
+}
+
+interface Untyped extends SchemaTypes {
+  readonly messages: Record<string, Message>;
+  readonly inputs: Record<string, Message>;
+  readonly services: Record<string, UntypedMethods>;
+}
+
+type InputOf<T extends SchemaTypes, Name> = Name extends keyof T['inputs'] ? T['inputs'][Name] : never;
+
+export interface LoadOptions<T extends SchemaTypes = Untyped> {
+  /** Where imports are looked for, before the importing file's own folder and those above it. */
+  readonly includeDirs?: readonly string[];
+  /** Keeps field names as the schema spells them, in place of camelCase. */
+  readonly keepCase?: boolean;
+  /** By message name. A message with one `repeated tensorwire.TensorInfo` has a layout already. */
+  readonly layouts?: {
+    readonly [Name in keyof T['messages']]?: Layout<T['messages'][Name], InputOf<T, Name>>;
+  };
+}
+
+/** By full name, or by the part after the last dot if only one has it. */
+function lookUp<V>(kind: string, all: ReadonlyMap<string, V>, name: unknown): V | TensorwireError {
+  const wanted = checkText(kind, name).replace(/^\./, '');
+  const [first, second] = all.has(wanted)
+    ? [wanted]
+    : [...all.keys()].filter((full) => full.endsWith(`.${wanted}`));
+  if (first !== undefined && second === undefined) return all.get(first) as V;
+  const problem = second === undefined ? 'no' : 'more than one';
+  return new TensorwireError(
+    'NOT_FOUND',
+    `the schema has ${problem} ${kind} ${show(wanted)}; ${suggestion(wanted, [...all.keys()])}`,
+    { field: kind, value: name },
+  );
+}
+
+function found<V>(result: V | TensorwireError): V {
+  if (result instanceof TensorwireError) throw result;
+  return result;
+}
+
+function readyMadeLayout(type: protobuf.Type): Layout<Message> | undefined {
+  const [list, another] = type.fieldsArray.filter(
+    ({ repeated, resolvedType }) => repeated && resolvedType && fullNameOf(resolvedType) === TENSOR_INFO,
+  );
+  return list && !another ? tensorListLayout(list.name) : undefined;
+}
+
+/** The messages and services of some .proto files. */
+export class Schema<T extends SchemaTypes = Untyped> {
+  /** @internal */
+  readonly types = new Map<string, protobuf.Type>();
+  /** @internal */
+  readonly services = new Map<string, Service>();
+  readonly #layouts = new Map<protobuf.Type, Layout<Message>>();
+
+  /** @internal */
+  constructor(root: protobuf.Root, layouts: Readonly<Record<string, Layout<Message>>>) {
+    const all = [...declarationsIn(root)];
+    for (const type of all) if (type instanceof protobuf.Type) this.types.set(fullNameOf(type), type);
+    for (const [name, layout] of Object.entries(layouts)) {
+      for (const part of typeof layout === 'object' ? [layout.describe, layout.annotate] : [layout])
+        checkFunction(`layouts[${show(name)}]`, part);
+      this.#layouts.set(found(lookUp('message', this.types, name)), layout);
+    }
+    for (const service of all) {
+      if (!(service instanceof protobuf.Service)) continue;
+      const methods = service.methodsArray.map(
+        ({ name, resolvedRequestType, resolvedResponseType }): [string, Method] => [
+          name,
+          {
+            request: this.#wrap(resolvedRequestType as protobuf.Type),
+            response: this.#wrap(resolvedResponseType as protobuf.Type),
+          },
+        ],
+      );
+      this.services.set(fullNameOf(service), { name: fullNameOf(service), methods: new Map(methods) });
+    }
+  }
+
+  message<Name extends keyof T['messages'] & string>(
+    name: Name,
+  ): MessageType<T['messages'][Name], InputOf<T, Name>> {
+    return this.#wrap(found(lookUp('message', this.types, name)));
+  }
+
+  service<Name extends keyof T['services'] & string>(name: Name): Service<T['services'][Name]> {
+    return found(lookUp('service', this.services, name)) as Service<T['services'][Name]>;
+  }
+
+  /** @internal Undefined if the schema lacks it. */
+  findMethod(service: string, method: string): Method | undefined {
+    const result = lookUp('service', this.services, service.toWellFormed());
+    return result instanceof TensorwireError ? undefined : result.methods.get(method);
+  }
+
+  #wrap<Output, Input>(type: protobuf.Type): MessageType<Output, Input> {
+    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type));
+  }
+}
+
+/** Reads .proto files, synchronously, as a program starts. `T` is the `Types` that `tensorwire types` declares. */
+export function loadProto<T extends SchemaTypes = Untyped>(
+  files: string | URL | readonly (string | URL)[],
+  options: LoadOptions<T> = {},
+): Schema<T> {
+  checkObject('options', options);
+  const { includeDirs = [], keepCase = false, layouts = {} } = options;
+  checkObject('layouts', layouts);
+  const paths = [files]
+    .flat()
+    .map((file) => (file instanceof URL ? fileURLToPath(file) : checkText('files', file)));
+  const folders = [includeDirs].flat().map((folder) => checkText('includeDirs', folder));
+  return new Schema(readProtos(paths, folders, keepCase), layouts);
+}

@@ -1,0 +1,102 @@
+// Makes links: over TCP or a Unix socket, and with or without TLS.
+import { once } from 'node:events';
+import { isIP } from 'node:net';
+import { connect, createSecureContext, type ConnectionOptions } from 'node:tls';
+import { checkObject } from '../base/checks.js';
+import { asError, inContext, TensorwireError } from '../base/errors.js';
+import { RpcCode } from '../base/rpc-codes.js';
+import { timerDelay } from '../base/time.js';
+import { addressText, type Address } from './address.js';
+import type { Link } from './link.js';
+import { connectSocket } from './sockets.js';
+import { streamError, StreamLink } from './stream-link.js';
+
+/** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
+export type ClientTlsOptions = Omit<
+  ConnectionOptions,
+  'host' | 'port' | 'path' | 'socket' | 'lookup' | 'timeout'
+>;
+
+/** Reads the keys once, so that a bad one is refused now and not at every connection. */
+export function checkClientTls(tls: boolean | ClientTlsOptions | undefined): ClientTlsOptions | undefined {
+  if (tls === undefined || tls === false) return undefined;
+  const options = tls === true ? {} : tls;
+  checkObject('tls', options);
+  try {
+    return { ...options, secureContext: options.secureContext ?? createSecureContext(options) };
+  } catch (thrown) {
+    throw inContext('tls', asError(thrown, 'INVALID_ARGUMENT'), { field: 'tls' });
+  }
+}
+
+export interface Destination {
+  readonly address: Address;
+  /** The name that the address was looked up from, which is what a certificate must have. */
+  readonly hostname?: string | undefined;
+}
+
+export interface ConnectSettings {
+  readonly tls: ClientTlsOptions | undefined;
+  readonly connectTimeoutMs: number;
+}
+
+async function open(
+  { address, hostname }: Destination,
+  tls: ClientTlsOptions | undefined,
+  signal: AbortSignal,
+  keepAlive: boolean,
+): Promise<Link> {
+  const link = await connectSocket(address, signal, keepAlive);
+  if (tls === undefined) return link;
+  const host = hostname ?? ('host' in address ? address.host : 'localhost');
+  const plain = link.toNodeSocket();
+  try {
+    const socket = connect({ servername: isIP(host) ? undefined : host, ...tls, host, socket: plain });
+    if (!keepAlive) socket.unref();
+    // `once` stops listening when it is aborted, and the socket may fail after that.
+    await once(
+      socket.on('error', () => undefined),
+      'secureConnect',
+      { signal },
+    );
+    return new StreamLink(socket, link.peer);
+  } catch (thrown) {
+    plain.destroy();
+    throw streamError(`start TLS with ${link.peer}`, thrown as Error);
+  }
+}
+
+/** Without `keepAlive` the attempt does not keep the process running. */
+export function connectLink(
+  destination: Destination,
+  settings: ConnectSettings,
+  abandoned: AbortSignal,
+  keepAlive = true,
+): Promise<Link> {
+  const { tls, connectTimeoutMs: limit } = settings;
+  return new Promise((resolve, reject) => {
+    const stop = new AbortController();
+    const abandon = (): void => {
+      stop.abort();
+    };
+    const expire = (): void => {
+      const text = `cannot connect to ${addressText(destination.address)} within ${limit} ms (connectTimeoutMs)`;
+      reject(
+        new TensorwireError('TIMEOUT', text, {
+          field: 'connectTimeoutMs',
+          limit,
+          rpcCode: RpcCode.ETIMEDOUT,
+        }),
+      );
+      abandon();
+    };
+    const timer = setTimeout(expire, timerDelay(limit)).unref();
+    abandoned.addEventListener('abort', abandon);
+    void open(destination, tls, stop.signal, keepAlive)
+      .then(resolve, reject)
+      .finally(() => {
+        clearTimeout(timer);
+        abandoned.removeEventListener('abort', abandon);
+      });
+  });
+}

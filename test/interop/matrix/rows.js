@@ -1,0 +1,485 @@
+// The feature matrix. A row runs in both directions unless it says otherwise, and against brpc; `java` adds brpc-java.
+// docs/compatibility.md lists the same rows, which a test checks.
+import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { Tensor } from 'tensorwire';
+import { Channel, fanOut, Server } from 'tensorwire/rpc';
+import { certificates } from '../../support/certificates.js';
+import { survivesChurn } from '../../support/churn.js';
+import { scratch } from '../../support/commands.js';
+import { defer, failure, kept, until } from '../../support/harness.js';
+import { freePort } from '../../support/network.js';
+import { floats, pattern, RECORDED } from '../../support/samples.js';
+import { OURS } from './peers.js';
+import { batchOf, Matrix } from './service.js';
+
+const EVERYTHING = {
+  reference: `plain_text: "蓝\\n" blob: "\\000\\377" i32: -2147483648 u32: 4294967295 s32: -3 i64: -9223372036854775807
+    u64: 18446744073709551615 s64: -9007199254740993 f32: 4000000000 sf64: -5 single: 0.1 twice: 1e300 flag: false colour: BLUE
+    packed_floats: [1.5, -2] packed_ids: [9007199254740993, -1] loose_keys: [18446744073709551614, 0] children {} children { sleep_ms: 0 }
+    by_name { key: "k" value: 9007199254740995 } by_number { key: -7 value: "v" } nested { only: "x" }`,
+  plainText: '蓝\n',
+  blob: Uint8Array.of(0, 255),
+  i32: -(2 ** 31),
+  u32: 2 ** 32 - 1,
+  s32: -3,
+  i64: 1n - 2n ** 63n,
+  u64: 2n ** 64n - 1n,
+  s64: -(2n ** 53n) - 1n,
+  f32: 4e9,
+  sf64: -5n,
+  single: Math.fround(0.1),
+  twice: 1e300,
+  flag: false,
+  colour: 'BLUE',
+  packedFloats: Float32Array.of(1.5, -2),
+  packedIds: BigInt64Array.of(2n ** 53n + 1n, -1n),
+  looseKeys: BigUint64Array.of(2n ** 64n - 2n, 0n),
+  children: [{}, { sleepMs: 0 }],
+  byName: new Map([['k', 2n ** 53n + 3n]]),
+  byNumber: new Map([[-7, 'v']]),
+  nested: { only: 'x' },
+};
+
+/** Has `client` make the calls, and decodes each reply. */
+async function calls(client, address, method, message, order = {}) {
+  const { request, response } = Matrix.methods.get(method);
+  const results = await client.obey({ address, method, request: request.encode(message), ...order });
+  return results.map((result) => ({ ...result, message: result.reply && response.decode(result.reply) }));
+}
+
+async function successes(...args) {
+  const results = await calls(...args);
+  for (const { errorCode, errorText } of results) assert.equal(errorCode, 0, errorText);
+  return results;
+}
+
+/** A row of one call to one server. */
+const oneCall =
+  (method, message, order, check, serverOptions) =>
+  async ({ client, server }) => {
+    const [result] = await successes(
+      client,
+      (await server.serve(serverOptions)).address,
+      method,
+      message,
+      order,
+    );
+    check(result);
+  };
+
+const echoes = (order = {}, serverOptions) =>
+  oneCall(
+    'Echo',
+    EVERYTHING,
+    order,
+    ({ message, attachment, contentType = 0 }) => {
+      assert.deepEqual([message, contentType], [EVERYTHING, order.contentType ?? 0]);
+      assert.ok(Buffer.from(attachment).equals(order.attachment ?? Buffer.alloc(0)));
+    },
+    serverOptions,
+  );
+
+const codeOf = async (...args) => (await calls(...args))[0].errorCode;
+const serversIn = (results) => results.map(({ message }) => message.server);
+const timesEach = (names) => ['a', 'b', 'c'].map((name) => names.filter((each) => each === name).length);
+
+async function threeServers(server, tags = []) {
+  const servers = await Promise.all(['a', 'b', 'c'].map((name) => server.serve({ name })));
+  const entries = servers.map(({ address }, index) => `${address} ${tags[index] ?? ''}`.trim());
+  return { servers, entries, list: `list://${entries}` };
+}
+
+function ourClient(target, options) {
+  const channel = new Channel(target, options);
+  defer(() => channel.close());
+  return { channel, ...channel.client(Matrix) };
+}
+
+const connections =
+  (connectionType, check) =>
+  async ({ client, server }) => {
+    const results = await successes(
+      client,
+      (await server.serve()).address,
+      'Act',
+      {},
+      { connectionType, count: 5 },
+    );
+    check(new Set(results.map(({ message }) => message.peer)).size);
+  };
+
+const streamsEcho = (order, messages) =>
+  oneCall('Act', {}, { streams: 1, streamMessages: messages, ...order }, ({ streamMessages }) => {
+    const expected = Array(order.streams ?? 1)
+      .fill(messages)
+      .flat();
+    assert.equal(streamMessages.length, expected.length);
+    assert.ok(expected.every((message, index) => Buffer.from(message).equals(streamMessages[index])));
+  });
+
+const tensorsRow =
+  (method, tensors, message, expected) =>
+  async ({ client, server }) => {
+    const { request, response } = Matrix.methods.get(method);
+    const packed = request.pack(message, { tensors });
+    const order = { attachment: packed.attachment.cutBytes(Infinity) };
+    const [{ reply, attachment }] = await successes(
+      client,
+      (await server.serve()).address,
+      method,
+      request.decode(packed.message),
+      order,
+    );
+    const found = [...response.unpack(reply, attachment).tensors];
+    assert.deepEqual(
+      found.map(([name, tensor]) => [name, kept(tensor).equals(expected.get(name))]),
+      [...expected.keys()].map((name) => [name, true]),
+    );
+  };
+
+const IDS = Tensor.wrap(BigInt64Array.of(2n ** 62n, -1n, 3n), [3, 1]);
+const ramp = (step) =>
+  Tensor.wrap(
+    Float32Array.from({ length: 50_001 }, (_, index) => index * step),
+    [3, 16_667],
+  );
+const BATCH = new Map([
+  ['x', ramp(1)],
+  ['ids', IDS],
+]);
+const LISTED = new Map([RECORDED['fluid-lod-i64'].slice(0, 2), ['w', floats(100_000)]]);
+
+export const ROWS = [
+  { name: 'Every field type, with exact 64-bit integers', java: true, run: echoes() },
+  { name: 'An attachment of 3 MiB', java: true, run: echoes({ attachment: pattern(3 << 20) }) },
+  ...['Snappy', 'gzip', 'zlib'].map((name, index) => ({
+    name,
+    java: true,
+    run: echoes({ compressType: index + 1, attachment: pattern(9) }),
+  })),
+  { name: 'CRC32C', run: echoes({ checksum: 1, compressType: 1, attachment: pattern(9) }) },
+  {
+    name: 'CRC32C over the attachment',
+    after117: true,
+    run: oneCall(
+      'Echo',
+      { plainText: 'covered' },
+      { checksum: 2, attachment: pattern(100_000) },
+      ({ attachment }) => assert.deepEqual(attachment, pattern(100_000)),
+    ),
+  },
+  { name: "brpc's JSON", run: echoes({ contentType: 1 }) },
+  { name: 'Proto-JSON', run: echoes({ contentType: 2, compressType: 2 }) },
+  { name: 'A service named without its package', run: echoes({ shortName: true }) },
+  {
+    name: 'User fields',
+    run: oneCall('Echo', {}, { userFields: { tenant: '蓝色', '': '' } }, ({ userFields }) =>
+      assert.deepEqual(Object.fromEntries(userFields), { tenant: '蓝色', '': '' }),
+    ),
+  },
+  {
+    name: 'Log, request and trace ids; the delivered timeout',
+    run: oneCall(
+      'Act',
+      {},
+      { logId: 2n ** 64n - 2n, requestId: 'req-7', traceId: 2n ** 63n + 5n, timeoutMs: 7000 },
+      ({ message }) => {
+        assert.deepEqual(
+          [message.logId, message.requestId, message.traceId, message.timeoutMs],
+          [2n ** 64n - 2n, 'req-7', 2n ** 63n + 5n, 7000n],
+        );
+      },
+    ),
+  },
+  {
+    name: "A handler's error text; a timeout",
+    java: true,
+    async run({ client, server }) {
+      const { address } = await server.serve();
+      assert.match(
+        (await calls(client, address, 'Act', { errorCode: 4242, errorText: 'no way' }))[0].errorText,
+        /no way/,
+      );
+      assert.equal(await codeOf(client, address, 'Act', { sleepMs: 3000 }, { timeoutMs: 500 }), 1008);
+    },
+  },
+  {
+    name: "A handler's error number; 2004 over the concurrency limit",
+    async run({ client, server }) {
+      const { address } = await server.serve({ concurrency: 2 });
+      assert.equal(await codeOf(client, address, 'Act', { errorCode: 4242 }), 4242);
+      const results = await calls(client, address, 'Act', { sleepMs: 700 }, { count: 5, atOnce: true });
+      assert.deepEqual(results.map(({ errorCode }) => errorCode).sort(), [0, 0, 2004, 2004, 2004]);
+    },
+  },
+  {
+    name: 'Authentication, on each new connection',
+    async run({ client, server }) {
+      const { address } = await server.serve({ credential: 'open-sesame' });
+      for (const more of [{ atOnce: true }, { connectionType: 'short' }]) {
+        const results = await successes(
+          client,
+          address,
+          'Act',
+          {},
+          { credential: 'open-sesame', count: 3, ...more },
+        );
+        assert.deepEqual(
+          results.map(({ message }) => message.user),
+          ['alice', 'alice', 'alice'],
+        );
+      }
+      assert.equal(await codeOf(client, address, 'Act', {}, { credential: 'wrong' }), 1004);
+    },
+  },
+  { name: 'A single connection', java: true, run: connections('single', (count) => assert.equal(count, 1)) },
+  { name: 'Pooled connections', java: true, run: connections('pooled', (count) => assert.ok(count < 5)) },
+  { name: 'Short connections', java: true, run: connections('short', (count) => assert.equal(count, 5)) },
+  {
+    name: 'IPv6',
+    ipv6: true,
+    run: async (pair) => echoes({}, { address: `[::1]:${await freePort('::1')}` })(pair),
+  },
+  {
+    name: 'Unix sockets',
+    run: (pair) => echoes({ attachment: pattern(1 << 20) }, { address: `unix:${scratch('socket')}` })(pair),
+  },
+  {
+    name: 'TLS, verified, and plain on the same port',
+    async run({ client, server }) {
+      const { ca, server: keys, stranger } = certificates();
+      const { address } = await server.serve(keys);
+      const [{ attachment }] = await successes(
+        client,
+        address,
+        'Echo',
+        {},
+        { ca, attachment: pattern(3 << 20) },
+      );
+      assert.ok(Buffer.from(attachment).equals(pattern(3 << 20)));
+      await successes(client, address, 'Act', {});
+      assert.notEqual(await codeOf(client, address, 'Act', {}, { ca: stranger.cert }), 0);
+    },
+  },
+  {
+    name: 'Mutual TLS',
+    async run({ client, server }) {
+      const { ca, server: keys, client: own, stranger } = certificates();
+      const { address } = await server.serve({ ...keys, ca });
+      await successes(client, address, 'Act', {}, { ca, ...own });
+      for (const other of [{}, stranger])
+        assert.notEqual(await codeOf(client, address, 'Act', {}, { ca, ...other }), 0);
+    },
+  },
+  {
+    name: "A service's own tensor layout",
+    java: true,
+    run: tensorsRow(
+      'Scale',
+      BATCH,
+      batchOf(BATCH),
+      new Map([
+        ['ids', IDS],
+        ['x', ramp(2)],
+      ]),
+    ),
+  },
+  { name: 'The ready-made layout', run: tensorsRow('Relay', LISTED, {}, LISTED) },
+  {
+    name: 'A stream, with feedback through a small window',
+    run: streamsEcho(
+      { windowSize: 1000 },
+      Array.from({ length: 3000 }, (_, index) => pattern(1 + (index % 2000), index)),
+    ),
+  },
+  {
+    name: 'Stream messages split into frames',
+    run: streamsEcho({}, [pattern(5), pattern(20 << 20), pattern(1_000_001)]),
+  },
+  { name: 'Extra streams', run: streamsEcho({ streams: 3 }, [pattern(5), pattern(3 << 20)]) },
+  {
+    name: 'A stream closed by the server; one refused; one whose call fails',
+    async run({ client, server }) {
+      const { address } = await server.serve();
+      const [{ streamMessages }] = await successes(
+        client,
+        address,
+        'Act',
+        {},
+        { streams: 1, streamMessages: ['last', 'bye'].map((text) => Buffer.from(text)) },
+      );
+      assert.deepEqual(
+        streamMessages.map((bytes) => Buffer.from(bytes).toString()),
+        ['last'],
+      );
+      assert.equal(await codeOf(client, address, 'Act', { errorCode: 4242 }, { streams: 1 }), 4242);
+      assert.equal(
+        await codeOf(client, (await server.serve({ streams: false })).address, 'Act', {}, { streams: 1 }),
+        1003,
+      );
+    },
+  },
+  {
+    name: 'A tensor over the frame limit, on a stream',
+    oursIsClient: true,
+    async run({ server }) {
+      const [stream] = (await ourClient((await server.serve()).address).Act({}, { streams: 1 })).streams;
+      const tensor = floats(100 << 20);
+      const [, back] = await Promise.all([stream.writeTensor('w', tensor), stream.readTensor()]);
+      assert.ok(kept(back.tensor).equals(tensor));
+      await stream.close();
+    },
+  },
+  {
+    name: '`list://` and `file://`; `rr`, `wrr`, `random` and `la`',
+    async run({ client, server }) {
+      const { list, entries } = await threeServers(server, [1, 2, 5]);
+      const file = scratch('servers');
+      writeFileSync(file, `# three\n${entries.join('\n')}\n`);
+      const spread = async (address, balancer, action = {}) =>
+        timesEach(serversIn(await successes(client, address, 'Act', action, { balancer, count: 240 })));
+      assert.deepEqual(await spread(`file://${file}`, 'rr'), [80, 80, 80]);
+      assert.deepEqual(await spread(list, 'wrr'), [30, 60, 150]);
+      assert.ok((await spread(list, 'random')).every((count) => count > 30));
+      assert.ok((await spread(list, 'la', { only: 'a', sleepMs: 30 }))[0] < 50);
+    },
+  },
+  {
+    name: 'DNS naming',
+    run: async ({ client, server }) =>
+      successes(
+        client,
+        `http://localhost:${(await server.serve()).address.split(':')[1]}`,
+        'Act',
+        {},
+        { balancer: 'rr' },
+      ),
+  },
+  {
+    name: 'The three consistent hashes choose the servers that brpc does',
+    oursIsClient: true,
+    async run({ server }) {
+      const { list } = await threeServers(server);
+      const requestCodes = [
+        0,
+        2 ** 32 - 1,
+        ...new Uint32Array(pattern(4000).buffer).map((code, index) => Math.imul(code + index, 0x9e3779b1)),
+      ];
+      for (const balancer of ['c_murmurhash', 'c_md5', 'c_ketama', 'c_md5:replicas=7']) {
+        const order = { balancer, requestCodes, count: requestCodes.length };
+        const [ours, theirs] = await Promise.all(
+          [OURS, server].map(async (client) =>
+            serversIn(await successes(client, list.replace('127.0.0.1', 'localhost'), 'Act', {}, order)),
+          ),
+        );
+        assert.deepEqual(ours, theirs, balancer);
+        assert.ok(timesEach(ours).every((count) => count > 0));
+      }
+    },
+  },
+  {
+    name: 'Retries on another server; backup requests',
+    async run({ client, server }) {
+      const { list } = await threeServers(server);
+      const order = { balancer: 'rr', count: 9, maxRetries: 2 };
+      assert.equal(
+        timesEach(serversIn(await successes(client, list, 'Act', { only: 'a', errorCode: 2004 }, order)))[0],
+        0,
+      );
+      assert.equal(
+        timesEach(
+          serversIn(
+            await successes(client, list, 'Act', { only: 'b', sleepMs: 20_000 }, { ...order, backupMs: 100 }),
+          ),
+        )[1],
+        0,
+      );
+    },
+  },
+  {
+    name: 'A graceful stop finishes calls in hand, and answers later ones with 2003',
+    async run({ client, server }) {
+      const running = await server.serve();
+      const results = calls(
+        client,
+        running.address,
+        'Act',
+        { sleepMs: 3000 },
+        { count: 12, atOnce: true, staggerMs: 200 },
+      );
+      await until(async () =>
+        /act_concurrency [1-9]/.test(await (await fetch(`http://${running.address}/brpc_metrics`)).text()),
+      );
+      const stopped = running.stop('SIGINT');
+      const codes = (await results).map(({ errorCode }) => errorCode);
+      assert.deepEqual([codes[0], codes.find(Boolean), (await stopped).code], [0, 2003, 0], String(codes));
+    },
+  },
+  {
+    name: 'Under load, one server killed and one stopped, then both restarted',
+    oursIsClient: true,
+    run: ({ server }) => survivesChurn(server.serve, { healthCheckPath: '/health' }),
+  },
+  {
+    name: 'The circuit breaker; fan-out',
+    oursIsClient: true,
+    async run({ server }) {
+      const { channel, Act } = ourClient((await threeServers(server)).list, {
+        circuitBreaker: { windowSize: 10, errorPercent: 30 },
+      });
+      const everywhere = async (action, failLimit) =>
+        fanOut(await channel.servers(), ({ address }, signal) => Act(action, { server: address, signal }), {
+          failLimit,
+        });
+      const action = { only: 'b', errorCode: 4242 };
+      for (const count of [1, 2])
+        assert.deepEqual(
+          (await everywhere(action, 2)).map(({ value }) => value?.message.server),
+          ['a', undefined, 'c'],
+          count,
+        );
+      await assert.rejects(everywhere(action, 1), failure('LIMIT_EXCEEDED', /4242/, { rpcCode: 1005 }));
+      assert.deepEqual(
+        (await channel.servers()).map(({ state }) => state),
+        ['up', 'isolated', 'up'],
+      );
+    },
+  },
+  {
+    name: 'Our gateway between two peers',
+    java: true,
+    oursIsClient: true,
+    async run({ server }) {
+      const { channel } = ourClient((await server.serve()).address);
+      const gateway = new Server().setCatchAll((call) => channel.forward(call));
+      defer(() => gateway.close());
+      await echoes({ compressType: 2, attachment: pattern(1 << 20) })({
+        client: server,
+        server: { serve: () => gateway.listen() },
+      });
+    },
+  },
+  {
+    name: 'Our `/health` and per-method metric names are those of brpc',
+    oursIsClient: true,
+    async run({ server }) {
+      const [ours, theirs] = await Promise.all(
+        [OURS, server].map(async (peer) => {
+          const { address } = await peer.serve();
+          await successes(OURS, address, 'Act', {});
+          const page = async (path) => (await fetch(`http://${address}${path}`)).text();
+          assert.equal(await page('/health'), 'OK');
+          await until(async () => /matrix_act_count 1/.test(await page('/brpc_metrics')));
+          return (await page('/brpc_metrics'))
+            .replaceAll(`_${address.split(':')[1]}_`, '_')
+            .match(/^rpc_server\S+/gm);
+        }),
+      );
+      assert.deepEqual(
+        ours.filter((name) => !theirs.includes(name)),
+        ['rpc_server_connection_count'],
+      );
+    },
+  },
+];
