@@ -64,11 +64,15 @@ net::Endpoint endpoint_args(Args args) {
   return {args[0].As<Napi::String>(), static_cast<uint16_t>(int_arg(args[1]))};
 }
 
-Napi::Value listen_on(Args args) { return number(args, net::listen_on(endpoint_args(args), args[2].ToBoolean())); }
+Napi::Value listen_on(Args args) {
+  return number(args, net::listen_on(endpoint_args(args), args[2].ToBoolean()));
+}
 
 Napi::Value duplicate(Args args) { return number(args, net::duplicate(int_arg(args[0]))); }
 
-Napi::Value peek_into(Args args) { return number(args, net::peek_into(int_arg(args[0]), bytes_of(args.Env(), args[1]))); }
+Napi::Value peek_into(Args args) {
+  return number(args, net::peek_into(int_arg(args[0]), bytes_of(args.Env(), args[1])));
+}
 
 Napi::Value connect_to(Args args) { return number(args, net::connect_to(endpoint_args(args))); }
 

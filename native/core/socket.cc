@@ -78,7 +78,8 @@ std::optional<SocketAddress> address_of(const Endpoint& endpoint) {
   hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  if (getaddrinfo(endpoint.host.c_str(), std::to_string(*endpoint.port).c_str(), &hints, &found) != 0) return std::nullopt;
+  if (getaddrinfo(endpoint.host.c_str(), std::to_string(*endpoint.port).c_str(), &hints, &found) != 0)
+    return std::nullopt;
   std::memcpy(&address.storage, found->ai_addr, found->ai_addrlen);
   address.length = found->ai_addrlen;
   freeaddrinfo(found);
@@ -106,8 +107,9 @@ std::optional<Endpoint> endpoint_of(int fd, decltype(&getsockname) query) {
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   std::array<char, NI_MAXHOST> ip{};
   std::array<char, NI_MAXSERV> port{};
-  if (query(fd, address, &length) != 0 || storage.ss_family == AF_UNIX || getnameinfo(address, length, ip.data(), ip.size(), port.data(),
-                                                      port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+  if (query(fd, address, &length) != 0 || storage.ss_family == AF_UNIX ||
+      getnameinfo(address, length, ip.data(), ip.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return std::nullopt;
   }
   return Endpoint{ip.data(), static_cast<uint16_t>(std::stoi(port.data()))};

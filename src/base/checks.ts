@@ -46,3 +46,6 @@ export function checkFunction(field: string, value: unknown): void {
 export function checkObject(field: string, value: unknown): void {
   if (typeof value !== 'object' || value === null) throw invalid(field, value, 'it must be an object');
 }
+
+/** `Array.isArray` would narrow a typed list to `any[]`. */
+export const isList = (value: unknown): boolean => Array.isArray(value);

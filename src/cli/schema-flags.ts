@@ -17,10 +17,11 @@ export const schemaFlags = {
 
 async function layoutsIn(path: string): Promise<LoadOptions['layouts']> {
   try {
-    return (
-      ((await import(pathToFileURL(path).href)) as { default?: LoadOptions['layouts'] }).default ??
-      Promise.reject(new Error('it has no default export'))
-    );
+    const { default: layouts } = (await import(pathToFileURL(path).href)) as {
+      default?: LoadOptions['layouts'];
+    };
+    if (layouts === undefined) throw new Error('it has no default export');
+    return layouts;
   } catch (thrown) {
     throw inContext(path, asError(thrown, 'BAD_FILE'));
   }

@@ -1,5 +1,5 @@
 // What calls and replies both say about their own encoding.
-import { checkFunction, checkInteger, checkObject, checkText, invalid } from '../base/checks.js';
+import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../base/checks.js';
 import { TensorwireError } from '../base/errors.js';
 import { CRC32C } from '../wire/checksum.js';
 import type { RpcMeta } from '../wire/meta.js';
@@ -52,8 +52,7 @@ export function rpcError(code: number, text: string, userFields?: UserFields): T
 }
 
 export function checkInterceptors<T>(interceptors: readonly T[] = []): readonly T[] {
-  if (!Array.isArray(interceptors as unknown))
-    throw invalid('interceptors', interceptors, 'it must be an array of functions');
+  if (!isList(interceptors)) throw invalid('interceptors', interceptors, 'it must be an array of functions');
   for (const interceptor of interceptors) checkFunction('interceptors', interceptor);
   return [...interceptors];
 }

@@ -11,8 +11,6 @@ import type { NumberArray, NumberArrayClass, Scalar } from './scalars.js';
 const MAX_OVERHEAD = 256 * 1024 * 1024;
 const COST = { object: 64, slot: 16, buffer: 256 };
 
-const emptyArrays = new Map<NumberArrayClass, NumberArray>();
-
 /** The numbers of a repeated field, which may come in many runs. */
 class Numbers {
   #array: NumberArray;
@@ -23,7 +21,7 @@ class Numbers {
   constructor(type: Scalar, arrayClass: NumberArrayClass) {
     this.#type = type;
     this.#class = arrayClass;
-    this.#array = emptyArray(arrayClass);
+    this.#array = new arrayClass(0);
   }
 
   read(reader: ProtoReader): void {
@@ -53,13 +51,6 @@ class Numbers {
     new Uint8Array(larger.buffer).set(new Uint8Array(this.#array.buffer));
     this.#array = larger;
   }
-}
-
-/** Shared, since it has no element to change. A transfer can still take it away. */
-function emptyArray(arrayClass: NumberArrayClass): NumberArray {
-  const array = emptyArrays.get(arrayClass) ?? Object.freeze(new arrayClass(0));
-  emptyArrays.set(arrayClass, array);
-  return array;
 }
 
 class Decoder {
@@ -133,13 +124,18 @@ class Decoder {
     if (form === 'single') {
       if (value === undefined && required)
         throw new TensorwireError('BAD_MESSAGE', 'it is required, and absent');
+      if (value === undefined && fallback instanceof Uint8Array) {
+        // A copy, since its receiver may change it or transfer it.
+        this.#charge(COST.buffer + fallback.length);
+        return fallback.slice();
+      }
       if (value === undefined || !(type instanceof Plan)) return value ?? fallback;
-      const parts = value as [Uint8Array];
+      const parts = value as [Uint8Array, ...Uint8Array[]];
       return this.message(type, parts.length > 1 ? Buffer.concat(parts) : parts[0]);
     }
-    if (!(type instanceof Plan) && type.array) return emptyArray(type.array);
-    this.#charge(form === 'map' || value ? COST.buffer : COST.slot);
-    return value ?? (form === 'map' ? new Map() : []);
+    const array = type instanceof Plan ? undefined : type.array;
+    this.#charge(form === 'map' || (value ?? array) ? COST.buffer : COST.slot);
+    return value ?? (array ? new array(0) : form === 'map' ? new Map() : []);
   }
 
   #charge(bytes: number): void {

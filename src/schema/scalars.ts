@@ -115,7 +115,7 @@ const BYTES: Scalar<Uint8Array> = {
   rule: 'a Uint8Array or another view of bytes',
   accept: (value) =>
     ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value) ? asBytes('bytes', value) : undefined,
-  read: (reader) => reader.bytes(),
+  read: (reader) => new Uint8Array(reader.view()),
   write: (writer, value) => writer.varint(value.length).raw(value),
 };
 

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { constants } from 'node:os';
 import { TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { NO_BYTES } from '../buffer/bytes.js';
@@ -65,8 +66,11 @@ export class StreamLink implements Link {
     const chunk = frontOf(bytes);
     this.#writing = true;
     this.#socket.write(chunk, (error) => {
-      // The socket's own error event reports it.
-      if (error) return;
+      if (error) {
+        // After the socket's own error event, which says more if there is one.
+        setImmediate(() => this.listener?.onError(socketError('write', -constants.errno.EPIPE)));
+        return;
+      }
       this.#writing = false;
       this.#written = chunk.length;
       this.#notify();
@@ -118,8 +122,7 @@ export class StreamLink implements Link {
   }
 
   #notifyReadable(): void {
-    if (!this.#wantsRead) return;
-    this.listener?.onReadable();
+    if (this.#wantsRead) this.listener?.onReadable();
     // Node announces bytes once, and a link's events repeat for as long as they hold.
     if (
       this.listener &&

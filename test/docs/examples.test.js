@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { filesUnder, root } from '../../scripts/tools.js';
+import { ROWS } from '../interop/matrix/rows.js';
 import { defer, scratchFolder, test } from '../support/harness.js';
 import { CLI, cli, run, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
@@ -12,12 +13,15 @@ const PAGES = ['README.md', ...filesUnder(['docs'], /\.md$/)].map((page) => [
   readFileSync(join(root, page), 'utf8'),
 ]);
 
+const SCHEMAS = PAGES.flatMap(([, text]) => [...text.matchAll(/^```proto\n(\/\/ (\S+)\n[^]*?)^```/gm)]);
+
 for (const [page, text] of PAGES) {
   for (const [, source, output = ''] of text.matchAll(/^```js\n([^]*?)^```\n(?:\n```text\n([^]*?)^```)?/gm)) {
     test(`an example in ${page} prints what the page says`, async () => {
       const cwd = scratchFolder();
       mkdirSync(join(cwd, 'node_modules'));
       symlinkSync(root, join(cwd, 'node_modules/tensorwire'));
+      for (const [, schema, name] of SCHEMAS) writeFileSync(join(cwd, name), schema);
       writeFileSync(join(cwd, 'example.mjs'), source);
       const { code, stdout, stderr } = await run(process.execPath, ['example.mjs'], { cwd });
       assert.deepEqual([code, stderr, stdout], [0, '', output]);
@@ -57,6 +61,16 @@ test('links lead to files, and every error code is explained', () => {
     ([, code]) => code,
   );
   assert.deepEqual(explained, codes);
+});
+
+test('the compatibility table has the rows of the feature matrix, with their peers', () => {
+  const page = new Map(PAGES).get('docs/compatibility.md');
+  const table = page.split('| Feature | Peers | Directions |\n|---|---|---|\n')[1].split('\n\n')[0];
+  const peers = ({ after117, java }) => (after117 ? 'brpc 71871ee9' : `brpc${java ? ', brpc-java' : ''}`);
+  assert.deepEqual(
+    table.split('\n'),
+    ROWS.map((row) => `| ${row.name} | ${peers(row)} | ${row.oursIsClient ? 'Ours calls' : 'Both'} |`),
+  );
 });
 
 test.run();

@@ -33,7 +33,8 @@ class Run {
     } else {
       remove(a, b);
     }
-    for (const Twins& each : twins_) CHECK(std::ranges::equal(check::contents(each.ours), span_of(each.theirs.to_string())));
+    for (const Twins& each : twins_)
+      CHECK(std::ranges::equal(check::contents(each.ours), span_of(each.theirs.to_string())));
     CHECK(a.ours.equals(b.ours) == a.theirs.equals(b.theirs));
     std::vector<uint8_t> ours(size());
     std::vector<uint8_t> theirs(ours.size());
@@ -91,7 +92,8 @@ class Run {
         return CHECK(a.theirs.resize(count, 'z') == 0);
       default: {
         const std::string delimiter = text(random_() % 9);
-        CHECK(a.ours.cut_until(b.ours, span_of(delimiter)) == (a.theirs.cut_until(&b.theirs, delimiter) == 0));
+        CHECK(a.ours.cut_until(b.ours, span_of(delimiter)) ==
+              (a.theirs.cut_until(&b.theirs, delimiter) == 0));
       }
     }
   }
@@ -130,7 +132,8 @@ TEST(a_holder_survives_the_trip_through_brpc_with_no_copy) {
   between.pop_front(10);
   tensorwire::append_from_brpc(between, back);
   between.clear();
-  CHECK(releases == 0 && back.refs()[0].data() == span_of(memory).data() + 10 && tensorwire::bytes_copied() == copied);
+  CHECK(releases == 0 && back.refs()[0].data() == span_of(memory).data() + 10 &&
+        tensorwire::bytes_copied() == copied);
   std::thread([&back] { back.clear(); }).join();
   CHECK(releases == 1);
 }

@@ -168,4 +168,3 @@ TEST(a_socket_read_fills_one_place_before_the_next) {
   while (count == -EAGAIN) count = net::read_into(server, first, second);
   CHECK(count == 5 && first == Bytes{'a', 'b'} && second == Bytes{'c', 'd', 'e', 0});
 }
-

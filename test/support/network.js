@@ -50,8 +50,8 @@ class RawPeer {
   /** The frames so far, once there are `count`, with attachments as plain bytes. */
   async frames(count) {
     const frames = [];
-    const parser = new FrameParser(({ attachment, ...frame }) => {
-      frames.push({ ...frame, attachment: attachment?.cutBytes(Infinity) });
+    const parser = new FrameParser(({ attachment, data, ...frame }) => {
+      frames.push({ ...frame, attachment: attachment?.cutBytes(Infinity), data: data?.cutBytes(Infinity) });
     });
     let taken = 0;
     await until(() => {

@@ -68,3 +68,14 @@ export const fetchReply = (id, values) =>
     variable({ varname: 'w', data_type: 5, dims: [values.length] }),
     record(8, values),
   );
+
+/** `type` is a FrameType's number. The sender's own id is 77. */
+export function streamFrame(stream_id, type, data = '', more = {}) {
+  const meta = encode('StreamFrameMeta', {
+    stream_id: String(stream_id),
+    source_stream_id: 77,
+    frame_type: type,
+    ...more,
+  });
+  return Buffer.concat([header(meta.length + data.length, meta.length, 'STRM'), meta, Buffer.from(data)]);
+}

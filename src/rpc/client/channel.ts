@@ -88,7 +88,7 @@ function finish(payload: Payload<unknown>, { meta, endpoint, streams }: ReplyCon
     tensors,
     endpoint,
     contentType: CONTENT_TYPES[meta.contentType] ?? 'protobuf',
-    userFields: meta.userFields ?? new Map(),
+    userFields: meta.userFields ?? new Map<string, string>(),
     streams,
   };
 }
@@ -176,6 +176,8 @@ export class Channel {
     try {
       const reply = await this.call(service, method, message, {
         ...inherited,
+        // Only the client knows whether it may be repeated, and the errors that it would retry reach it.
+        repeatable: false,
         ...(timeoutMs && { timeoutMs, deliverTimeout: true }),
         ...options,
       });

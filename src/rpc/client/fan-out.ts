@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { checkFunction, checkInteger, checkObject, invalid } from '../../base/checks.js';
+import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../base/checks.js';
 import { asError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { abortedError } from './deadlines.js';
@@ -21,7 +21,7 @@ export function fanOut<Target, Result>(
   options: FanOutOptions = {},
 ): Promise<PromiseSettledResult<Result>[]> {
   return new Promise((resolve, reject) => {
-    if (!Array.isArray(targets as unknown) || targets.length === 0)
+    if (!isList(targets) || targets.length === 0)
       throw invalid('targets', targets, 'it must be an array of at least one');
     checkFunction('call', call);
     checkObject('options', options);

@@ -33,6 +33,7 @@ export class Backend implements Candidate {
   /** The start times of the calls in flight, added up. */
   #startSum = 0;
   #pauseMs = 0;
+  #markedAt = 0;
   #revivedAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
 
@@ -71,7 +72,8 @@ export class Backend implements Candidate {
           : Math.max(elapsed, Math.min(MOST_PAUSE_MS, average * (code === undefined ? 1 : 4)));
       this.#averageMs = average + SMOOTHING * (sample - average);
     }
-    if (code === 0 && this.state === 'down') this.#revive();
+    // A stopping server still answers the calls that it had.
+    if (code === 0 && this.state === 'down' && startedAt > this.#markedAt) this.#revive();
     // Overload is the whole cluster's, and isolating a server would only add to it.
     if (
       code === undefined ||
@@ -96,8 +98,9 @@ export class Backend implements Candidate {
   #mark(state: ServerState, error: TensorwireError): void {
     if (this.state === 'isolated' || this.state === state || this.#removed.signal.aborted) return;
     this.state = state;
+    this.#markedAt = performance.now();
     // A server that keeps failing soon after it is revived is left out for longer each time.
-    const relapsed = performance.now() - this.#revivedAt < MOST_PAUSE_MS;
+    const relapsed = this.#markedAt - this.#revivedAt < MOST_PAUSE_MS;
     const most = state === 'down' ? this.#settings.healthCheckIntervalMs : MOST_PAUSE_MS;
     this.#pauseMs = Math.min(most, relapsed ? 2 * this.#pauseMs : LEAST_PAUSE_MS);
     this.#checkAfter(this.#pauseMs);

@@ -103,18 +103,18 @@ function publisher(
 /** A file that goes missing leaves the last list standing. */
 async function followFile(path: string, listener: NamingListener, signal: AbortSignal): Promise<void> {
   const update = publisher(listener, signal);
-  for (let known: string | undefined; !signal.aborted; await sleep(FILE_POLL_MS, undefined, { ref: false })) {
+  for (let known: string | undefined; !signal.aborted;) {
     try {
       const { mtimeMs, ctimeMs, size, ino } = await stat(path);
       const version = [mtimeMs, ctimeMs, size, ino].join();
       if (version !== known) update(decodeText(await readFile(path)).split(/\r\n?|\n/));
       known = version;
     } catch (thrown) {
-      if (known === 'unreadable') continue;
+      if (known !== 'unreadable') listener.onError(inContext(path, ioError('read it', thrown)));
       known = 'unreadable';
-      listener.onError(inContext(path, ioError('read it', thrown)));
       listener.onNoAnswer();
     }
+    await sleep(FILE_POLL_MS, undefined, { ref: false });
   }
 }
 

@@ -1,6 +1,6 @@
 import { TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
-import { asBuffer, NO_BYTES } from '../../buffer/bytes.js';
+import { NO_BYTES } from '../../buffer/bytes.js';
 import type { Authenticate, Client } from './options.js';
 
 export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
@@ -41,7 +41,7 @@ export class Gate {
       this.state = 'refused';
     };
     try {
-      const verdict = this.#authenticate?.(asBuffer(credential), this.#client);
+      const verdict = this.#authenticate?.(Buffer.from(credential), this.#client);
       this.state = 'deciding';
       if (isThenable(verdict)) this.decided = Promise.resolve(verdict).then(judge, refuse);
       else judge(verdict);

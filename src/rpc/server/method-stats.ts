@@ -6,6 +6,8 @@ const MAX_MICROS = 3600e6;
 
 const newHistogram = (): RecordableHistogram => createHistogram({ highest: MAX_MICROS, figures: 2 });
 
+let scratch: RecordableHistogram | undefined;
+
 /** How a method's calls have gone. Latencies are of the calls that succeeded, as in brpc. */
 export class MethodStats {
   running = 0;
@@ -26,10 +28,11 @@ export class MethodStats {
     (this.#current ??= newHistogram()).record(micros);
   }
 
-  /** The latencies of the last 10 to 20 seconds, in microseconds. */
+  /** The latencies of the last 10 to 20 seconds, in microseconds. Valid until any method's are next asked for. */
   recent(): RecordableHistogram {
     this.#turn(performance.now());
-    const both = newHistogram();
+    const both = (scratch ??= newHistogram());
+    both.reset();
     for (const part of [this.#previous, this.#current]) if (part) both.add(part);
     return both;
   }

@@ -93,14 +93,16 @@ void conclude(Call& call, const matrix::Order& order, Collector& collector, matr
   result.set_attachment(controller.response_attachment().to_string());
   result.set_compress_type(controller.response_compress_type());
   result.set_content_type(controller.response_content_type());
-  for (const auto& [key, value] : *controller.response_user_fields()) (*result.mutable_user_fields())[key] = value;
+  for (const auto& [key, value] : *controller.response_user_fields())
+    (*result.mutable_user_fields())[key] = value;
   for (const brpc::StreamId stream : call.streams) {
     for (const std::string& text : order.stream_messages()) {
       butil::IOBuf message;
       message.append(text);
       write_message(stream, message);
     }
-    for (const std::string& text : collector.await(stream, static_cast<size_t>(order.stream_messages_size()))) result.add_stream_messages(text);
+    for (const std::string& text : collector.await(stream, static_cast<size_t>(order.stream_messages_size())))
+      result.add_stream_messages(text);
     brpc::StreamClose(stream);
     collector.await(stream, SIZE_MAX);
   }
@@ -132,7 +134,8 @@ matrix::Outcome obey(const matrix::Order& order) {
     call.reply.reset(factory.GetPrototype(method->output_type())->New());
     prepare(call, order, static_cast<int>(started.size()), collector);
     started.push_back(call.controller.call_id());
-    channel.CallMethod(method, &call.controller, request.get(), call.reply.get(), order.at_once() ? brpc::DoNothing() : nullptr);
+    channel.CallMethod(method, &call.controller, request.get(), call.reply.get(),
+                       order.at_once() ? brpc::DoNothing() : nullptr);
     bthread_usleep(1000UL * static_cast<uint64_t>(order.stagger_ms()));
   }
   for (const brpc::CallId id : started) brpc::Join(id);

@@ -22,7 +22,8 @@ class Password final : public brpc::Authenticator {
     return 0;
   }
 
-  int VerifyCredential(const std::string& credential, const butil::EndPoint&, brpc::AuthContext* context) const override {
+  int VerifyCredential(const std::string& credential, const butil::EndPoint&,
+                       brpc::AuthContext* context) const override {
     context->set_user("alice");
     return credential == text_ ? 0 : -1;
   }
@@ -42,7 +43,8 @@ inline bool write_message(brpc::StreamId stream, const butil::IOBuf& message) {
 template <typename Controller>
 bool checksum_attachment(Controller& controller, bool request) {
   if constexpr (requires { controller.set_request_checksum_attachment(true); }) {
-    request ? controller.set_request_checksum_attachment(true) : controller.set_response_checksum_attachment(true);
+    request ? controller.set_request_checksum_attachment(true)
+            : controller.set_response_checksum_attachment(true);
     return true;
   }
   return false;

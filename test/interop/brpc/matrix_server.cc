@@ -45,10 +45,12 @@ bool matches_reference(const matrix::Everything& request) {
 
 class Service final : public matrix::Matrix {
  public:
-  void Echo(RpcController* base, const matrix::Everything* request, matrix::Everything* response, Closure* done) override {
+  void Echo(RpcController* base, const matrix::Everything* request, matrix::Everything* response,
+            Closure* done) override {
     const brpc::ClosureGuard guard(done);
     auto& call = *static_cast<brpc::Controller*>(base);
-    if (request->has_reference() && !matches_reference(*request)) return call.SetFailed("not the reference: " + request->ShortDebugString());
+    if (request->has_reference() && !matches_reference(*request))
+      return call.SetFailed("not the reference: " + request->ShortDebugString());
     *response = *request;
     call.response_attachment() = call.request_attachment();
     call.set_response_compress_type(call.request_compress_type());
@@ -63,7 +65,8 @@ class Service final : public matrix::Matrix {
     auto& call = *static_cast<brpc::Controller*>(base);
     if (!action->has_only() || action->only() == FLAGS_name) {
       if (action->sleep_ms() > 0) bthread_usleep(1000UL * static_cast<uint64_t>(action->sleep_ms()));
-      if (action->error_code() != 0) return call.SetFailed(action->error_code(), "%s", action->error_text().c_str());
+      if (action->error_code() != 0)
+        return call.SetFailed(action->error_code(), "%s", action->error_text().c_str());
     }
     brpc::StreamIds streams;
     brpc::StreamOptions options;
@@ -78,14 +81,16 @@ class Service final : public matrix::Matrix {
     if (call.auth_context() != nullptr) seen->set_user(call.auth_context()->user());
   }
 
-  void Scale(RpcController* base, const matrix::Batch* request, matrix::Batch* response, Closure* done) override {
+  void Scale(RpcController* base, const matrix::Batch* request, matrix::Batch* response,
+             Closure* done) override {
     const brpc::ClosureGuard guard(done);
     auto& call = *static_cast<brpc::Controller*>(base);
     butil::IOBuf& out = call.response_attachment();
     for (int index = request->slots_size() - 1; index >= 0; --index) {
       matrix::Batch::Slot& slot = *response->add_slots() = request->slots(index);
       std::vector<float> words(slot.bytes() / sizeof(float));
-      if (call.request_attachment().copy_to(words.data(), slot.bytes(), slot.start()) != slot.bytes()) return call.SetFailed("a short attachment");
+      if (call.request_attachment().copy_to(words.data(), slot.bytes(), slot.start()) != slot.bytes())
+        return call.SetFailed("a short attachment");
       if (slot.kind() == matrix::Batch::FLOAT) {
         for (float& word : words) word *= 2;
       }
@@ -95,7 +100,8 @@ class Service final : public matrix::Matrix {
     }
   }
 
-  void Relay(RpcController* base, const matrix::Listed* request, matrix::Listed* response, Closure* done) override {
+  void Relay(RpcController* base, const matrix::Listed* request, matrix::Listed* response,
+             Closure* done) override {
     const brpc::ClosureGuard guard(done);
     auto& call = *static_cast<brpc::Controller*>(base);
     size_t total = 0;
@@ -104,7 +110,8 @@ class Service final : public matrix::Matrix {
       for (const int64_t size : info.shape()) bytes *= static_cast<size_t>(size);
       total += bytes;
     }
-    if (total != call.request_attachment().size()) return call.SetFailed("the attachment is not what the message says");
+    if (total != call.request_attachment().size())
+      return call.SetFailed("the attachment is not what the message says");
     *response = *request;
     call.response_attachment() = call.request_attachment();
   }
@@ -129,7 +136,9 @@ int serve_matrix(const std::string& address) {
     tls.verify.ca_file_path = FLAGS_ca;
     tls.verify.verify_depth = FLAGS_ca.empty() ? 0 : 2;
   }
-  if (server.AddService(&service, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 || server.Start(address.c_str(), &options) != 0) return 1;
+  if (server.AddService(&service, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 ||
+      server.Start(address.c_str(), &options) != 0)
+    return 1;
   // Asking once installs the signal handlers, which must be there before anyone knows the address.
   brpc::IsAskedToQuit();
   std::cout << "listening on " << server.listen_address() << std::endl;
