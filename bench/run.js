@@ -6,6 +6,8 @@ import { join } from 'node:path';
 import { parseArgs, promisify } from 'node:util';
 import { fail, root } from '../scripts/tools.js';
 import { startServer } from '../test/support/processes.js';
+import { NO_PADDLE } from '../test/interop/paddle/environment.js';
+import { lookupRuns } from './embedding.js';
 import { encodeMicros } from './encode.js';
 
 const KiB = 1024;
@@ -93,7 +95,7 @@ async function compare(workload, peers, { runs, seconds, json }) {
   const ours = median(samples.get(OURS));
   const range = (peer) => [Math.min(...samples.get(peer)), Math.max(...samples.get(peer))].map(rounded);
   const row = (peer, note = '') =>
-    `  ${peer.name.padEnd(11)}${String(rounded(median(samples.get(peer)))).padStart(8)} ${unit}  ${`(${range(peer).join(' to ')})`.padEnd(20)}${note}`;
+    `  ${peer.name.padEnd(11)}${String(rounded(median(samples.get(peer)))).padStart(8)} ${unit}  ${`(${range(peer).join(' to ')})`.padEnd(22)}${note}`;
   if (!json) console.log(`${workload.name}, ${workload.inFlight} in flight\n${row(OURS)}`);
   for (const peer of peers) {
     const theirs = median(samples.get(peer));
@@ -126,9 +128,27 @@ function compareEncoding({ runs, seconds, json }) {
   );
 }
 
+/** The ratio is of CPU time, the server's over our client's. */
+async function compareLookups({ runs, seconds, json }) {
+  if (NO_PADDLE) return console.error(`embedding is left out: ${NO_PADDLE}`);
+  const results = await lookupRuns(runs, seconds);
+  const [keysPerSecond, ours, theirs] = ['keysPerSecond', 'ours', 'theirs'].map((key) =>
+    rounded(median(results.map((result) => result[key]))),
+  );
+  const unit = 'CPU s a million keys';
+  const ratio = rounded(theirs / ours);
+  const text = `embedding: ${keysPerSecond} keys/s; ${unit}: our client ${ours}, Paddle's server ${theirs}, ratio ${ratio}  target 1x ${ratio > 1 ? 'met' : 'MISSED'}`;
+  console.log(
+    json
+      ? JSON.stringify({ workload: 'embedding', peer: 'paddle-ps', ours, theirs, ratio, unit, keysPerSecond })
+      : text,
+  );
+}
+
 const options = readOptions();
 const peers = chosen(PEERS, options.peer).filter(available);
-for (const workload of chosen([...WORKLOADS, { name: 'encode' }], options.workload)) {
+for (const workload of chosen([...WORKLOADS, { name: 'encode' }, { name: 'embedding' }], options.workload)) {
   if (workload.name === 'encode') compareEncoding(options);
+  else if (workload.name === 'embedding') await compareLookups(options);
   else await compare(workload, peers, options);
 }

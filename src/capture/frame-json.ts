@@ -1,8 +1,8 @@
 // A frame as `decode --json` prints it. 64-bit numbers are strings, and what a frame lacks is null.
 import { createHash } from 'node:crypto';
 import { jsonText } from '../base/text.js';
-import type { Variable } from '../tensor/variable.js';
 import { isDumpMeta } from '../wire/dump-meta.js';
+import { isVariable, type Captured } from './dialects.js';
 import type { Explained } from './explain.js';
 import { metaFacts } from './meta-facts.js';
 
@@ -14,7 +14,20 @@ function sha256(bytes: Uint8Array): string {
 }
 
 /** All that tells one variable from another. */
-export function variableJson(name: string, variable: Variable): object {
+export function variableJson(name: string, variable: Captured): object {
+  if (!isVariable(variable)) {
+    const { dims: shape, lod = [], data: strings } = variable;
+    return {
+      name,
+      dtype: 'string',
+      shape,
+      lod,
+      height: null,
+      rows: null,
+      sha256: sha256(Buffer.from(strings.join(''))),
+      strings,
+    };
+  }
   const { dtype, shape, lod, bytes } =
     variable.kind === 'nccl-id'
       ? { dtype: variable.kind, shape: [variable.bytes.length], lod: [], bytes: variable.bytes }

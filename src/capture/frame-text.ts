@@ -2,14 +2,15 @@
 import { isUtf8 } from 'node:buffer';
 import { inspect } from 'node:util';
 import { TensorwireError } from '../base/errors.js';
-import { printable, show } from '../base/text.js';
+import { jsonText, printable, show } from '../base/text.js';
 import { asBuffer } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { listText, valuesText } from '../tensor/print.js';
 import { statisticsText } from '../tensor/statistics.js';
-import { headingOf, type Variable } from '../tensor/variable.js';
+import { headingOf } from '../tensor/variable.js';
 import { isDumpMeta } from '../wire/dump-meta.js';
 import { DELIMITED, ProtoReader, VARINT } from '../wire/proto-reader.js';
+import { isVariable, type Captured } from './dialects.js';
 import type { Explained } from './explain.js';
 import { metaFacts } from './meta-facts.js';
 
@@ -51,7 +52,8 @@ function bytesLine(label: string, bytes: IOBuf): string[] {
     : [`${label}, ${bytes.length} bytes: ${preview(bytes.toBytes(0, PREVIEW_BYTES), bytes.length)}`];
 }
 
-function variableLines(name: string, variable: Variable): string[] {
+function variableLines(name: string, variable: Captured): string[] {
+  if (!isVariable(variable)) return [`${show(name)}: string ${show(variable.dims)} ${show(variable.data)}`];
   const heading = `${show(name)}: ${headingOf(variable)}`;
   if (variable.kind === 'nccl-id') return [`${heading} ${preview(variable.bytes)}`];
   const tensor = variable.kind === 'dense' ? variable : variable.values;
@@ -74,7 +76,7 @@ function payloadLines({ frame, meta, variables, varname, json }: Explained): str
   if (json === undefined && tensors.length > 0) return tensors;
   const unparsed = (): string =>
     frame.meta.contentType === 0 ? fieldsText(message) : preview(message, message.length, 400);
-  const text = json === undefined ? unparsed() : printable(JSON.stringify(json), 2000);
+  const text = json === undefined ? unparsed() : printable(jsonText(json), 2000);
   return [
     ...(message.length > 0 ? [`message, ${message.length} bytes: ${text}`] : []),
     ...(tensors.length > 0 ? tensors : bytesLine('attachment', attachment)),

@@ -1,4 +1,6 @@
 import { inContext, TensorwireError } from '../base/errors.js';
+import { show } from '../base/text.js';
+import { isVariable } from '../capture/dialects.js';
 import { explain } from '../capture/explain.js';
 import { Extraction } from '../capture/extraction.js';
 import { frameJson } from '../capture/frame-json.js';
@@ -63,8 +65,14 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
       }
       disposeFrame(finding.frame);
       for (const [name, variable] of explained.variables) {
-        if (extraction) extraction.add(name, variable);
-        else variable.dispose();
+        if (!isVariable(variable)) {
+          if (extraction)
+            printError(`${show(name)} is strings, which no tensor file holds, so it is not extracted`);
+        } else if (extraction) {
+          extraction.add(name, variable);
+        } else {
+          variable.dispose();
+        }
       }
       if (readerLeft && !extraction) break;
     }

@@ -16,6 +16,8 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./press.js')).press,
     (await import('./replay.js')).replay,
     (await import('./types.js')).types,
+    (await import('./ps.js')).ps,
+    (await import('./predict.js')).predict,
     (await import('./demo.js')).demo,
   ];
 }

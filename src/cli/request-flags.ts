@@ -5,15 +5,13 @@ import { suggestion } from '../base/suggest.js';
 import { decodeText, show } from '../base/text.js';
 import { within } from '../files/errors.js';
 import { chunksOf } from '../files/streams.js';
-import { readTensors } from '../files/tensor-file.js';
 import { Channel, type CallOptions, type Reply } from '../rpc/client/channel.js';
 import type { MessageType } from '../schema/message-type.js';
 import type { Message } from '../schema/plan.js';
-import type { Tensor } from '../tensor/tensor.js';
 import { channelFlags, clientFrom } from './client-flags.js';
 import { UsageError, type Values } from './command.js';
 import { choiceFlag, listFlag, pathFlag, textFlag } from './flags.js';
-import { printError } from './output.js';
+import { denseTensors } from './inputs.js';
 import { schemaFlags, schemaFrom } from './schema-flags.js';
 
 export const requestFlags = {
@@ -40,18 +38,6 @@ export interface PreparedCall {
 }
 
 const bytesAt = (path: string): Promise<Buffer> => within(path, () => buffer(chunksOf(path)));
-
-async function denseTensors(path: string): Promise<Map<string, Tensor>> {
-  const tensors = await readTensors(path, { onWarning: printError });
-  for (const [name, { kind }] of tensors) {
-    if (kind !== 'dense')
-      throw new TensorwireError(
-        'UNSUPPORTED',
-        `${path}: ${show(name)} is a SelectedRows, and a layout holds dense tensors`,
-      );
-  }
-  return tensors as Map<string, Tensor>;
-}
 
 async function optionsFrom(values: Values<typeof requestFlags>): Promise<CallOptions> {
   const { attachment, tensors, field, 'log-id': logId, 'request-code': code } = values;

@@ -1,21 +1,11 @@
 // TLS and authentication, for every command that makes or takes a connection.
 import { createHash, timingSafeEqual } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { inContext } from '../base/errors.js';
 import { decodeText } from '../base/text.js';
-import { ioError } from '../files/errors.js';
 import type { BaseChannelOptions } from '../rpc/client/options.js';
 import type { BaseServerOptions } from '../rpc/server/options.js';
 import { UsageError, type Values } from './command.js';
 import { pathFlag, switchFlag, textFlag } from './flags.js';
-
-export function contentsOf(path: string): Buffer {
-  try {
-    return readFileSync(path);
-  } catch (thrown) {
-    throw inContext(path, ioError('read it', thrown));
-  }
-}
+import { contentsOf } from './inputs.js';
 
 const sharedFlags = (ca: string, credential: string) =>
   ({

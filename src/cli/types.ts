@@ -1,3 +1,4 @@
+import { TensorwireError } from '../base/errors.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { writeAtomically } from '../files/atomic-write.js';
 import { command } from './command.js';
@@ -19,8 +20,9 @@ export const types = command({
       import('../schema/schema.js'),
       import('../schema/declarations.js'),
     ]);
-    await writeAtomically(output, [
-      new IOBuf().appendCopy(declarationsOf(loadProto(paths, { includeDirs, keepCase }))),
-    ]);
+    const schema = loadProto(paths, { includeDirs, keepCase });
+    if (schema.types.size === 0)
+      throw new TensorwireError('BAD_FILE', `${paths.join(', ')}: no message is declared`);
+    await writeAtomically(output, [new IOBuf().appendCopy(declarationsOf(schema))]);
   },
 });

@@ -24,6 +24,10 @@ export interface Placer {
   refuseDestination(kind: string): void;
   /** Throws if the caller gave a destination for a tensor that is not among these. */
   expectDestinations(names: readonly string[]): void;
+  /** Passes over bytes that mean nothing. */
+  skip(byteLength: number): Iterable<Uint8Array>;
+  /** As `tensor`, for one whose elements are in the message. The reader fills it itself. */
+  inMessage(spec: TensorSpec, byteLength: number, name: string): Tensor;
   /** Memory for bytes that stay bytes. */
   opaque(byteLength: number): OpaquePlace;
   /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
@@ -41,6 +45,9 @@ export interface Placement {
    */
   readonly warmBytes: number;
 }
+
+/** Written to, and never looked at. */
+const discard = new Uint8Array(16 * 1024);
 
 /** One run of a reader over one attachment. It owns the tensors that it places until `take`. */
 export class Filling<T> implements Sink, Placer {
@@ -89,6 +96,14 @@ export class Filling<T> implements Sink, Placer {
 
   tensor(field: string, spec: TensorSpec, byteLength: number, name = ''): Tensor {
     this.expect(field, byteLength);
+    return this.inMessage(spec, byteLength, name);
+  }
+
+  *skip(byteLength: number): Iterable<Uint8Array> {
+    for (let left = byteLength; left > 0; left -= discard.length) yield discard.subarray(0, left);
+  }
+
+  inMessage(spec: TensorSpec, byteLength: number, name: string): Tensor {
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined) {

@@ -2,7 +2,7 @@
 import { checkObject } from '../base/checks.js';
 import { asError, fieldError, inContext, type TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { asBytes, NO_BYTES, type Bytes } from '../buffer/bytes.js';
+import { NO_BYTES, type Bytes } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
 import { checkDevice, type Device } from '../tensor/device.js';
@@ -12,6 +12,7 @@ import { checkRowCount, checkRowRange, SelectedRows } from '../tensor/selected-r
 import { byteLengthOf, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
 import { NcclId, type Variable } from '../tensor/variable.js';
+import { ProtoReader } from '../wire/proto-reader.js';
 import type { VariableFields } from './fluid-encode.js';
 import {
   LOD_TENSOR,
@@ -21,8 +22,8 @@ import {
   type VariableMessage,
 } from './fluid-message.js';
 import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
-import { fillFrom, type PayloadReader, type Placer } from './filling.js';
-import { sharedAttachment } from './raw.js';
+import type { PayloadReader, Placer } from './filling.js';
+import { decodeWith } from './raw.js';
 
 export interface DecodeOptions {
   /**
@@ -58,7 +59,10 @@ function isControl(message: VariableMessage, attachmentSize: number): boolean {
   );
 }
 
-function describe(message: VariableMessage, strictLod: boolean): TensorSpec & { byteLength: number } {
+export function describeVariable(
+  message: VariableMessage,
+  strictLod: boolean,
+): TensorSpec & { byteLength: number } {
   const { type, dims: shape, lodLevel, height } = message;
   if (type !== LOD_TENSOR && type !== SELECTED_ROWS) {
     throw bad('type', type, 'it must be 0 (dense), 1 (selected rows) or 2 (NCCL id)', NCCL_ID);
@@ -121,7 +125,7 @@ function* readTensor(
   attachment: Placer,
   strictLod: boolean,
 ): Generator<Uint8Array, Variable, void> {
-  const spec = describe(message, strictLod);
+  const spec = describeVariable(message, strictLod);
   const sparse = message.type === SELECTED_ROWS;
   let values: Tensor | undefined;
   let rowBytes: Uint8Array | undefined;
@@ -184,6 +188,15 @@ function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
   };
 }
 
+// eslint-disable-next-line require-yield -- a VoidMessage describes no attachment
+export const voidReader: PayloadReader<void> = function* (message) {
+  if (message.length === 0) return;
+  for (const reader = new ProtoReader('VoidMessage', message); reader.more;) {
+    reader.field();
+    reader.skip();
+  }
+};
+
 const LAX = readerFor(false);
 const STRICT = readerFor(true);
 
@@ -207,15 +220,5 @@ export function decodeVariable(
   options: DecodeOptions = {},
 ): DecodedVariable {
   checkObject('options', options);
-  const source = sharedAttachment(attachment);
-  try {
-    return fillFrom(
-      fluidReader(options.strictLod),
-      asBytes('message', message),
-      source,
-      destinationOf(options),
-    );
-  } finally {
-    source.dispose();
-  }
+  return decodeWith(fluidReader(options.strictLod), message, attachment, destinationOf(options));
 }

@@ -3,11 +3,12 @@ import { limitError } from '../base/errors.js';
 import { asBytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { checkLodSize, checkRegularLod, offsetCount } from '../tensor/lod.js';
-import type { Tensor } from '../tensor/tensor.js';
+import type { Tensor, TensorSpec } from '../tensor/tensor.js';
 import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
+import { built } from '../wire/proto-parts.js';
 import { checkName, NCCL_ID, newVariableMessage, SELECTED_ROWS } from './fluid-message.js';
 import { writeVariableMessage, type VariableMessage } from './fluid-message.js';
-import { appendRecord, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
+import { appendRecord, appendRecordHeader, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
 import { checkPaddleReads, PADDLE_CODES } from '../tensor/paddle-dtype.js';
 
 /** The fields of a `VariableMessage` that say nothing about the tensor. */
@@ -39,7 +40,7 @@ export interface EncodedVariable {
 /** Paddle narrows each dimension to an int32 as it reads. */
 const MAX_DIMENSION = 2 ** 31 - 1;
 
-function describeTensor(message: VariableMessage, tensor: Tensor, options: EncodeOptions): void {
+export function describeTensor(message: VariableMessage, tensor: TensorSpec, options: EncodeOptions): void {
   const { dtype, shape, lod } = tensor;
   if (!options.anyDtype) checkPaddleReads(dtype);
   for (const size of shape) if (size > MAX_DIMENSION) throw limitError('a dimension', size, MAX_DIMENSION);
@@ -94,6 +95,42 @@ export function encodeFluid(
   } catch (thrown) {
     attachment.dispose();
     throw thrown;
+  }
+}
+
+/** Some rows of `values` as a SelectedRows with other ids. Each run of them is referred to where it lies. */
+export function encodeRowSelection(
+  name: string,
+  values: Tensor,
+  indexes: readonly number[],
+  ids: BigInt64Array,
+  height: bigint,
+  options: EncodeOptions,
+): EncodedVariable {
+  const [count = 0, ...rest] = values.shape;
+  const message = {
+    ...newVariableMessage(checkName('name', name)),
+    type: SELECTED_ROWS,
+    height,
+    trainerId: options.trainerId ?? 0,
+  };
+  describeTensor(message, { dtype: values.dtype, shape: [indexes.length, ...rest], lod: [] }, options);
+  const rowBytes = values.byteLength / (count || 1);
+  const all = new IOBuf().appendRef(values.bytes);
+  try {
+    const attachment = built(new IOBuf(), (out) => {
+      appendRecordHeader(out, VALUES_TAG, indexes.length * rowBytes);
+      let first = 0;
+      for (const [at, index] of indexes.entries()) {
+        if (indexes[at + 1] === index + 1) continue;
+        out.appendMove(all.slice((indexes[first] ?? 0) * rowBytes, (index + 1) * rowBytes));
+        first = at + 1;
+      }
+      appendRecord(out, ROWS_TAG, asBytes('rows', ids), false);
+    });
+    return { message: writeVariableMessage(message), attachment };
+  } finally {
+    all.dispose();
   }
 }
 

@@ -1,6 +1,7 @@
 // Fluid's VariableMessage. proto/fluid.proto has the same fields as a schema.
 import { checkText } from '../base/checks.js';
 import { fieldError, limitError } from '../base/errors.js';
+import { NO_BYTES } from '../buffer/bytes.js';
 import { checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
 import { MAX_RANK, type Shape } from '../tensor/shape.js';
 import { ProtoReader } from '../wire/proto-reader.js';
@@ -21,6 +22,8 @@ export interface VariableMessage {
   lodLevel: number;
   lod: Lod;
   height: bigint;
+  /** In Paddle 2.x, field 8 has the row ids. This is a copy of it. */
+  inlineRows: Uint8Array;
   outVarname: string;
   profile: number;
   trainerId: number;
@@ -38,6 +41,7 @@ export function newVariableMessage(varname: string): VariableMessage {
     lodLevel: 0,
     lod: NONE,
     height: 0n,
+    inlineRows: NO_BYTES,
     outVarname: '',
     profile: 0,
     trainerId: 0,
@@ -87,7 +91,7 @@ function refuseInline(reader: ProtoReader, field: string): void {
   );
 }
 
-export function readVariableMessage(bytes: Uint8Array): VariableMessage {
+export function readVariableMessage(bytes: Uint8Array, rowsInline = false): VariableMessage {
   const reader = new ProtoReader('VariableMessage', bytes);
   const message = newVariableMessage('');
   let dims: number[] | undefined;
@@ -101,6 +105,7 @@ export function readVariableMessage(bytes: Uint8Array): VariableMessage {
     else if (field === 5) message.lodLevel = reader.safeInteger('lod_level');
     else if (field === 6) readLodLevel(reader, (message.lod = lod ??= []));
     else if (field === 7) message.height = reader.int64();
+    else if (field === 8 && rowsInline) message.inlineRows = reader.bytes();
     else if (field === 8) refuseInline(reader, 'serialized');
     else if (field === 9) refuseInline(reader, 'rows');
     else if (field === 10) message.outVarname = reader.identifier('out_varname', MAX_NAME_BYTES);

@@ -7,11 +7,15 @@ export const ROWS_TAG = 9;
 
 const scratch = Buffer.alloc(RECORD_HEADER_SIZE);
 
-export function appendRecord(out: IOBuf, tag: number, bytes: Uint8Array, copy: boolean): void {
+export function appendRecordHeader(out: IOBuf, tag: number, length: number): void {
   scratch.writeInt32LE(tag, 0);
-  scratch.writeUIntLE(bytes.length, 4, 6);
+  scratch.writeUIntLE(length, 4, 6);
   scratch.writeUInt16LE(0, 10);
   out.appendCopy(scratch);
+}
+
+export function appendRecord(out: IOBuf, tag: number, bytes: Uint8Array, copy: boolean): void {
+  appendRecordHeader(out, tag, bytes.length);
   if (copy) out.appendCopy(bytes);
   else out.appendRef(bytes);
 }

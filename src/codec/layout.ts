@@ -156,9 +156,6 @@ function prefixOf({ lengthPrefix, byteLength }: CheckedTensor): Buffer {
   return lengthPrefix?.endsWith('be') ? bytes.reverse() : bytes;
 }
 
-/** Padding is read here and never looked at. */
-const discard = new Uint8Array(16 * 1024);
-
 export function* readDescribed<M>(
   layout: Layout<M, unknown>,
   message: M,
@@ -177,7 +174,7 @@ export function* readDescribed<M>(
   const tensors = new Map<string, Tensor>();
   for (const part of parts) {
     if (typeof part === 'number') {
-      for (let left = part; left > 0; left -= discard.length) yield discard.subarray(0, left);
+      yield* placer.skip(part);
       continue;
     }
     if (part.lengthPrefix) {

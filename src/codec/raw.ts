@@ -2,8 +2,9 @@
 import { fieldError } from '../base/errors.js';
 import { asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { plainBytes } from '../buffer/pool.js';
 import type { Tensor } from '../tensor/tensor.js';
-import type { PayloadReader, Placer } from './filling.js';
+import { fillFrom, type Destinations, type PayloadReader, type Placer } from './filling.js';
 
 /** What a call or a reply carries. The receiver owns the attachment and the tensors. */
 export interface Payload<M> {
@@ -22,6 +23,33 @@ export function disposePayload({ attachment, tensors }: Payload<unknown>): void 
 export interface Packed {
   readonly message: Uint8Array;
   readonly attachment: IOBuf;
+  /** @internal How many of the IOBuf's first bytes are the end of the message, which is how that refers to tensors. */
+  readonly messageTail?: number;
+}
+
+/** The same with its message in one piece, as compressing needs it. This takes the tail out of the IOBuf. */
+export function withWholeMessage<T extends Pick<Packed, 'message'> & Partial<Packed>>(packed: T): T {
+  const { message, attachment, messageTail } = packed;
+  if (!messageTail || !attachment) return packed;
+  const whole = plainBytes(message.length + messageTail);
+  whole.set(message);
+  attachment.popFront(attachment.copyTo(whole.subarray(message.length)));
+  return { ...packed, message: whole, messageTail: 0 };
+}
+
+/** Runs a reader over bytes in memory. The attachment is left as it is. */
+export function decodeWith<T>(
+  reader: PayloadReader<T>,
+  message: Bytes,
+  attachment: IOBuf | Bytes | undefined,
+  into?: Destinations,
+): T {
+  const source = sharedAttachment(attachment);
+  try {
+    return fillFrom(reader, asBytes('message', message), source, into);
+  } finally {
+    source.dispose();
+  }
 }
 
 /** A new IOBuf over the same memory. */

@@ -10,12 +10,12 @@ import { writeTensors } from './tensor-file.js';
 const MAX_STEM = 200;
 
 /** A peer chose this name, so all that could mean something in a path is escaped as in a URL. */
-function fileNameOf(name: string): string {
+export function escapedName(name: string): string {
   const escape = (char: string): string =>
     Buffer.from(char).toString('hex').toUpperCase().replace(/../g, '%$&');
   const stem = name.replace(/^[.-]|[^\w.@#-]/gu, escape);
-  if (stem.length <= MAX_STEM) return `${stem}.tensor`;
-  return `${stem.slice(0, MAX_STEM)}~${createHash('sha256').update(name).digest('hex').slice(0, 32)}.tensor`;
+  if (stem.length <= MAX_STEM) return stem;
+  return `${stem.slice(0, MAX_STEM)}~${createHash('sha256').update(name).digest('hex').slice(0, 32)}`;
 }
 
 /** Saves each variable as a Paddle tensor stream of its own, which is the one format that holds LoD and rows alike. */
@@ -27,5 +27,5 @@ export async function writeFolder(folder: string, variables: ReadonlyMap<string,
       Promise.reject(ioError('make it', thrown)),
     );
   });
-  for (const entry of variables) await writeTensors(join(folder, fileNameOf(entry[0])), [entry]);
+  for (const entry of variables) await writeTensors(join(folder, `${escapedName(entry[0])}.tensor`), [entry]);
 }

@@ -1,9 +1,9 @@
 import { fileURLToPath } from 'node:url';
-import { checkObject, checkText, invalid } from '../base/checks.js';
+import { checkObject, checkText } from '../base/checks.js';
 import { printable } from '../base/text.js';
 import type { SelectedRows } from '../tensor/selected-rows.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
+import { variableMap, type NamedVariables } from '../tensor/variable.js';
 import { writeAtomically } from './atomic-write.js';
 import type { TensorEntry } from './entry.js';
 import { within } from './errors.js';
@@ -26,9 +26,6 @@ export interface WriteOptions {
   /** By default the path's extension decides, and one that names no format means safetensors. */
   readonly format?: WritableFormat;
 }
-
-export type NamedVariables =
-  Iterable<readonly [string, VariableLike]> | Readonly<Record<string, VariableLike>>;
 
 function pathText(path: string | URL): string {
   return path instanceof URL ? fileURLToPath(path) : checkText('path', path);
@@ -86,13 +83,8 @@ export async function writeTensors(
   options: WriteOptions = {},
 ): Promise<void> {
   const path = pathText(file);
-  checkObject('tensors', tensors);
   checkObject('options', options);
-  const variables = new Map<string, Variable>();
-  for (const [name, value] of Symbol.iterator in tensors ? tensors : Object.entries(tensors)) {
-    if (variables.has(checkText('name', name))) throw invalid('name', name, 'it comes twice');
-    variables.set(name, toVariable(value));
-  }
+  const variables = variableMap('tensors', tensors);
   const bytes = await within(path, async () => WRITERS[formatToWrite(path, options.format)](variables, path));
   try {
     await writeAtomically(path, [bytes]);

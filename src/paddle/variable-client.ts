@@ -1,16 +1,14 @@
 import { checkInteger, checkObject, invalid } from '../base/checks.js';
 import { TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { destinationOf, fluidReader, type DecodeOptions } from '../codec/fluid-decode.js';
+import { destinationOf, fluidReader, voidReader, type DecodeOptions } from '../codec/fluid-decode.js';
 import { encodeFluid, type EncodeOptions } from '../codec/fluid-encode.js';
-import type { PayloadReader } from '../codec/filling.js';
 import { protobufOnly } from '../codec/raw.js';
 import { Caller, NO_OPTIONS, type Traffic } from '../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
 import type { Target } from '../rpc/cluster/naming.js';
 import type { Variable, VariableLike } from '../tensor/variable.js';
-import { ProtoReader } from '../wire/proto-reader.js';
-import { GET_VARIABLE, SEND_VARIABLE } from './fluid-service.js';
+import { GET_VARIABLE, SEND_VARIABLE } from './services.js';
 
 type CodecDefaults = Pick<EncodeOptions, 'anyDtype' | 'strictLod' | 'trainerId'>;
 
@@ -18,15 +16,6 @@ export interface VariableClientOptions extends BaseChannelOptions, CodecDefaults
 export interface SendOptions extends BaseCallOptions, CodecDefaults, Pick<EncodeOptions, 'copy'> {}
 export interface GetOptions
   extends Omit<BaseCallOptions, 'onRelease'>, DecodeOptions, Pick<EncodeOptions, 'trainerId'> {}
-
-// eslint-disable-next-line require-yield -- a VoidMessage describes no attachment
-const voidReader: PayloadReader<void> = function* (message) {
-  if (message.length === 0) return;
-  for (const reader = new ProtoReader('VoidMessage', message); reader.more;) {
-    reader.field();
-    reader.skip();
-  }
-};
 
 const VOID_REPLY = protobufOnly(voidReader);
 

@@ -159,11 +159,16 @@ export class Connection implements LinkListener {
   /** One read, into the rest of the current place and then the scratch buffer. Says how much of those it filled. */
   #read(link: Link, failed = false): 'full' | 'part' | 'none' {
     const { reader } = this;
-    const { place, filled, remaining } = reader.attachment;
+    const message = reader.messagePlace();
+    const { place, filled, remaining } = message
+      ? { place: message, filled: 0, remaining: 0 }
+      : reader.attachment;
     const wanted = place ? place.length - filled : 0;
     const dropping = place === undefined && remaining > 0;
     const lookahead =
-      reader.bodySize >= LARGE_FRAME && !dropping && !reader.gathering ? SHORT_LOOKAHEAD : scratch.length;
+      reader.bodySize >= LARGE_FRAME && !dropping && (message || !reader.gathering)
+        ? SHORT_LOOKAHEAD
+        : scratch.length;
     const count = link.read(place ?? NO_BYTES, filled, scratch, lookahead);
     if (count === END && !failed) this.#onEnd();
     if (count <= 0) return 'none';

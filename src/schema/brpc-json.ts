@@ -3,7 +3,7 @@ import { fieldError } from '../base/errors.js';
 import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
 import { keyFromText } from './encode.js';
 import { Plan, type Field, type Message } from './plan.js';
-import { SCALARS, type Scalar } from './scalars.js';
+import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
 
 /** brpc writes as an object any repeated message of just a string `key` and a `value`, declared as a map or not. */
 function isKeyed({ form, type }: Field): boolean {

@@ -2,7 +2,7 @@ import { asError, inContext, limitError, TensorwireError } from '../base/errors.
 import { NO_BYTES } from '../buffer/bytes.js';
 import { DELIMITED, ProtoReader, VARINT } from '../wire/proto-reader.js';
 import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
-import type { NumberArray, NumberArrayClass, Scalar } from './scalars.js';
+import type { NumberArray, NumberArrayClass, Scalar } from '../wire/proto-scalars.js';
 
 /**
  * Two bytes on the wire can be an object of hundreds, and running out of heap ends the process. So each object is

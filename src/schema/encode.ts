@@ -6,7 +6,7 @@ import { asBytes } from '../buffer/bytes.js';
 import { GROUP_END, GROUP_START, VARINT } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
-import type { Scalar } from './scalars.js';
+import type { Scalar } from '../wire/proto-scalars.js';
 
 function accepted(type: Scalar, value: unknown, path: string, index?: number): unknown {
   const result = type.accept(value);

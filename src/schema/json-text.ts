@@ -14,19 +14,29 @@ function endOfString(text: string, start: number): number {
   return text.length;
 }
 
-/** Parses JSON within limits. Integers too long for a number become strings, which both JSON mappings accept. */
+/** The digits of a number that is an integer too long for a double, however it is spelt. */
+function longInteger(token: string): string | undefined {
+  const [, sign = '', whole, fraction = '', exponent = '0'] =
+    /^(-?)([1-9]\d{0,19})(?:\.(\d{1,40}))?(?:e\+?(\d{1,2}))?$/i.exec(token) ?? [];
+  const length = (whole?.length ?? 0) + Number(exponent);
+  if (whole === undefined || length <= EXACT_DIGITS || length > 20) return undefined;
+  const digits = (whole + fraction).padEnd(length, '0');
+  return /[1-9]/.test(digits.slice(length)) ? undefined : sign + digits.slice(0, length);
+}
+
+/** Parses JSON within limits. Long integers, and Python's bare NaN, become strings, which both JSON mappings accept. */
 export function parseJson(text: string): unknown {
   const pieces: string[] = [];
   let [copied, values, depth] = [0, 0, 0];
-  const tokens = /["[\]{},]|-?\d[\d.e+-]*/gi;
+  const tokens = /["[\]{},]|-?\d[\d.eE+-]*|NaN|-?Infinity/g;
   for (let match; (match = tokens.exec(text));) {
     const [token] = match;
     if (token === '"') tokens.lastIndex = endOfString(text, match.index);
     else if (token === ',') values++;
     else if (token === '[' || token === '{') [values, depth] = [values + 8, depth + 1];
     else if (token === ']' || token === '}') depth--;
-    else if (token.length > EXACT_DIGITS && /^-?[1-9]\d*$/.test(token)) {
-      pieces.push(text.slice(copied, match.index), `"${token}"`);
+    else if (/^-?[NI]/.test(token) || (token.length > EXACT_DIGITS && longInteger(token))) {
+      pieces.push(text.slice(copied, match.index), `"${longInteger(token) ?? token}"`);
       copied = tokens.lastIndex;
       values++;
     }

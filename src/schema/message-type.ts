@@ -5,9 +5,9 @@ import { checkObject, checkText, invalid } from '../base/checks.js';
 import { asError, fieldError, inContext } from '../base/errors.js';
 import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
-import { fillFrom, type PayloadReader, type Placer } from '../codec/filling.js';
+import type { PayloadReader, Placer } from '../codec/filling.js';
 import { readDescribed, tensorMap, writeDescribed, type Layout, type Tensors } from '../codec/layout.js';
-import { readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
+import { decodeWith, readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
 import { contentTypeOf, type ContentType } from '../wire/content-type.js';
 import { fromBrpcJson, toBrpcJson } from './brpc-json.js';
 import { decodeMessage } from './decode.js';
@@ -74,17 +74,7 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    const source = sharedAttachment(attachment);
-    try {
-      return fillFrom(
-        this.reader(contentTypeOf(options.contentType)),
-        asBytes('message', message),
-        source,
-        into,
-      );
-    } finally {
-      source.dispose();
-    }
+    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, into);
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */

@@ -1,7 +1,7 @@
 // A message type reduced to what encoding and decoding need. protobufjs parses schemas, but its own codec gives no
 // bigint or typed array, names no field in an error, and cannot bound what a peer makes it allocate.
 import protobuf from 'protobufjs';
-import { enumScalar, SCALARS, type Scalar } from './scalars.js';
+import { enumScalar, SCALARS, type Scalar } from '../wire/proto-scalars.js';
 
 /** protobuf's own limit on nesting. */
 export const MAX_DEPTH = 100;

@@ -48,7 +48,10 @@ export function readProtos(
       const real = realpathSync(path);
       if (seen.has(real)) return;
       seen.add(real);
-      parsed = protobuf.parse(decodeText(readFileSync(real)), root, { keepCase, alternateCommentMode: true });
+      parsed = protobuf.parse(decodeText(readFileSync(real)).replace(/\r\n?/g, '\n'), root, {
+        keepCase,
+        alternateCommentMode: true,
+      });
     } catch (thrown) {
       throw inContext(
         path,

@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { checkObject, checkText, invalid } from '../base/checks.js';
 import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { lodText } from './print.js';
 import { SelectedRows } from './selected-rows.js';
@@ -46,6 +47,19 @@ export type VariableLike = Variable | TensorLike;
 
 export function toVariable(value: VariableLike): Variable {
   return value instanceof SelectedRows || value instanceof NcclId ? value : Tensor.from(value);
+}
+
+export type NamedVariables =
+  Iterable<readonly [string, VariableLike]> | Readonly<Record<string, VariableLike>>;
+
+export function variableMap(field: string, given: NamedVariables): Map<string, Variable> {
+  checkObject(field, given);
+  const variables = new Map<string, Variable>();
+  for (const [name, value] of Symbol.iterator in given ? given : Object.entries(given)) {
+    if (variables.has(checkText('name', name))) throw invalid('name', name, 'it comes twice');
+    variables.set(name, toVariable(value));
+  }
+  return variables;
 }
 
 /** The bytes of elements and row ids that a variable holds. */

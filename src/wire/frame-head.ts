@@ -17,23 +17,27 @@ const writer = new ProtoWriter();
 /**
  * The header, the meta and the message, compressed and checksummed as `meta` asks. It fills in the meta's
  * attachment size and checksum. A body over `maxBodySize` is refused here, since the receiver's only answer to
- * one is to close the connection. The result shares a slab: see `ProtoWriter`.
+ * one is to close the connection. The first `messageTail` bytes of the IOBuf end the message, which then cannot be compressed.
+ * The result shares a slab: see `ProtoWriter`.
  */
 export function encodeHead(
   meta: RpcMeta,
   message: Uint8Array,
   attachment: IOBuf | undefined,
   maxBodySize: number,
+  messageTail = 0,
 ): Uint8Array {
   const payload = compress(meta.compressType, message);
-  meta.attachmentSize = attachment?.length ?? 0;
+  meta.attachmentSize = (attachment?.length ?? 0) - messageTail;
   if (hasChecksum(meta)) {
-    const covered = meta.checksumWithAttachment && attachment ? attachment.views() : [];
+    const part = attachment?.slice(0, meta.checksumWithAttachment ? Infinity : messageTail);
+    const covered = part?.views() ?? [];
+    part?.dispose();
     meta.checksumValue = checksumValue(covered.reduce((crc, view) => crc32c(view, crc), crc32c(payload)));
   }
   writeMeta(writer.begin().raw(BLANK_HEADER), meta);
   const metaSize = writer.length - HEADER_SIZE;
-  const bodySize = metaSize + payload.length + meta.attachmentSize;
+  const bodySize = metaSize + payload.length + messageTail + meta.attachmentSize;
   if (bodySize > maxBodySize) throw limitError('body_size', bodySize, maxBodySize, 'maxBodySize');
   const head = writer.raw(payload).finish();
   head.writeUInt32BE(bodySize, 4);

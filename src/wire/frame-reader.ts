@@ -33,6 +33,7 @@ export interface Framing {
 }
 
 type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
+const LARGE_MESSAGE = 64 * 1024;
 const NO_BUFFER = asBuffer(NO_BYTES);
 
 /**
@@ -88,6 +89,16 @@ export class FrameReader {
     return this.#part === 'meta' || this.#part === 'message';
   }
 
+  /**
+   * The rest of a large message, for a reader of sockets to fill itself and then call `advance`. Fresh memory of
+   * that size is not resident until it is written.
+   */
+  messagePlace(): Uint8Array | undefined {
+    if (this.#part !== 'message' || this.#need < LARGE_MESSAGE) return undefined;
+    if (this.#gathered.length < this.#need) this.#grow(this.#need);
+    return this.#gathered.subarray(this.#gatheredLength);
+  }
+
   /** Takes the first `length` bytes, and keeps no reference to them. */
   push(bytes: Buffer, length: number): void {
     for (let position = 0; position < length && this.#part !== 'stopped';) {
@@ -106,9 +117,13 @@ export class FrameReader {
     }
   }
 
-  /** Notes that `count` bytes were written straight into `attachment.place`. */
+  /** Notes that `count` bytes were written straight into `attachment.place` or `messagePlace`. */
   advance(count: number): void {
     this.#received += count;
+    if (this.#part === 'message') {
+      this.#addGathered(count);
+      return;
+    }
     this.attachment.advance(count);
     this.#closeIfWhole();
   }
@@ -138,14 +153,19 @@ export class FrameReader {
   /** Grows with what has arrived, so that announcing a size costs the receiver nothing. */
   #gather(bytes: Buffer, start: number, count: number): void {
     const length = this.#gatheredLength + count;
-    if (length > this.#gathered.length) {
-      const larger = asBuffer(plainBytes(Math.min(this.#need, Math.max(256, 2 * length))));
-      this.#gathered.copy(larger, 0, 0, this.#gatheredLength);
-      this.#gathered = larger;
-    }
+    if (length > this.#gathered.length) this.#grow(Math.min(this.#need, Math.max(256, 2 * length)));
     bytes.copy(this.#gathered, this.#gatheredLength, start, start + count);
-    this.#gatheredLength = length;
-    if (length < this.#need) return;
+    this.#addGathered(count);
+  }
+
+  #grow(size: number): void {
+    const larger = asBuffer(plainBytes(size));
+    this.#gathered.copy(larger, 0, 0, this.#gatheredLength);
+    this.#gathered = larger;
+  }
+
+  #addGathered(count: number): void {
+    if ((this.#gatheredLength += count) < this.#need) return;
     const whole = this.#gathered;
     this.#gathered = NO_BUFFER;
     this.#gatheredLength = 0;

@@ -216,6 +216,12 @@ test("JSON: brpc's recorded bytes, bare 64-bit integers, and well-known types", 
     '{"myId":"9007199254740993","text":"\\"12345678901234567890","at":"1970-01-01T00:00:01Z"}',
   );
   assert.deepEqual(M.parse(text('proto-json').replace('"9007199254740993"', '9007199254740993')), message);
+  for (const spelt of ['9007199254740993.0', '9.007199254740993e15'])
+    assert.equal(M.parse(`{"myId": ${spelt}}`).myId, message.myId);
+  assert.deepEqual(
+    typeIn('// CR only\rmessage M { repeated float a = 1; }').parse('{"a": [NaN, -Infinity]}').a,
+    Float32Array.of(NaN, -Infinity),
+  );
   assert.equal(M.decode(Buffer.from('{"other": 1}'), 'proto-json').myId, 0n);
   assert.throws(() => M.parse('{"other": 1}'), failure('BAD_MESSAGE', /other/));
 });

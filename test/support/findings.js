@@ -13,7 +13,7 @@ export async function findingsIn(contents) {
     else {
       const explained = explain(finding, false);
       found.frames.push(JSON.parse(frameJson(explained)));
-      for (const [, variable] of explained.variables) variable.dispose();
+      for (const [, variable] of explained.variables) variable.dispose?.();
       disposeFrame(finding.frame);
     }
   }

@@ -77,16 +77,19 @@ export async function rawServer() {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   defer(() => server.close());
   const accepted = (index = 0) => until(() => peers[index], 'a connection').then(() => peers[index]);
-  return { address: `127.0.0.1:${server.address().port}`, peers, accepted };
+  const first = once(server, 'connection').then(() => peers[0]);
+  return { address: `127.0.0.1:${server.address().port}`, peers, accepted, first };
 }
 
 /** Relays one connection to `target` and keeps both directions' bytes. */
 export async function recorder(target) {
-  const { address, accepted } = await rawServer();
-  const relayed = accepted().then(async (near) => {
+  const { address, first } = await rawServer();
+  const relayed = first.then(async (near) => {
     const far = await rawClient(target);
     near.read().socket.pipe(far.socket).pipe(near.socket);
     far.read();
+    await new Promise((resolve) => near.socket.once('close', resolve));
+    far.socket.end();
     return { client: await near.rest(), server: await far.rest() };
   });
   return { address, relayed };

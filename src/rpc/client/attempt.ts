@@ -25,6 +25,7 @@ export interface Request<T = unknown, Result = T> {
   readonly message: Uint8Array;
   /** The call takes it, whether or not it succeeds. */
   readonly attachment: IOBuf;
+  readonly messageTail?: number;
   readonly contentType?: number;
   readonly reply: ReaderFor<T>;
   readonly into?: Destinations | undefined;
@@ -60,15 +61,21 @@ export class Attempt implements Outgoing {
     this.backend = backend;
     this.connection = backend.pool.take();
     this.startedAt = startedAt;
-    this.attachment = meta.attachmentSize > 0 ? call.request.attachment.slice() : undefined;
+    this.attachment = call.request.attachment.length > 0 ? call.request.attachment.slice() : undefined;
     this.head = head;
-    this.size = head.length + meta.attachmentSize;
+    this.size = head.length + call.request.attachment.length;
   }
 
   /** Only before it is committed. Returns how much larger the frame has become. */
   addCredential(credential: Uint8Array): number {
     this.meta.authenticationData = credential;
-    const head = encodeHead(this.meta, this.call.request.message, this.attachment, MAX_BODY_SIZE);
+    const head = encodeHead(
+      this.meta,
+      this.call.request.message,
+      this.attachment,
+      MAX_BODY_SIZE,
+      this.call.request.messageTail,
+    );
     const growth = head.length - this.head.length;
     this.head = head;
     this.size += growth;

@@ -51,6 +51,8 @@ export class Call implements Pending, AttemptListener {
   readonly #context: CallContext;
   readonly #settings: CallSettings;
   readonly #method: RequestMeta;
+  /** What its errors call it. */
+  readonly #label: string;
   readonly #server: string | undefined;
   readonly #requestCode: number;
   readonly #repeatable: boolean;
@@ -73,6 +75,7 @@ export class Call implements Pending, AttemptListener {
 
   constructor(
     context: CallContext,
+    label: string,
     request: Request,
     options: BaseCallOptions,
     settings: CallSettings,
@@ -83,6 +86,7 @@ export class Call implements Pending, AttemptListener {
     this.deadline = this.#startedAt + settings.timeoutMs;
     this.signal = options.signal;
     this.#context = context;
+    this.#label = label;
     this.#settings = settings;
     this.#method = withIds(request.method, options);
     this.#server = options.server;
@@ -130,7 +134,7 @@ export class Call implements Pending, AttemptListener {
   }
 
   onFailure(attempt: Attempt, cause: TensorwireError): void {
-    const error = callError(this.#method.method, attempt.backend.name, cause);
+    const error = callError(this.#label, attempt.backend.name, cause);
     this.#forget(attempt, cause.code === 'BUFFER_DETACHED' ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
     if (this.#attempt === undefined) this.#retryOrReject(error);
@@ -149,7 +153,7 @@ export class Call implements Pending, AttemptListener {
   }
 
   fail(cause: TensorwireError): void {
-    this.#rejectWith(callError(this.#method.method, this.#endpoint ?? this.#context.name, cause));
+    this.#rejectWith(callError(this.#label, this.#endpoint ?? this.#context.name, cause));
   }
 
   #launch(now: number): void {
@@ -157,14 +161,20 @@ export class Call implements Pending, AttemptListener {
     const backend = this.#context.cluster.pick(this.#requestCode, this.#tried, this.#server);
     if (backend instanceof TensorwireError) {
       if (this.#attempt === undefined)
-        this.#retryOrReject(callError(this.#method.method, this.#context.name, backend));
+        this.#retryOrReject(callError(this.#label, this.#context.name, backend));
       return;
     }
     this.#endpoint = backend.name;
     const meta = this.#newMeta(now);
     let head: Uint8Array;
     try {
-      head = encodeHead(meta, this.request.message, this.request.attachment, this.#context.maxBodySize);
+      head = encodeHead(
+        meta,
+        this.request.message,
+        this.request.attachment,
+        this.#context.maxBodySize,
+        this.request.messageTail,
+      );
     } catch (thrown) {
       this.fail(asError(thrown));
       return;

@@ -1,6 +1,7 @@
 import { checkFunction, checkObject } from '../../base/checks.js';
 import { asError } from '../../base/errors.js';
 import { printable } from '../../base/text.js';
+import { withWholeMessage } from '../../codec/raw.js';
 import type { ServerState } from '../cluster/backend.js';
 import { Cluster } from '../cluster/cluster.js';
 import { namingOf, type Target } from '../cluster/naming.js';
@@ -89,7 +90,16 @@ export class Caller implements CallContext, PoolListener {
         if (signal?.aborted) throw abortedError(signal);
         const { defaults } = this.settings;
         const settings = options === NO_OPTIONS ? defaults : callSettings(options, defaults);
-        new Call(this, request, options, settings, resolve as (value: unknown) => void, reject).start();
+        if (settings.compressType !== 0) request = withWholeMessage(request);
+        new Call(
+          this,
+          method,
+          request,
+          options,
+          settings,
+          resolve as (value: unknown) => void,
+          reject,
+        ).start();
       } catch (thrown) {
         if (request === undefined && onRelease) queueMicrotask(onRelease);
         request?.attachment.dispose();

@@ -46,6 +46,11 @@ function remoteError({ response, userFields }: RpcMeta): TensorwireError | undef
   return new TensorwireError('REMOTE', text, { rpcCode, remote: true, errorText, userFields });
 }
 
+/** Some services report a failure inside their message. */
+function replyError(fault: TensorwireError): TensorwireError {
+  return inContext('the reply', fault, { rpcCode: fault.remote ? RpcCode.EINTERNAL : RpcCode.ERESPONSE });
+}
+
 /** The client's half of one connection: many attempts at once, matched to replies by id, and their streams. */
 export class ClientConnection implements Role, ReplyListener {
   readonly connection: Connection;
@@ -128,7 +133,7 @@ export class ClientConnection implements Role, ReplyListener {
     filling: Filling<unknown> | undefined,
     fault: TensorwireError | undefined,
   ): void {
-    let error = remoteError(meta) ?? (fault && inContext('the reply', fault, { rpcCode: RpcCode.ERESPONSE }));
+    let error = remoteError(meta) ?? (fault && replyError(fault));
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
     if (attempt && filling && !error) {
       try {

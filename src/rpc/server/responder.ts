@@ -2,7 +2,7 @@ import { checkFunction, invalid } from '../../base/checks.js';
 import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
-import type { IOBuf } from '../../buffer/iobuf.js';
+import { withWholeMessage } from '../../codec/raw.js';
 import { compressTypeOf } from '../../wire/compression.js';
 import { contentTypeOf } from '../../wire/content-type.js';
 import { encodeHead } from '../../wire/frame-head.js';
@@ -21,19 +21,19 @@ import { Stream } from '../stream/stream.js';
 import { newStreamId, type StreamTable } from '../stream/table.js';
 import type { ServerSettings } from './options.js';
 import type { ServerReply } from './server-call.js';
-import type { Method } from './services.js';
+import type { Answer, Method } from './services.js';
 
 /** Far below any client's limit on a meta. */
 const MAX_ERROR_TEXT = 16 * 1024;
 const NO_STREAM = -1n;
 
 /** A call that offers a stream gets its whole reply as that stream's first message, whether or not it is accepted. */
-function framed(request: RpcMeta, reply: RpcMeta, head: Uint8Array): Uint8Array {
+function framed(request: RpcMeta, reply: RpcMeta, head: Uint8Array, rest = 0): Uint8Array {
   if (request.streamSettings === undefined || reply.response?.errorCode === RpcCode.ERPCAUTH) return head;
   const sourceStreamId = reply.streamSettings?.streamId ?? NO_STREAM;
   return encodeStreamHead(
     { streamId: request.streamSettings.streamId, sourceStreamId, frameType: 'data', hasContinuation: false },
-    reply.attachmentSize,
+    rest,
     head,
   );
 }
@@ -65,14 +65,14 @@ export class Responder {
     setChecksum(meta, checksum === undefined ? checksumOf(request) : checkChecksum(checksum));
     const offer = request.streamSettings;
     const ends = offer && onStream ? this.#accept(offer, reply, meta) : undefined;
-    const { message, attachment } = method.pack(reply, meta.contentType);
+    const answer = method.pack(reply, meta.contentType);
     // brpc 1.17.0's client learns an extra stream's connection only from a frame for it, and crashes without one.
     for (const streamId of (ends && offer?.extraStreamIds) ?? []) {
       this.#streams.connection.send(
         plainFrame(encodeStreamHead({ streamId, frameType: 'unknown', hasContinuation: false }, 0)),
       );
     }
-    this.#send(request, meta, message, attachment, ends);
+    this.#send(request, meta, answer, ends);
     if (offer && ends && onStream) void this.#serveStreams(offer, ends, onStream);
   }
 
@@ -93,22 +93,23 @@ export class Responder {
     this.#settings.report(inContext(`${action} ${this.#peer}`, error, { endpoint: this.#peer, rpcCode }));
   }
 
-  #send(
-    request: RpcMeta,
-    meta: RpcMeta,
-    message: Uint8Array,
-    attachment: IOBuf | undefined,
-    ends: readonly StreamEnd[] | undefined,
-  ): void {
+  #send(request: RpcMeta, meta: RpcMeta, answer: Answer, ends: readonly StreamEnd[] | undefined): void {
+    const { attachment } = answer;
     let head: Uint8Array;
     try {
+      const { message, messageTail } = meta.compressType === 0 ? answer : withWholeMessage(answer);
       const limit = this.#settings.maxBodySize - (request.streamSettings ? STREAM_OVERHEAD : 0);
-      head = framed(request, meta, encodeHead(meta, message, attachment, limit));
+      head = framed(
+        request,
+        meta,
+        encodeHead(meta, message, attachment, limit, messageTail),
+        attachment?.length,
+      );
     } catch (thrown) {
       attachment?.dispose();
       throw thrown;
     }
-    if (meta.attachmentSize === 0) {
+    if (!attachment?.length) {
       attachment?.dispose();
       this.#streams.connection.send(plainFrame(head));
       return;
@@ -117,7 +118,7 @@ export class Responder {
       this.refuse(request, inContext("the server's reply", error, { rpcCode: RpcCode.ERESPONSE }));
       for (const end of ends ?? []) end.fail(error);
     };
-    this.#streams.connection.send({ head, attachment, size: head.length + meta.attachmentSize, onDetached });
+    this.#streams.connection.send({ head, attachment, size: head.length + attachment.length, onDetached });
   }
 
   #accept(offer: WireSettings, { onStream, streamOptions = {} }: ServerReply, meta: RpcMeta): StreamEnd[] {

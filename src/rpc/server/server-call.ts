@@ -89,6 +89,11 @@ export class ServerCall<M = unknown> {
     return (this.#tensors ??= new Map<string, Tensor>());
   }
 
+  /** @internal The same object for every call of a connection. */
+  get session(): Session {
+    return this.#session;
+  }
+
   /** The client's address. */
   get peer(): string {
     return this.#session.peer;

@@ -4,25 +4,23 @@ import { RpcCode } from '../../base/rpc-codes.js';
 import { suggestion } from '../../base/suggest.js';
 import { show } from '../../base/text.js';
 import { asBytes } from '../../buffer/bytes.js';
-import type { IOBuf } from '../../buffer/iobuf.js';
 import { tensorMap } from '../../codec/layout.js';
-import { rawReader, sharedAttachment, type Payload, type ReaderFor } from '../../codec/raw.js';
+import { rawReader, sharedAttachment, type Packed, type Payload, type ReaderFor } from '../../codec/raw.js';
 import type { Service } from '../../schema/service.js';
 import { CONTENT_TYPES } from '../../wire/content-type.js';
 import type { RequestMeta } from '../../wire/meta.js';
 import { MethodStats } from './method-stats.js';
 import type { Handler, ServerReply } from './server-call.js';
 
+/** A reply's bytes. The server takes the attachment. */
+export type Answer = Pick<Packed, 'message'> & Partial<Packed>;
+
 /** How a method's calls are read, handled and answered. */
 export interface Implementation {
   readonly reader: ReaderFor<Partial<Payload<unknown>>>;
   /** Gets only whole, valid calls. Throwing fails that call alone. */
   readonly handle: Handler<never>;
-  /** The server takes the attachment. */
-  pack(
-    reply: ServerReply,
-    contentType: number,
-  ): { readonly message: Uint8Array; readonly attachment?: IOBuf };
+  pack(reply: ServerReply, contentType: number): Answer;
 }
 
 export interface Method extends Implementation {

@@ -1,8 +1,8 @@
 // Protobuf's scalar types: how each is read, checked and written, and what holds many of them.
 import { types } from 'node:util';
 import { asBytes, NO_BYTES } from '../buffer/bytes.js';
-import { DELIMITED, FIXED32, FIXED64, VARINT, type ProtoReader } from '../wire/proto-reader.js';
-import type { ProtoWriter } from '../wire/proto-writer.js';
+import { DELIMITED, FIXED32, FIXED64, VARINT, type ProtoReader } from './proto-reader.js';
+import type { ProtoWriter } from './proto-writer.js';
 
 export type NumberArray =
   Int32Array | Uint32Array | BigInt64Array | BigUint64Array | Float32Array | Float64Array;

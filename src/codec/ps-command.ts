@@ -1,0 +1,157 @@
+// The commands of Paddle's parameter server. proto/paddle_ps.proto has the same fields as a schema.
+import { fieldError, TensorwireError } from '../base/errors.js';
+import { printable } from '../base/text.js';
+import { NO_BYTES } from '../buffer/bytes.js';
+import { IOBuf } from '../buffer/iobuf.js';
+import type { Tensor } from '../tensor/tensor.js';
+import { appendField, built } from '../wire/proto-parts.js';
+import { ProtoReader } from '../wire/proto-reader.js';
+import { ProtoWriter } from '../wire/proto-writer.js';
+import type { PayloadReader, Placer } from './filling.js';
+import type { Packed } from './raw.js';
+
+export const PS_COMMANDS = {
+  pullDense: 0,
+  pushDense: 1,
+  pullSparse: 2,
+  pushSparse: 3,
+  shrink: 4,
+  saveOne: 5,
+  saveAll: 6,
+  loadOne: 7,
+  loadAll: 8,
+  clearOne: 9,
+  clearAll: 10,
+  setDense: 11,
+  stop: 12,
+  statistics: 20,
+  pullGeo: 24,
+  barrier: 25,
+  setSparse: 26,
+} as const;
+
+export type PsCommandName = keyof typeof PS_COMMANDS;
+
+/** The table id of a command for the whole server. */
+export const ALL_TABLES = 2 ** 32 - 1;
+
+export interface PsCommand {
+  readonly name: PsCommandName;
+  readonly tableId: number;
+  /** A number is sent as its four bytes. */
+  readonly params?: readonly (number | string)[];
+  /** Each part is referred to, not copied. */
+  readonly data?: readonly ArrayBufferView[];
+  readonly attachment?: readonly ArrayBufferView[];
+}
+
+const writer = new ProtoWriter();
+
+export function encodePsCommand(
+  { name, tableId, params = [], data, attachment = [] }: PsCommand,
+  clientId: number,
+): Packed {
+  writer.begin().integer(1, PS_COMMANDS[name]).integer(2, tableId);
+  for (const param of params)
+    writer.bytes(
+      3,
+      typeof param === 'string' ? Buffer.from(param) : new Uint8Array(Uint32Array.of(param).buffer),
+    );
+  const message = writer.integer(4, clientId).finish();
+  const joined = (out: IOBuf, parts: readonly ArrayBufferView[]): IOBuf =>
+    built(out, () => {
+      for (const part of parts) out.appendRef(part);
+    });
+  const tail = data ? appendField(new IOBuf(), 5, joined(new IOBuf(), data)) : new IOBuf();
+  return { message, messageTail: tail.length, attachment: joined(tail, attachment) };
+}
+
+/** The `data` of a reply. Throws if that reports a failure; a positive code is a count of what was saved. */
+export function readPsReply(bytes: Uint8Array): Uint8Array {
+  const reader = new ProtoReader('PsResponseMessage', bytes);
+  let code: number | undefined;
+  let [errorText, data] = ['', NO_BYTES];
+  while (reader.more) {
+    const field = reader.field();
+    if (field === 1) code = reader.int32();
+    else if (field === 2) errorText = reader.text();
+    else if (field === 3) data = reader.bytes();
+    else reader.skip();
+  }
+  if (reader.required('err_code', code) >= 0) return data;
+  const details = { field: 'err_code', value: code, errorText, remote: true };
+  throw new TensorwireError(
+    'REMOTE',
+    `the server answered with err_code ${code ?? ''}: ${printable(errorText, 2000)}`,
+    details,
+  );
+}
+
+export const psDataReader: PayloadReader<Uint8Array> = function* (message, placer) {
+  const data = readPsReply(message);
+  yield* placer.skip(placer.remaining);
+  return data;
+};
+
+/** Reads exactly `place`, and then `padding` bytes that mean nothing. */
+export function psValuesReader(place: Uint8Array, padding = 0): PayloadReader<void> {
+  return function* (message, placer) {
+    readPsReply(message);
+    const wanted = place.length + padding;
+    if (placer.remaining !== wanted) {
+      throw fieldError(
+        'MISMATCH',
+        'attachment_size',
+        placer.remaining,
+        `the table's layout makes it ${wanted} bytes`,
+        wanted,
+      );
+    }
+    yield place;
+    yield* placer.skip(padding);
+  };
+}
+
+export interface KeyedRows {
+  readonly keys: BigUint64Array;
+  readonly values: Tensor<'float32'>;
+}
+
+export function* readKeyedRows(
+  placer: Placer,
+  width: number | undefined,
+): Generator<Uint8Array, KeyedRows, void> {
+  placer.expect('the count of keys', 4);
+  const header = new Uint32Array(1);
+  yield new Uint8Array(header.buffer);
+  const [count = 0] = header;
+  const columns = width ?? (count === 0 ? 0 : Math.max(0, Math.floor((placer.remaining / count - 8) / 4)));
+  const wanted = count * (8 + 4 * columns);
+  if (placer.remaining !== wanted)
+    throw fieldError(
+      'MISMATCH',
+      'the size of the rows',
+      placer.remaining,
+      `${count} keys with ${columns} floats each take ${wanted}`,
+      wanted,
+    );
+  const keys = placer.tensor('the keys', { dtype: 'uint8', shape: [8 * count], lod: [] }, 8 * count);
+  yield keys.bytes;
+  const copied = new BigUint64Array(keys.bytes.slice().buffer);
+  keys.dispose();
+  const values = placer.tensor(
+    'the rows',
+    { dtype: 'float32', shape: [count, columns], lod: [] },
+    4 * count * columns,
+  );
+  yield values.bytes;
+  return { keys: copied, values: values as Tensor<'float32'> };
+}
+
+/** With no width, it is worked out from the size. */
+export function psGeoReader(width?: number): PayloadReader<KeyedRows> {
+  return function* (message, placer) {
+    readPsReply(message);
+    return yield* readKeyedRows(placer, width);
+  };
+}

@@ -1,0 +1,362 @@
+import { checkChoice, checkInteger, checkObject, invalid } from '../../base/checks.js';
+import { fieldError, TensorwireError } from '../../base/errors.js';
+import { asBuffer, asBytes } from '../../buffer/bytes.js';
+import { allocate, free } from '../../buffer/pool.js';
+import type { PayloadReader } from '../../codec/filling.js';
+import {
+  ALL_TABLES,
+  encodePsCommand,
+  psDataReader,
+  psGeoReader,
+  psValuesReader,
+  type KeyedRows,
+  type PsCommand,
+} from '../../codec/ps-command.js';
+import { protobufOnly } from '../../codec/raw.js';
+import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
+import { NO_LOD } from '../../tensor/lod.js';
+import { Tensor, type TensorLike } from '../../tensor/tensor.js';
+import { gatherRows } from '../rows.js';
+import { allParts, ServerGroup } from '../server-group.js';
+import { PS_COMMAND } from '../services.js';
+import {
+  checkServerPath,
+  densePulls,
+  denseWrites,
+  floatsOf,
+  sparsePulls,
+  sparseWrites,
+  type Floats,
+  type Part,
+  type PushFacts,
+} from './commands.js';
+import { keyWords, route, type Keys } from './keys.js';
+import { denseBlock, Tables, type PsTable } from './tables.js';
+
+type Repeats = 'repeatable' | 'backupRequestMs';
+
+export interface PsClientOptions extends Omit<BaseChannelOptions, Repeats | 'loadBalancer'> {
+  /** The tables, or the text of a server's configuration. */
+  readonly tables: string | readonly PsTable[];
+  /** Which trainer this is, to barriers and geo tables: 0. */
+  readonly clientId?: number;
+}
+
+export type PsCallOptions = Omit<BaseCallOptions, Repeats | 'onRelease' | 'requestCode' | 'server'>;
+
+export interface PullOptions extends PsCallOptions {
+  /** Receives the floats in place of pooled memory. */
+  readonly into?: TensorLike;
+}
+
+export interface StoreOptions extends PsCallOptions {
+  /** All of them unless set. */
+  readonly table?: number | string;
+  /** `checkpoint` unless set. `aging` is a checkpoint that also ages the keys. */
+  readonly mode?: (typeof SAVE_MODES)[number];
+}
+
+export interface TableStatistics {
+  readonly keys: bigint;
+  /** Those that have more than their first weight yet. */
+  readonly keysWithEmbedx: bigint;
+}
+
+const SAVE_MODES = ['checkpoint', 'delta', 'base', 'aging'] as const;
+const BARRIERS = ['send', 'receive', 'finished'] as const;
+const READS: readonly string[] = ['pullDense', 'pullSparse', 'statistics'];
+
+/**
+ * A client of a cluster of Paddle's parameter servers. A table is named by its id or its name. Only reads are
+ * retried once sent. A write is not atomic: after a failure, which names its server, the others may have applied it.
+ */
+export class PsClient {
+  readonly #group: ServerGroup;
+  readonly #tables: Tables;
+  readonly #servers: number;
+  readonly #clientId: number;
+  readonly #maxBodySize: number;
+
+  /** `addresses` are all the servers, in the order of their ranks. */
+  constructor(addresses: readonly string[], options: PsClientOptions) {
+    checkObject('options', options);
+    // Paddle's own deadline, which saving a large table needs.
+    this.#group = new ServerGroup(addresses, { ...options, timeoutMs: options.timeoutMs ?? 500_000 });
+    this.#servers = addresses.length;
+    this.#tables = new Tables(options.tables, this.#servers);
+    this.#clientId = checkInteger('clientId', options.clientId ?? 0, 0, 2 ** 31 - 1);
+    this.#maxBodySize = this.#group.at(0).maxBodySize;
+  }
+
+  get tables(): readonly PsTable[] {
+    return this.#tables.all;
+  }
+
+  /** The whole table, each server's share read straight into its place. */
+  async pullDense(table: number | string, options: PullOptions = {}): Promise<Tensor<'float32'>> {
+    const dense = this.#tables.ofKind(table, 'dense');
+    const block = denseBlock(dense, this.#servers);
+    return filled([dense.size], options, ({ bytes }) =>
+      this.#run(densePulls(dense, this.#servers), options, ({ start, end }) =>
+        psValuesReader(bytes.subarray(4 * start, 4 * end), 4 * (block - end + start)),
+      ),
+    );
+  }
+
+  /** Sends a gradient for the whole table, by reference: leave it unchanged until this resolves. */
+  async pushDense(table: number | string, gradient: Floats, options: PsCallOptions = {}): Promise<void> {
+    await this.#run(
+      denseWrites('pushDense', this.#tables.ofKind(table, 'dense'), this.#servers, gradient),
+      options,
+      dataReader,
+    );
+  }
+
+  async setDense(table: number | string, values: Floats, options: PsCallOptions = {}): Promise<void> {
+    await this.#run(
+      denseWrites('setDense', this.#tables.ofKind(table, 'dense'), this.#servers, values),
+      options,
+      dataReader,
+    );
+  }
+
+  /** A row for each key, in the order given, repeats and all. `training` tells the server that a push will follow. */
+  async pullSparse(
+    table: number | string,
+    keys: Keys,
+    options: PullOptions & { readonly training?: boolean } = {},
+  ): Promise<Tensor<'float32'>> {
+    checkObject('options', options);
+    const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
+    const routing = route(keyWords(keys), sparse, this.#servers);
+    const parts = sparsePulls(sparse, routing, options.training ?? false, this.#maxBodySize);
+    const rowBytes = 4 * sparse.width;
+    return filled([routing.slots.length, sparse.width], options, async (result) => {
+      const distinct = allocate(routing.counts.length * rowBytes, 'any');
+      try {
+        await this.#run(parts, options, ({ start, end }) =>
+          psValuesReader(distinct.subarray(start * rowBytes, end * rowBytes)),
+        );
+        gatherRows(distinct, routing.slots, rowBytes, result.bytes);
+      } finally {
+        free(distinct);
+      }
+    });
+  }
+
+  /** A gradient row for each key, as wide as a pulled one; for a geo table, a delta. A repeated key's rows are added up. */
+  async pushSparse(
+    table: number | string,
+    keys: Keys,
+    gradients: Floats,
+    options: PsCallOptions & PushFacts = {},
+  ): Promise<void> {
+    checkObject('options', options);
+    const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
+    await this.#run(
+      sparseWrites(
+        'pushSparse',
+        sparse,
+        route(keyWords(keys), sparse, this.#servers),
+        gradients,
+        options,
+        this.#maxBodySize,
+      ),
+      options,
+      dataReader,
+    );
+  }
+
+  /** Sets rows of a geo table. */
+  async setSparse(
+    table: number | string,
+    keys: Keys,
+    values: Floats,
+    options: PsCallOptions = {},
+  ): Promise<void> {
+    const geo = this.#tables.ofKind(table, 'geo');
+    await this.#run(
+      sparseWrites(
+        'setSparse',
+        geo,
+        route(keyWords(keys), geo, this.#servers),
+        values,
+        {},
+        this.#maxBodySize,
+      ),
+      options,
+      dataReader,
+    );
+  }
+
+  /** The rows of a geo table that have changed since this client id last asked. */
+  async pullGeo(table: number | string, options: PsCallOptions = {}): Promise<KeyedRows> {
+    const { id: tableId, width, trainers } = this.#tables.ofKind(table, 'geo');
+    if (this.#clientId >= trainers)
+      throw invalid(
+        'clientId',
+        this.#clientId,
+        `table ${tableId} keeps updates for ${trainers} trainers`,
+        trainers - 1,
+      );
+    const parts = await this.#run(this.#toAll({ name: 'pullGeo', tableId }), options, () =>
+      psGeoReader(width),
+    );
+    const keys = new BigUint64Array(parts.reduce((sum, part) => sum + part.keys.length, 0));
+    const values = Tensor.zeros('float32', [keys.length, width]);
+    let at = 0;
+    for (const part of parts) {
+      keys.set(part.keys, at);
+      values.bytes.set(part.values.bytes, 4 * width * at);
+      at += part.keys.length;
+      part.values.dispose();
+    }
+    return { keys, values };
+  }
+
+  /** Resolves once every trainer has reached it. `finished` lowers their number. */
+  async barrier(kind: (typeof BARRIERS)[number] = 'send', options: PsCallOptions = {}): Promise<void> {
+    const tableId = this.tables.findLast((table) => table.kind === 'barrier')?.id;
+    if (tableId === undefined)
+      throw new TensorwireError('NOT_FOUND', 'the layout has no barrier table', { field: 'tables' });
+    await this.#command(
+      { name: 'barrier', tableId, params: [String(BARRIERS.indexOf(checkChoice('kind', kind, BARRIERS)))] },
+      options,
+    );
+  }
+
+  /** Has each server write its share under `path`, on its own file system. */
+  save(path: string, options: StoreOptions = {}): Promise<void> {
+    return this.#store('save', path, options);
+  }
+
+  load(path: string, options: StoreOptions = {}): Promise<void> {
+    return this.#store('load', path, options);
+  }
+
+  /** Ages a sparse table's keys, and drops those that its accessor's thresholds say to. */
+  async shrink(table: number | string, threshold = 0, options: PsCallOptions = {}): Promise<void> {
+    await this.#command(
+      {
+        name: 'shrink',
+        tableId: this.#tables.ofKind(table, 'sparse').id,
+        params: [String(checkInteger('threshold', threshold))],
+      },
+      options,
+    );
+  }
+
+  /** One table, or all. Paddle 2.6.2 reports success for a sparse table and leaves it as it is. */
+  async clear(table?: number | string, options: PsCallOptions = {}): Promise<void> {
+    await this.#command(
+      table === undefined
+        ? { name: 'clearAll', tableId: ALL_TABLES }
+        : { name: 'clearOne', tableId: this.#tables.find(table).id },
+      options,
+    );
+  }
+
+  /** Over all servers, and then for each in the order of their ranks. */
+  async statistics(
+    table: number | string,
+    options: PsCallOptions = {},
+  ): Promise<TableStatistics & { readonly servers: readonly TableStatistics[] }> {
+    const servers = await this.#run(
+      this.#toAll({ name: 'statistics', tableId: this.#tables.ofKind(table, 'sparse').id }),
+      options,
+      () => statisticsReader,
+    );
+    const total = (field: keyof TableStatistics): bigint =>
+      servers.reduce((sum, server) => sum + server[field], 0n);
+    return { keys: total('keys'), keysWithEmbedx: total('keysWithEmbedx'), servers };
+  }
+
+  /** Stops every server of the cluster. */
+  async stop(options: PsCallOptions = {}): Promise<void> {
+    await this.#command({ name: 'stop', tableId: ALL_TABLES }, options);
+  }
+
+  /** Closes the connections, and leaves the servers running. */
+  close(): void {
+    this.#group.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  async #store(action: 'save' | 'load', path: string, options: StoreOptions): Promise<void> {
+    checkObject('options', options);
+    const { table, mode = 'checkpoint' } = options;
+    const params = [checkServerPath(path), String(SAVE_MODES.indexOf(checkChoice('mode', mode, SAVE_MODES)))];
+    await this.#command(
+      table === undefined
+        ? { name: `${action}All`, tableId: ALL_TABLES, params }
+        : { name: `${action}One`, tableId: this.#tables.find(table).id, params },
+      options,
+    );
+  }
+
+  #toAll(command: PsCommand): Part[] {
+    return Array.from({ length: this.#servers }, (_, server) => ({ server, start: 0, end: 0, command }));
+  }
+
+  #command(command: PsCommand, options: PsCallOptions): Promise<unknown> {
+    return this.#run(this.#toAll(command), options, dataReader);
+  }
+
+  #run<T>(
+    parts: readonly Part[],
+    options: PsCallOptions,
+    readerFor: (part: Part) => PayloadReader<T>,
+  ): Promise<T[]> {
+    checkObject('options', options);
+    const reads = parts.every(({ command }) => READS.includes(command.name));
+    return allParts(parts, options.signal, reads, (part, signal) => {
+      const makeRequest = () => ({
+        method: PS_COMMAND,
+        reply: protobufOnly(readerFor(part)),
+        ...encodePsCommand(part.command, this.#clientId),
+      });
+      return this.#group
+        .at(part.server)
+        .call(part.command.name, makeRequest, {
+          ...options,
+          signal,
+          repeatable: reads,
+          backupRequestMs: Infinity,
+        });
+    });
+  }
+}
+
+const dataReader = (): PayloadReader<Uint8Array> => psDataReader;
+
+const statisticsReader: PayloadReader<TableStatistics> = function* (message, placer) {
+  const data = asBuffer(yield* psDataReader(message, placer));
+  if (data.length !== 16)
+    throw fieldError('BAD_MESSAGE', 'the length of data', data.length, 'statistics take 16 bytes', 16);
+  return { keys: data.readBigInt64LE(0), keysWithEmbedx: data.readBigInt64LE(8) };
+};
+
+/** `into` or a new tensor, once `fill` has written all of it. */
+async function filled(
+  shape: readonly number[],
+  options: PullOptions,
+  fill: (result: Tensor) => Promise<unknown>,
+): Promise<Tensor<'float32'>> {
+  checkObject('options', options);
+  const count = shape.reduce((product, size) => product * size, 1);
+  const into = options.into && Tensor.from(options.into);
+  if (into) floatsOf('into', into, count, 'the result', shape[1]);
+  const result = into ?? Tensor.allocate({ dtype: 'float32', shape, lod: NO_LOD }, 4 * count, 'any');
+  try {
+    await fill(result);
+    // Memory that was taken away in between would otherwise pass for filled.
+    asBytes('into', result.bytes);
+    return result as Tensor<'float32'>;
+  } catch (thrown) {
+    if (!into) result.dispose();
+    throw thrown;
+  }
+}

@@ -1,0 +1,120 @@
+// Paddle 2.x's SendAndRecvVariable, with which the stages of a pipeline pass variables on.
+import { checkFunction, checkObject } from '../base/checks.js';
+import { TensorwireError } from '../base/errors.js';
+import { RpcCode } from '../base/rpc-codes.js';
+import { suggestion } from '../base/suggest.js';
+import { show } from '../base/text.js';
+import { tensorMap } from '../codec/layout.js';
+import {
+  encodeVariables,
+  multiVariableReader,
+  type DecodeVariablesOptions,
+  type EncodeVariablesOptions,
+  type MultiVariables,
+} from '../codec/multi-variable.js';
+import { protobufOnly } from '../codec/raw.js';
+import { Caller } from '../rpc/client/caller.js';
+import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
+import type { Target } from '../rpc/cluster/naming.js';
+import type { BaseServerOptions } from '../rpc/server/options.js';
+import type { ServerCall } from '../rpc/server/server-call.js';
+import { variableMap, type NamedVariables, type Variable } from '../tensor/variable.js';
+import { dialectMethod, ServiceHost } from './service-host.js';
+import { PS_SERVICE, SEND_AND_RECV } from './services.js';
+
+type CodecOptions = Omit<EncodeVariablesOptions, 'recvNames'>;
+
+export interface SendAndRecvClientOptions extends BaseChannelOptions, CodecOptions {}
+export interface SendAndRecvOptions extends BaseCallOptions, EncodeVariablesOptions, DecodeVariablesOptions {}
+
+/** Unless `repeatable` is set, a call is retried only if none of it has been sent. */
+export class SendAndRecvClient {
+  readonly #caller: Caller;
+  readonly #defaults: CodecOptions;
+
+  constructor(target: Target, options: SendAndRecvClientOptions = {}) {
+    checkObject('options', options);
+    this.#defaults = { anyDtype: options.anyDtype, strictLod: options.strictLod };
+    this.#caller = new Caller(target, { ...options, repeatable: options.repeatable ?? false });
+  }
+
+  /** Sends the variables by reference, and gives those of the reply, which should be the `recvNames`. */
+  async sendAndRecv(
+    messageName: string,
+    variables: NamedVariables,
+    options: SendAndRecvOptions = {},
+  ): Promise<MultiVariables['variables']> {
+    const makeRequest = () => {
+      const settings = { ...this.#defaults, ...options };
+      const into = options.into && tensorMap('into', options.into);
+      return {
+        method: SEND_AND_RECV,
+        into,
+        reply: protobufOnly(multiVariableReader(settings.strictLod)),
+        ...encodeVariables(messageName, variables, settings),
+      };
+    };
+    return (await this.#caller.call(SEND_AND_RECV.method, makeRequest, options)).variables;
+  }
+
+  close(): void {
+    this.#caller.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+/** Owns the variables that it gets. It returns at least those in `recvNames`; returning nothing echoes them, as Paddle does. */
+export type SendAndRecvHandler = (
+  request: MultiVariables,
+  call: ServerCall,
+) => NamedVariables | undefined | Promise<NamedVariables | undefined>;
+
+export interface SendAndRecvServerOptions extends BaseServerOptions, CodecOptions {}
+
+function wanted(available: ReadonlyMap<string, Variable>, names: readonly string[]): [string, Variable][] {
+  return [...new Set(names)].map((name) => {
+    const variable = available.get(name);
+    if (variable) return [name, variable];
+    throw new TensorwireError('NOT_FOUND', `there is no variable ${show(name)} to send back`, {
+      field: 'recv_var_names',
+      value: name,
+      rpcCode: RpcCode.EREQUEST,
+    });
+  });
+}
+
+export class SendAndRecvServer extends ServiceHost {
+  /** `handlers` are by message name. */
+  constructor(
+    handlers: Readonly<Record<string, SendAndRecvHandler>>,
+    options: SendAndRecvServerOptions = {},
+  ) {
+    super(options);
+    checkObject('handlers', handlers);
+    const byName = new Map(Object.entries(handlers));
+    for (const [name, handler] of byName) checkFunction(`handlers.${name}`, handler);
+    const answer = dialectMethod(multiVariableReader(options.strictLod), async (request, call) => {
+      const { messageName, recvNames, variables } = request;
+      const handler = byName.get(messageName);
+      if (handler === undefined) {
+        for (const variable of variables.values()) variable.dispose();
+        const text = `there is no handler for ${show(messageName)}; ${suggestion(messageName, [...byName.keys()])}`;
+        throw new TensorwireError('NOT_FOUND', text, {
+          field: 'message_name',
+          value: messageName,
+          rpcCode: RpcCode.EREQUEST,
+        });
+      }
+      const result = await handler(request, call);
+      return encodeVariables(
+        messageName,
+        wanted(result ? variableMap('the result', result) : variables, recvNames),
+        options,
+      );
+    });
+    this.serve(PS_SERVICE, { [SEND_AND_RECV.method]: answer });
+  }
+}
