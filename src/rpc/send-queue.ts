@@ -1,3 +1,4 @@
+import { LinkedList, type Link as ListLink } from '../base/collections.js';
 import { TensorwireError } from '../base/errors.js';
 import { detachedError } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
@@ -10,6 +11,8 @@ export interface Outgoing {
   readonly attachment: IOBuf | undefined;
   /** Head and attachment together. */
   readonly size: number;
+  /** The queue's own: its place there, until it is committed or withdrawn. */
+  waiting?: ListLink<Outgoing> | undefined;
   /** The attachment's memory was taken away before it was written. */
   onDetached?(error: TensorwireError): void;
   /** It can no longer be withdrawn, and its bytes may leave at any moment. */
@@ -19,7 +22,7 @@ export interface Outgoing {
 }
 
 export function plainFrame(head: Uint8Array): Outgoing {
-  return { head, attachment: undefined, size: head.length };
+  return { head, attachment: undefined, size: head.length, waiting: undefined };
 }
 
 /** Frames are committed to the stream only this far ahead, so that the rest can still be withdrawn. */
@@ -36,7 +39,7 @@ export class SendQueue {
   bytes = 0;
   /** Bytes written so far. */
   written = 0;
-  readonly #waiting = new Set<Outgoing>();
+  readonly #waiting = new LinkedList<Outgoing>();
   readonly #committed = new IOBuf();
   /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
   readonly #lent: { frame: Outgoing; end: number }[] = [];
@@ -49,13 +52,13 @@ export class SendQueue {
   }
 
   push(frame: Outgoing): void {
-    this.#waiting.add(frame);
+    frame.waiting = this.#waiting.push(frame);
     this.bytes += frame.size;
   }
 
   /** Drops a frame unless it has been committed, in which case the stream needs the rest of it. True if dropped. */
   withdraw(frame: Outgoing): boolean {
-    if (!this.#waiting.delete(frame)) return false;
+    if (!this.#unlink(frame)) return false;
     this.bytes -= frame.size;
     frame.attachment?.dispose();
     return true;
@@ -76,11 +79,17 @@ export class SendQueue {
 
   /** Drops everything, which releases all borrowed memory. */
   clear(): void {
-    for (const frame of this.#waiting) frame.attachment?.dispose();
+    for (const frame of this.#waiting.values()) this.withdraw(frame);
     this.#cleared = true;
-    this.#waiting.clear();
     this.#committed.dispose();
     this.#lent.length = this.bytes = 0;
+  }
+
+  #unlink(frame: Outgoing): boolean {
+    if (frame.waiting === undefined) return false;
+    this.#waiting.remove(frame.waiting);
+    frame.waiting = undefined;
+    return true;
   }
 
   #commit(): void {
@@ -90,8 +99,7 @@ export class SendQueue {
       if (staged > 0) out.appendCopyOfFirst(staging, staged);
       staged = 0;
     };
-    for (const frame of this.#waiting) {
-      if (out.length + staged >= COMMIT_BYTES) break;
+    for (let frame; out.length + staged < COMMIT_BYTES && (frame = this.#waiting.first);) {
       const { head, attachment } = frame;
       if (attachment && !attachment.intact) {
         this.withdraw(frame);
@@ -100,7 +108,7 @@ export class SendQueue {
         frame.onDetached?.(detachedError('the attachment'));
         continue;
       }
-      this.#waiting.delete(frame);
+      this.#unlink(frame);
       frame.onCommitted?.();
       if (staged + head.length > staging.length) unstage();
       if (head.length > staging.length) {

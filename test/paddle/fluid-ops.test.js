@@ -16,7 +16,8 @@ import { floats } from '../support/samples.js';
 
 const vector = (...values) => Tensor.wrap(Float32Array.from(values));
 const refused = (text) => failure('REMOTE', text, { rpcCode: 1003 });
-const pending = async (promise) => assert.equal(await Promise.race([promise, sleep(80, 'pending')]), 'pending');
+const pending = async (promise) =>
+  assert.equal(await Promise.race([promise, sleep(80, 'pending')]), 'pending');
 
 function trainerOf(endpoints, options) {
   const trainer = new FluidTrainer(endpoints, { timeoutMs: 20_000, ...options });
@@ -29,7 +30,9 @@ async function job(count, options) {
   const w = vector(10, 20);
   const server = new FluidServer({ parameters: { w }, trainers: count, optimize: sgd(1), ...options });
   const address = await listening(server);
-  const trainers = Array.from({ length: count }, (_, trainerId) => trainerOf([address], { trainerId, trainers: count, sync: options?.sync }));
+  const trainers = Array.from({ length: count }, (_, trainerId) =>
+    trainerOf([address], { trainerId, trainers: count, sync: options?.sync }),
+  );
   await Promise.all(trainers.map((trainer) => trainer.fetchBarrier()));
   return { w, server, address, trainers };
 }
@@ -48,21 +51,50 @@ test('blocks are cut as the transpiler does, and dealt out with one cursor', () 
     Object.values(placement).map((blocks) => blocks.map(({ server, rows }) => `${server}:${rows}`).join()),
     ['0:334,1:334,2:332', '0:100', '1:10000,2:10000', '0:1', '1:0'],
   );
-  assert.deepEqual([...shardOf(placement, 1, { a: Tensor.zeros('uint8', [1000, 1]), c: Tensor.wrap(new Uint8Array(20_000)) }).keys()], ['a.block1', 'c.block0']);
+  assert.deepEqual(
+    [
+      ...shardOf(placement, 1, {
+        a: Tensor.zeros('uint8', [1000, 1]),
+        c: Tensor.wrap(new Uint8Array(20_000)),
+      }).keys(),
+    ],
+    ['a.block1', 'c.block0'],
+  );
 });
 
 test("gradients go out under Paddle's names, rows rebased to their blocks", async () => {
   const stores = [await serverWithClient(), await serverWithClient()];
-  const placement = { emb: [{ server: 1, rows: 4 }, { server: 0, rows: 6 }] };
-  const trainer = trainerOf(stores.map(({ address }) => address), { trainerId: 1, trainers: 2, placement });
-  const rows = (values, ids, height) => new SelectedRows(Tensor.wrap(Float32Array.from(values), [ids.length, 1]), ids, height);
+  const placement = {
+    emb: [
+      { server: 1, rows: 4 },
+      { server: 0, rows: 6 },
+    ],
+  };
+  const trainer = trainerOf(
+    stores.map(({ address }) => address),
+    { trainerId: 1, trainers: 2, placement },
+  );
+  const rows = (values, ids, height) =>
+    new SelectedRows(Tensor.wrap(Float32Array.from(values), [ids.length, 1]), ids, height);
   await trainer.send({ 'emb@GRAD': rows([1, 2, 3, 4, 5], [9, 0, 3, 4, 9], 10), 'b@GRAD': vector(1) });
   await trainer.broadcast({ rate: vector(2) });
-  assert.deepEqual(stores.map(({ server }) => server.store.names()), [['emb@GRAD.block1.trainer_1', 'b@GRAD.trainer_1', 'rate'], ['emb@GRAD.block0.trainer_1', 'rate']]);
+  assert.deepEqual(
+    stores.map(({ server }) => server.store.names()),
+    [
+      ['emb@GRAD.block1.trainer_1', 'b@GRAD.trainer_1', 'rate'],
+      ['emb@GRAD.block0.trainer_1', 'rate'],
+    ],
+  );
   assert.ok(stores[0].server.store.get('emb@GRAD.block1.trainer_1').equals(rows([1, 4, 5], [5, 0, 5], 6)));
   assert.ok(stores[1].server.store.get('emb@GRAD.block0.trainer_1').equals(rows([2, 3], [0, 3], 4)));
-  await assert.rejects(trainer.send({ fine: vector(1), 'emb@GRAD': vector(1) }), failure('MISMATCH', /placement has 10 rows/));
-  await assert.rejects(trainer.send({ fine: vector(1), half: Tensor.zeros('float16', [1]) }), failure('UNSUPPORTED', /anyDtype/));
+  await assert.rejects(
+    trainer.send({ fine: vector(1), 'emb@GRAD': vector(1) }),
+    failure('MISMATCH', /placement has 10 rows/),
+  );
+  await assert.rejects(
+    trainer.send({ fine: vector(1), half: Tensor.zeros('float16', [1]) }),
+    failure('UNSUPPORTED', /anyDtype/),
+  );
   await assert.rejects(trainer.recv({ fine: vector(1) }), failure('NOT_FOUND', /no dense variable "fine"/));
 });
 
@@ -72,20 +104,32 @@ async function splitRoundTrip(addresses) {
   const copied = memoryStats().bytesCopied;
   await trainer.send({ w });
   await trainer.recv({ w: back });
-  assert.ok(back.equals(w) && trainer.placement.w.length === 2 && memoryStats().bytesCopied - copied < 1 << 20);
+  assert.ok(
+    back.equals(w) && trainer.placement.w.length === 2 && memoryStats().bytesCopied - copied < 1 << 20,
+  );
   await trainer.sendBarrier();
 }
 
-test('a tensor is split and fetched back into one, with no copy', async () => splitRoundTrip([(await serverWithClient()).address, (await serverWithClient()).address]));
-testUnless(NO_BRPC)('so it is through two servers on real brpc', async () => splitRoundTrip([await brpcServer(), await brpcServer()]));
+test('a tensor is split and fetched back into one, with no copy', async () =>
+  splitRoundTrip([(await serverWithClient()).address, (await serverWithClient()).address]));
+testUnless(NO_BRPC)('so it is through two servers on real brpc', async () =>
+  splitRoundTrip([await brpcServer(), await brpcServer()]),
+);
 
 test("a barrier has the bytes of brpc's recording, and neither it nor a gradient is sent twice", async () => {
-  for (const call of [(trainer) => trainer.sendBarrier({ repeatable: true }), (trainer) => trainer.send({ 'w@GRAD': vector(1) })]) {
+  for (const call of [
+    (trainer) => trainer.sendBarrier({ repeatable: true }),
+    (trainer) => trainer.send({ 'w@GRAD': vector(1) }),
+  ]) {
     const server = await rawServer();
-    const failed = assert.rejects(call(trainerOf([server.address], { repeatable: true })), failure('CONNECTION', new RegExp(server.address)));
+    const failed = assert.rejects(
+      call(trainerOf([server.address], { repeatable: true })),
+      failure('CONNECTION', new RegExp(server.address)),
+    );
     const peer = await server.accepted();
     const [{ message, attachment }] = await peer.frames(1);
-    if (attachment.length === 0) assert.ok(hex(fixture('brpc/fluid-barrier.client.bin')).endsWith(hex(message)));
+    if (attachment.length === 0)
+      assert.ok(hex(fixture('brpc/fluid-barrier.client.bin')).endsWith(hex(message)));
     peer.socket.end();
     await failed;
     assert.equal(server.peers.length, 1);
@@ -93,7 +137,10 @@ test("a barrier has the bytes of brpc's recording, and neither it nor a gradient
 });
 
 test('a sync step waits for every trainer, and applies the mean of dense and sparse gradients once', async () => {
-  const { trainers: [a, b], server } = await job(2);
+  const {
+    trainers: [a, b],
+    server,
+  } = await job(2);
   await step(a, vector(2, 4));
   const waiting = fetched(a);
   await pending(waiting);
@@ -113,13 +160,26 @@ test('a sync step waits for every trainer, and applies the mean of dense and spa
 });
 
 test('a repeated barrier, gradient or completion is refused, and counts for nothing', async () => {
-  const { trainers: [a, b], server, address } = await job(2);
-  await assert.rejects(a.fetchBarrier(), refused(/trainer 0 sent a fetch barrier where its send barrier of step 0 is due/));
+  const {
+    trainers: [a, b],
+    server,
+    address,
+  } = await job(2);
+  await assert.rejects(
+    a.fetchBarrier(),
+    refused(/trainer 0 sent a fetch barrier where its send barrier of step 0 is due/),
+  );
   await a.send({ 'w@GRAD': vector(2, 2) });
   await assert.rejects(a.send({ 'w@GRAD': vector(2, 2) }), refused(/in this step already/));
   await assert.rejects(a.send({ 'v@GRAD': vector(2, 2) }), refused(/no parameter "v"/));
-  await assert.rejects(b.send({ 'w@GRAD': Tensor.zeros('float64', [2]) }), refused(/the parameter is float32 \[2\]/));
-  await assert.rejects(trainerOf([address], { trainerId: 2, trainers: 3 }).sendBarrier(), refused(/this job has 2 trainers/));
+  await assert.rejects(
+    b.send({ 'w@GRAD': Tensor.zeros('float64', [2]) }),
+    refused(/the parameter is float32 \[2\]/),
+  );
+  await assert.rejects(
+    trainerOf([address], { trainerId: 2, trainers: 3 }).sendBarrier(),
+    refused(/this job has 2 trainers/),
+  );
   await a.sendBarrier();
   await assert.rejects(a.sendBarrier(), refused(/not counted/));
   assert.equal(server.step, 0);
@@ -152,16 +212,25 @@ test('a dead trainer, a failed update and a stopping server each give a clear er
   await dead.trainers[1].send({ 'w@GRAD': floats(8) });
   dead.trainers[1].close();
   await step(dead.trainers[0], vector(1, 1));
-  await assert.rejects(fetched(dead.trainers[0]), failure('REMOTE', /in step 0, there is no send barrier from trainer 1, 2/, { rpcCode: 1008 }));
+  await assert.rejects(
+    fetched(dead.trainers[0]),
+    failure('REMOTE', /in step 0, there is no send barrier from trainer 1, 2/, { rpcCode: 1008 }),
+  );
   assert.deepEqual([...dead.w.data], [10, 20]);
 
   const broken = await job(1, { optimize: () => Promise.reject(new Error('diverged')) });
   await step(broken.trainers[0], vector(1, 1));
-  await assert.rejects(fetched(broken.trainers[0]), failure('REMOTE', /step 0 failed: diverged/, { rpcCode: 2001 }));
+  await assert.rejects(
+    fetched(broken.trainers[0]),
+    failure('REMOTE', /step 0 failed: diverged/, { rpcCode: 2001 }),
+  );
 
   const stopped = await job(2);
   await step(stopped.trainers[0], vector(1, 1));
-  const waiting = assert.rejects(fetched(stopped.trainers[0], { maxRetries: 0 }), failure('REMOTE', /stopping/));
+  const waiting = assert.rejects(
+    fetched(stopped.trainers[0], { maxRetries: 0 }),
+    failure('REMOTE', /stopping/),
+  );
   await sleep(50);
   await Promise.all([stopped.server.close(), waiting]);
 });
@@ -185,19 +254,44 @@ test('in async mode each gradient is applied before its reply, one at a time, an
 });
 
 test('prefetch gives rows in the order asked, and checkpoints stay inside their folder', async () => {
-  const table = Tensor.wrap(Float32Array.from({ length: 20 }, (_, index) => index), [10, 2]);
+  const table = Tensor.wrap(
+    Float32Array.from({ length: 20 }, (_, index) => index),
+    [10, 2],
+  );
   const placement = placeVariables({ table }, 2, { minBlockSize: 1 });
   const checkpointDir = join(scratchFolder(), 'saved');
-  const addresses = await Promise.all([0, 1].map((index) => listening(new FluidServer({ parameters: shardOf(placement, index, { table }), optimize: sgd(1), checkpointDir }))));
+  const addresses = await Promise.all(
+    [0, 1].map((index) =>
+      listening(
+        new FluidServer({
+          parameters: shardOf(placement, index, { table }),
+          optimize: sgd(1),
+          checkpointDir,
+        }),
+      ),
+    ),
+  );
   const trainer = trainerOf(addresses, { placement });
   assert.deepEqual([...(await trainer.prefetch('table', [9, 0, 9, 5])).data], [18, 19, 0, 1, 18, 19, 10, 11]);
   assert.deepEqual((await trainer.prefetch('table', [])).shape, [0, 2]);
   await assert.rejects(trainer.prefetch('table', [10]), failure('INVALID_ARGUMENT', /ids\[0\] is 10/));
-  await assert.rejects(trainerOf([addresses[0]], { placement: { 'table.block0': [{ server: 0, rows: 99 }] } }).prefetch('table.block0', [50]), refused(/below the height, 5/));
+  await assert.rejects(
+    trainerOf([addresses[0]], { placement: { 'table.block0': [{ server: 0, rows: 99 }] } }).prefetch(
+      'table.block0',
+      [50],
+    ),
+    refused(/below the height, 5/),
+  );
 
   for (const directory of ['../../escape', '/tmp/x', '..', 'epoch-1']) await trainer.checkpoint(directory);
-  assert.deepEqual([readdirSync(join(checkpointDir, '..')), readdirSync(checkpointDir).sort()], [['saved'], ['%2E.', '%2E.%2F..%2Fescape', '%2Ftmp%2Fx', 'epoch-1']]);
-  assert.deepEqual([...(await readTensors(join(checkpointDir, 'epoch-1/table.block1.tensor'))).get('table.block1').data], [...table.data.subarray(10)]);
+  assert.deepEqual(
+    [readdirSync(join(checkpointDir, '..')), readdirSync(checkpointDir).sort()],
+    [['saved'], ['%2E.', '%2E.%2F..%2Fescape', '%2Ftmp%2Fx', 'epoch-1']],
+  );
+  assert.deepEqual(
+    [...(await readTensors(join(checkpointDir, 'epoch-1/table.block1.tensor'))).get('table.block1').data],
+    [...table.data.subarray(10)],
+  );
   await assert.rejects((await job(1)).trainers[0].checkpoint('x'), refused(/no checkpointDir/));
 });
 

@@ -8,7 +8,9 @@ import { PIPELINE_VARIABLES } from '../support/paddle-samples.js';
 import { listening } from '../support/rpc.js';
 import { floats } from '../support/samples.js';
 
-const Multi = loadProto(new URL('../../proto/paddle_ps.proto', import.meta.url)).message('MultiVariableMessage');
+const Multi = loadProto(new URL('../../proto/paddle_ps.proto', import.meta.url)).message(
+  'MultiVariableMessage',
+);
 const recorded = () => {
   const [{ message, attachment }] = parseFrames(fixture('paddle/send-and-recv.client.bin'));
   return [message, attachment.cutBytes(Infinity)];
@@ -17,7 +19,8 @@ const recorded = () => {
 test('what Paddle wrote decodes to its tensors, and they encode to the same bytes', () => {
   const [message, attachment] = recorded();
   const { messageName, variables } = decodeVariables(message, attachment);
-  for (const [name, variable] of Object.entries(PIPELINE_VARIABLES)) assert.ok(variable.equals(variables.get(name)), name);
+  for (const [name, variable] of Object.entries(PIPELINE_VARIABLES))
+    assert.ok(variable.equals(variables.get(name)), name);
   const ours = encodeVariables(messageName, PIPELINE_VARIABLES);
   assert.deepEqual([hex(ours.message), hex(kept(ours.attachment))], [hex(message), hex(attachment)]);
 });
@@ -30,7 +33,11 @@ test("the case of Paddle's own test has its sizes and bytes", () => {
     x3: new SelectedRows(Tensor.wrap(new Float32Array(564 * 128), [564, 128]), ids, 564),
   });
   assert.deepEqual([message.length, kept(attachment).length], [4611, 675_864]);
-  for (const part of ['0a0278311000180520800420082004200228013206080108030808', '0a0278321000180220e80720402801320408010801', '0a0278331001180520b40420800138b40442a023']) {
+  for (const part of [
+    '0a0278311000180520800420082004200228013206080108030808',
+    '0a0278321000180220e80720402801320408010801',
+    '0a0278331001180520b40420800138b40442a023',
+  ]) {
     assert.ok(hex(message).includes(part));
   }
 });
@@ -50,33 +57,62 @@ test("everything that Paddle's reader trusts is checked", () => {
     [[dense, dense], record + record, /comes twice/],
     [[dense], record, /send_var_names is \[\]/, []],
   ];
-  for (const [varMessages, attachment, text, sendVarNames = varMessages.map(({ varname }) => varname)] of cases) {
-    assert.throws(() => decodeVariables(Multi.encode({ messageName: 'm', sendVarNames, varMessages }), unhex(attachment)), failure('BAD_VARIABLE', text));
+  for (const [
+    varMessages,
+    attachment,
+    text,
+    sendVarNames = varMessages.map(({ varname }) => varname),
+  ] of cases) {
+    assert.throws(
+      () => decodeVariables(Multi.encode({ messageName: 'm', sendVarNames, varMessages }), unhex(attachment)),
+      failure('BAD_VARIABLE', text),
+    );
   }
   const [message, attachment] = recorded();
   for (let at = 0; at < 8 * message.length; at++) {
     try {
       decodeVariables(message.with(at >> 3, message[at >> 3] ^ (1 << (at & 7))), attachment);
     } catch (error) {
-      assert.ok(error instanceof TensorwireError && !/Error:|undefined \(reading/.test(error.message) && error.code !== 'INTERNAL', error.stack);
+      assert.ok(
+        error instanceof TensorwireError &&
+          !/Error:|undefined \(reading/.test(error.message) &&
+          error.code !== 'INTERNAL',
+        error.stack,
+      );
     }
   }
 });
 
 test('a server answers with the variables asked for, each placed on its own after an odd-sized one', async () => {
-  const double = ({ variables }) => ({ y: Tensor.wrap(variables.get('x').data.map((value) => 2 * value)), unasked: floats(4) });
+  const double = ({ variables }) => ({
+    y: Tensor.wrap(variables.get('x').data.map((value) => 2 * value)),
+    unasked: floats(4),
+  });
   const echo = (request, call) => call.disposeAfterReply(...request.variables.values());
   const client = new SendAndRecvClient(await listening(new SendAndRecvServer({ double, echo })));
   defer(() => client.close());
   const y = Tensor.zeros('float32', [2]);
-  const reply = await client.sendAndRecv('double', { x: Tensor.wrap(Float32Array.of(1, 2)) }, { recvNames: ['y'], into: { y } });
+  const reply = await client.sendAndRecv(
+    'double',
+    { x: Tensor.wrap(Float32Array.of(1, 2)) },
+    { recvNames: ['y'], into: { y } },
+  );
   assert.deepEqual([[...reply], [...y.data]], [[['y', y]], [2, 4]]);
   const sent = { ...PIPELINE_VARIABLES, large: floats(1 << 20) };
   for (const [name, variable] of await client.sendAndRecv('echo', sent, { recvNames: Object.keys(sent) })) {
-    assert.ok(kept(variable).equals(sent[name]) && (variable.values ?? variable).bytes.byteOffset === 0, name);
+    assert.ok(
+      kept(variable).equals(sent[name]) && (variable.values ?? variable).bytes.byteOffset === 0,
+      name,
+    );
   }
-  await assert.rejects(client.sendAndRecv('ecko', sent), failure('REMOTE', /did you mean "echo"/, { rpcCode: 1003 }));
-  await assert.rejects(client.sendAndRecv('echo', {}, { recvNames: ['z'] }), failure('REMOTE', /no variable "z"/));
+  await assert.rejects(
+    client.sendAndRecv('ecko', sent),
+    failure('REMOTE', /did you mean "echo"/, { rpcCode: 1003 }),
+  );
+  await assert.rejects(
+    client.sendAndRecv('echo', {}, { recvNames: ['z'] }),
+    failure('REMOTE', /no variable "z"/),
+  );
 });
 
 test.run();

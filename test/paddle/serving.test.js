@@ -28,17 +28,29 @@ function clientOf(address, options) {
 /** A double that gzips its reply, as Paddle's server does. */
 async function answering(reply, options) {
   const requests = [];
-  const address = await listening(new Server().setCatchAll(({ message }) => (requests.push(hex(message)), { message: reply, compression: 'gzip' })));
+  const address = await listening(
+    new Server().setCatchAll(
+      ({ message }) => (requests.push(hex(message)), { message: reply, compression: 'gzip' }),
+    ),
+  );
   return { requests, client: clientOf(address, options) };
 }
 
 const output = (aliasName, more = { floatData: [1, 2], elemType: 1 }) => ({ aliasName, shape: [2], ...more });
-const echo = ({ inputs }, call) => (call.disposeAfterReply(...[...inputs.values()].filter(({ dispose }) => dispose)), inputs);
+const echo = ({ inputs }, call) => (
+  call.disposeAfterReply(...[...inputs.values()].filter(({ dispose }) => dispose)),
+  inputs
+);
 
 test("our request equals the one that Paddle's client made", async () => {
-  const { client, requests } = await answering(Response.encode({ outputs: [{ tensor: [output('y'), output('label', { int64Data: [1, 2] })] }] }), { config: SERVING_CONFIG });
+  const { client, requests } = await answering(
+    Response.encode({ outputs: [{ tensor: [output('y'), output('label', { int64Data: [1, 2] })] }] }),
+    { config: SERVING_CONFIG },
+  );
   await client.predict(SERVING_FEED, { fetch: ['y', 'label'] });
-  await clientOf(await listening(new ServingServer(({ inputs }) => ({ y: inputs.get('x') }))), { config: XY }).predict({ x });
+  await clientOf(await listening(new ServingServer(({ inputs }) => ({ y: inputs.get('x') }))), {
+    config: XY,
+  }).predict({ x });
   assert.deepEqual(requests, [hex(RECORDED)]);
 });
 
@@ -46,37 +58,82 @@ test('inputs are held to the config before anything is sent', async () => {
   const { client, requests } = await answering(unhex(''), { config: SERVING_CONFIG });
   const withLod = (lod) => Tensor.wrap(new BigInt64Array(2), [2, 1], { lod });
   const cases = [
-    [{ x: Tensor.zeros('float64', [1, 2]) }, 'MISMATCH', /the dtype of "x" is "float64"; the model has float32/],
+    [
+      { x: Tensor.zeros('float64', [1, 2]) },
+      'MISMATCH',
+      /the dtype of "x" is "float64"; the model has float32/,
+    ],
     [{ x: Tensor.zeros('float32', [1, 3]) }, 'MISMATCH', /the shape of "x" is \[1, 3\]/],
     [{ x: Tensor.wrap(x.data, [1, 2], { lod: [[0, 1]] }) }, 'MISMATCH', /the LoD of "x"/],
     [{ words: withLod([[0, 0, 2]]) }, 'UNSUPPORTED', /opens a level at each 0/],
     [{ word: x }, 'NOT_FOUND', /no input "word"; did you mean "words"/],
     [{ text: ['a', 5] }, 'INVALID_ARGUMENT', /text is 5/],
   ];
-  for (const [change, code, text] of cases) await assert.rejects(client.predict({ ...SERVING_FEED, ...change }), failure(code, text));
+  for (const [change, code, text] of cases)
+    await assert.rejects(client.predict({ ...SERVING_FEED, ...change }), failure(code, text));
   await assert.rejects(client.predict({ x }), failure('INVALID_ARGUMENT', /input "words".*needs it/));
   await assert.rejects(client.predict(SERVING_FEED, { fetch: ['z'] }), failure('NOT_FOUND', /no output "z"/));
   assert.deepEqual(requests, []);
-  assert.throws(() => parseModelConfig('feed_var { name: "x"\n feed_type: 13 }'), failure('BAD_FILE', /feed_type is 13/));
-  assert.deepEqual(parseModelConfig(`feed_var: < name: '\\346\\227\\245' "b", shape: [-1, 0x10]; is_lod_tensor: True > # note\n${XY}`).feed[0], { name: '日b', alias: '日b', type: 'int64', shape: [-1, 16], hasLod: true });
+  assert.throws(
+    () => parseModelConfig('feed_var { name: "x"\n feed_type: 13 }'),
+    failure('BAD_FILE', /feed_type is 13/),
+  );
+  assert.deepEqual(
+    parseModelConfig(
+      `feed_var: < name: '\\346\\227\\245' "b", shape: [-1, 0x10]; is_lod_tensor: True > # note\n${XY}`,
+    ).feed[0],
+    { name: '日b', alias: '日b', type: 'int64', shape: [-1, 16], hasLod: true },
+  );
 });
 
 test('replies of 0.7 to 0.9, and of several models, are read', async () => {
-  const one = Response.encode({ outputs: [{ tensor: [output('y', { floatData: [1, 2], lod: [0, 0, 2] })] }], profileTime: [1, 2] });
-  const predict = async (...parts) => (await answering(Buffer.concat(parts), { config: XY })).client.predict({ x }, { fetch: ['y'] });
-  for (const tail of ['', '1801 2007', '1800 2200']) assert.ok((await predict(one, unhex(tail))).outputs.get('y').equals(Tensor.wrap(x.data, [2], { lod: [[0, 0, 2]] })));
-  for (const tail of ['1801 22026e6f', '18f0d8ffffffffffffff01 22026e6f', '2801 32026e6f']) await assert.rejects(predict(one, unhex(tail)), failure('REMOTE', /err_no -?\d+: no$/, { remote: true }));
-  const { models } = await predict(Response.encode({ outputs: ['det', 'rec'].map((engineName) => ({ engineName, tensor: [output('y')] })) }));
-  assert.deepEqual(models.map(({ engineName, outputs }) => [engineName, ...outputs.get('y').data]), [['det', 1, 2], ['rec', 1, 2]]);
+  const one = Response.encode({
+    outputs: [{ tensor: [output('y', { floatData: [1, 2], lod: [0, 0, 2] })] }],
+    profileTime: [1, 2],
+  });
+  const predict = async (...parts) =>
+    (await answering(Buffer.concat(parts), { config: XY })).client.predict({ x }, { fetch: ['y'] });
+  for (const tail of ['', '1801 2007', '1800 2200'])
+    assert.ok(
+      (await predict(one, unhex(tail))).outputs
+        .get('y')
+        .equals(Tensor.wrap(x.data, [2], { lod: [[0, 0, 2]] })),
+    );
+  for (const tail of ['1801 22026e6f', '18f0d8ffffffffffffff01 22026e6f', '2801 32026e6f'])
+    await assert.rejects(predict(one, unhex(tail)), failure('REMOTE', /err_no -?\d+: no$/, { remote: true }));
+  const { models } = await predict(
+    Response.encode({ outputs: ['det', 'rec'].map((engineName) => ({ engineName, tensor: [output('y')] })) }),
+  );
+  assert.deepEqual(
+    models.map(({ engineName, outputs }) => [engineName, ...outputs.get('y').data]),
+    [
+      ['det', 1, 2],
+      ['rec', 1, 2],
+    ],
+  );
   await assert.rejects(predict(unhex('')), failure('MISMATCH', /fetch is "y"/));
-  await assert.rejects(predict(Response.encode({ outputs: [{ tensor: [output('y', { int64Data: [1, 2] })] }] })), failure('MISMATCH', /the dtype of "y"/));
+  await assert.rejects(
+    predict(Response.encode({ outputs: [{ tensor: [output('y', { int64Data: [1, 2] })] }] })),
+    failure('MISMATCH', /the dtype of "y"/),
+  );
 });
 
 test('every type that has a code, strings and LoD pass through our server', async () => {
   const address = await listening(new ServingServer(echo, { anyDtype: true }));
-  const dtypes = 'int64 float32 int32 float64 int16 float16 bfloat16 uint8 int8 complex64 complex128'.split(' ');
-  const inputs = Object.fromEntries(dtypes.map((dtype) => [dtype, Tensor.wrap(pattern(6 * DTYPES[dtype][0], 200), [2, 3], { dtype, lod: [[0, 2]] })]));
-  Object.assign(inputs, { bool: Tensor.wrap(Uint8Array.of(1, 0), [2], { dtype: 'bool' }), none: Tensor.zeros('int32', [0, 4]), scalar: Tensor.wrap(Float32Array.of(1), []) });
+  const dtypes = 'int64 float32 int32 float64 int16 float16 bfloat16 uint8 int8 complex64 complex128'.split(
+    ' ',
+  );
+  const inputs = Object.fromEntries(
+    dtypes.map((dtype) => [
+      dtype,
+      Tensor.wrap(pattern(6 * DTYPES[dtype][0], 200), [2, 3], { dtype, lod: [[0, 2]] }),
+    ]),
+  );
+  Object.assign(inputs, {
+    bool: Tensor.wrap(Uint8Array.of(1, 0), [2], { dtype: 'bool' }),
+    none: Tensor.zeros('int32', [0, 4]),
+    scalar: Tensor.wrap(Float32Array.of(1), []),
+  });
   const { outputs } = await clientOf(address, { anyDtype: true }).predict({ ...inputs, text: ['', '你好'] });
   for (const [alias, tensor] of Object.entries(inputs)) assert.ok(tensor.equals(outputs.get(alias)), alias);
   assert.deepEqual(outputs.get('text'), { type: 'string', data: ['', '你好'], dims: [2], lod: [] });
@@ -97,9 +154,13 @@ test("our server refuses what is inconsistent, and takes a batch that Paddle's c
   const shapes = [];
   const predict = ({ inputs }) => (shapes.push(...[...inputs.values()].map(({ dims }) => dims)), {});
   const { channel } = matrixClient(await listening(new ServingServer(predict)));
-  const call = (tensor, more) => channel.call(SERVICE, 'inference', Request.encode({ tensor: [tensor].flat(), ...more }));
+  const call = (tensor, more) =>
+    channel.call(SERVICE, 'inference', Request.encode({ tensor: [tensor].flat(), ...more }));
   const cases = [
-    [output('x', { floatData: [1], elemType: 1 }), /tensor "x": the number of elements is 1; the shape is \[2\]/],
+    [
+      output('x', { floatData: [1], elemType: 1 }),
+      /tensor "x": the number of elements is 1; the shape is \[2\]/,
+    ],
     [output('x', { shape: [2 ** 31 - 1, 2 ** 20], elemType: 1 }), /the number of elements is 0/],
     [output('x', { tensorContent: pattern(8), elemType: 1 }), /float32 is carried in field 2/],
     [output('x', { tensorContent: pattern(3), elemType: 5 }), /the number of elements is 1.5/],
@@ -107,30 +168,60 @@ test("our server refuses what is inconsistent, and takes a batch that Paddle's c
     [output('x', { int64Data: [1, 2], lod: [1, 2] }), /lod\[0\] is 1/],
     [[output('x'), output('x')], /comes twice/],
   ];
-  for (const [tensor, text] of cases) await assert.rejects(call(tensor), failure('REMOTE', text, { rpcCode: 1003 }));
-  await call([output('a', { tensorContent: pattern(6), elemType: 7 }), output('b', { data: ['x', 'y', 'z'], elemType: 20, shape: [-1] })]);
+  for (const [tensor, text] of cases)
+    await assert.rejects(call(tensor), failure('REMOTE', text, { rpcCode: 1003 }));
+  await call([
+    output('a', { tensorContent: pattern(6), elemType: 7 }),
+    output('b', { data: ['x', 'y', 'z'], elemType: 20, shape: [-1] }),
+  ]);
   assert.deepEqual(shapes, [[3, 2], [3]]);
   await assert.rejects(call(output('x'), { fetchVarNames: ['y'] }), failure('REMOTE', /no output "y"/));
   for (let at = 0; at < 8 * RECORDED.length; at++) {
     const flipped = RECORDED.with(at >> 3, RECORDED[at >> 3] ^ (1 << (at & 7)));
-    await channel.call(SERVICE, 'inference', flipped).catch((error) => assert.ok(error.rpcCode === 1003 && !/offset is out|Cannot|Invalid/.test(error.message), error.message));
+    await channel
+      .call(SERVICE, 'inference', flipped)
+      .catch((error) =>
+        assert.ok(
+          error.rpcCode === 1003 && !/offset is out|Cannot|Invalid/.test(error.message),
+          error.message,
+        ),
+      );
   }
 });
 
 test('predict takes tensor files, and encode and decode know the dialects', async () => {
-  const address = await listening(new ServingServer(({ inputs }) => ({ y: inputs.get('x') }), { config: XY }));
-  const [input, config, out] = [saveSafetensors(scratch(), { x: ['F32', [1, 2], Buffer.from(x.bytes)] }), ['--config', fileOf(XY)], scratch()];
+  const address = await listening(
+    new ServingServer(({ inputs }) => ({ y: inputs.get('x') }), { config: XY }),
+  );
+  const [input, config, out] = [
+    saveSafetensors(scratch(), { x: ['F32', [1, 2], Buffer.from(x.bytes)] }),
+    ['--config', fileOf(XY)],
+    scratch(),
+  ];
   await succeeds(['predict', address, input, ...config], /^y: Tensor float32 \[1, 2\] \[\[1, 2\]\]\n$/);
   await succeeds(['predict', address, `x=${fixturePath('paddle/f32.tensor')}`, '-o', out], /^saved 1 output/);
   assert.deepEqual(loadSafetensors(out).y, loadSafetensors(input).x);
   await fails(1, ['predict', address, input, '--text', 'q=hi'], /the model has no input "q"/);
 
   await succeeds(['encode', input, '-o', out, '--dialect', 'serving', ...config, '--fetch', 'y'], /^encoded/);
-  assert.equal(hex(parseFrames(readFileSync(out))[0].message), '0a1612080000803f0000004050015a0201026a0178720178120179');
-  const namesIn = async (path) => (await decoded([path])).frames[0].variables.map(({ name, dtype }) => `${name} ${dtype}`).join();
-  assert.equal(await namesIn(fixturePath('paddle/serving.client.bin')), 'x float32,words int64,count int32,pixels uint8,text string');
-  assert.equal(await namesIn(fixturePath('paddle/send-and-recv.client.bin')), 'mask bool,ids int64,emb@GRAD float32,microbatch_id float32');
-  await succeeds(['encode', fixturePath('paddle/rows.tensor'), '-o', out, '--dialect', 'send-and-recv'], /^encoded/);
+  assert.equal(
+    hex(parseFrames(readFileSync(out))[0].message),
+    '0a1612080000803f0000004050015a0201026a0178720178120179',
+  );
+  const namesIn = async (path) =>
+    (await decoded([path])).frames[0].variables.map(({ name, dtype }) => `${name} ${dtype}`).join();
+  assert.equal(
+    await namesIn(fixturePath('paddle/serving.client.bin')),
+    'x float32,words int64,count int32,pixels uint8,text string',
+  );
+  assert.equal(
+    await namesIn(fixturePath('paddle/send-and-recv.client.bin')),
+    'mask bool,ids int64,emb@GRAD float32,microbatch_id float32',
+  );
+  await succeeds(
+    ['encode', fixturePath('paddle/rows.tensor'), '-o', out, '--dialect', 'send-and-recv'],
+    /^encoded/,
+  );
   assert.equal(await namesIn(out), 'rows float32');
   await succeeds(['decode', fixturePath('paddle/serving.client.bin')], /"text": string \[1\] \["你好"\]/);
 });

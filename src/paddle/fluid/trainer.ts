@@ -249,14 +249,12 @@ export class FluidTrainer {
             reply: protobufOnly(reply),
             into,
           };
-          const result = await this.#group
-            .at(server)
-            .call(method, () => request, {
-              ...options,
-              signal,
-              repeatable: reads,
-              backupRequestMs: Infinity,
-            });
+          const result = await this.#group.at(server).call(method, () => request, {
+            ...options,
+            signal,
+            repeatable: reads,
+            backupRequestMs: Infinity,
+          });
           onResult?.(result);
           return result;
         },

@@ -318,14 +318,12 @@ export class PsClient {
         reply: protobufOnly(readerFor(part)),
         ...encodePsCommand(part.command, this.#clientId),
       });
-      return this.#group
-        .at(part.server)
-        .call(part.command.name, makeRequest, {
-          ...options,
-          signal,
-          repeatable: reads,
-          backupRequestMs: Infinity,
-        });
+      return this.#group.at(part.server).call(part.command.name, makeRequest, {
+        ...options,
+        signal,
+        repeatable: reads,
+        backupRequestMs: Infinity,
+      });
     });
   }
 }

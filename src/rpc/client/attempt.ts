@@ -52,6 +52,7 @@ export class Attempt implements Outgoing {
   readonly attachment: IOBuf | undefined;
   head: Uint8Array;
   size: number;
+  waiting: Outgoing['waiting'];
   handshake: Handshake | undefined;
 
   constructor(call: AttemptListener, meta: RpcMeta, head: Uint8Array, backend: Backend, startedAt: number) {

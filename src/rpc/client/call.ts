@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import type { Link } from '../../base/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
@@ -48,6 +49,7 @@ export class Call implements Pending, AttemptListener {
   readonly request: Request;
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
+  link: Link<Pending> | undefined;
   readonly #context: CallContext;
   readonly #settings: CallSettings;
   readonly #method: RequestMeta;

@@ -1,3 +1,4 @@
+import { IdTable } from '../../base/collections.js';
 import { asError, inContext, TensorwireError } from '../../base/errors.js';
 import { RpcCode, rpcCodeText } from '../../base/rpc-codes.js';
 import { printable } from '../../base/text.js';
@@ -60,7 +61,7 @@ export class ClientConnection implements Role, ReplyListener {
   readonly #endpoint: string;
   readonly #owner: ConnectionOwner;
   readonly #connecting = new AbortController();
-  readonly #attempts = new Map<number, Attempt>();
+  readonly #attempts = new IdTable<Attempt>();
   readonly #replies = new ReplyReader(this);
   /** For each attempt that opens streams, the reader of its wrapped reply. */
   readonly #wrapped = new Map<Attempt, ReplyReader>();
@@ -85,7 +86,7 @@ export class ClientConnection implements Role, ReplyListener {
   }
 
   start(attempt: Attempt): void {
-    this.#attempts.set(attempt.id, attempt);
+    this.#attempts.add(attempt);
     this.#busy = true;
     if (attempt.meta.streamSettings) this.#offerStreams(attempt);
     this.connection.link?.keepAlive(true);
@@ -210,8 +211,7 @@ export class ClientConnection implements Role, ReplyListener {
     this.#connecting.signal.throwIfAborted();
     const link = await connectLink(destination, this.#settings, this.#connecting.signal);
     // Attaching commits the first frame at once, so the one that gets the credential is sure to be sent first.
-    const first =
-      credential && [...this.#attempts.values()].find(({ attachment }) => attachment?.intact ?? true);
+    const first = credential && this.#attempts.values().find(({ attachment }) => attachment?.intact ?? true);
     if (credential && first) this.connection.queue.bytes += first.addCredential(credential);
     else if (credential) this.usable = false;
     this.connection.attach(link);

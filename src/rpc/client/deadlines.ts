@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { LinkedList, type Link } from '../../base/collections.js';
 import { TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
@@ -14,6 +15,8 @@ export interface Pending {
   /** On the clock of `performance.now()`. */
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
+  /** Its place among the deadlines. */
+  link: Link<Pending> | undefined;
   /** Both must `delete` it. */
   expire(): void;
   fail(error: TensorwireError): void;
@@ -24,13 +27,13 @@ export interface Pending {
  * signal: a timer a call is a large part of a small call's cost, and Node warns at eleven listeners.
  */
 export class Deadlines {
-  readonly #calls = new Set<Pending>();
+  readonly #calls = new LinkedList<Pending>();
   readonly #signals = new Map<AbortSignal, Set<Pending>>();
   #timer: NodeJS.Timeout | undefined;
   #timerDue = Infinity;
 
   add(call: Pending): void {
-    this.#calls.add(call);
+    call.link = this.#calls.push(call);
     if (call.deadline < this.#timerDue) this.#setTimer(call.deadline);
     if (call.signal === undefined) return;
     const calls = this.#signals.get(call.signal) ?? new Set();
@@ -40,7 +43,9 @@ export class Deadlines {
 
   /** False if the call had settled already. */
   delete(call: Pending): boolean {
-    if (!this.#calls.delete(call)) return false;
+    if (call.link === undefined) return false;
+    this.#calls.remove(call.link);
+    call.link = undefined;
     const calls = call.signal && this.#signals.get(call.signal);
     if (call.signal && calls?.delete(call) && calls.size === 0) {
       this.#signals.delete(call.signal);
@@ -51,7 +56,7 @@ export class Deadlines {
 
   failAll(error: TensorwireError): void {
     this.#setTimer(Infinity);
-    for (const call of this.#calls) call.fail(error);
+    for (const call of this.#calls.values()) call.fail(error);
   }
 
   readonly #onAbort = (event: Event): void => {
@@ -70,7 +75,7 @@ export class Deadlines {
   readonly #expire = (): void => {
     const now = performance.now();
     let next = Infinity;
-    for (const call of this.#calls) {
+    for (const call of this.#calls.values()) {
       if (call.deadline > now) next = Math.min(next, call.deadline);
       else call.expire();
     }
