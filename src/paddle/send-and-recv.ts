@@ -13,6 +13,7 @@ import {
   type MultiVariables,
 } from '../codec/multi-variable.js';
 import { protobufOnly } from '../codec/raw.js';
+import type { Request } from '../rpc/client/attempt.js';
 import { Caller } from '../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
 import type { Target } from '../rpc/cluster/naming.js';
@@ -44,7 +45,7 @@ export class SendAndRecvClient {
     variables: NamedVariables,
     options: SendAndRecvOptions = {},
   ): Promise<MultiVariables['variables']> {
-    const makeRequest = () => {
+    const makeRequest = (): Request<MultiVariables> => {
       const settings = { ...this.#defaults, ...options };
       const into = options.into && tensorMap('into', options.into);
       return {

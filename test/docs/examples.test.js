@@ -4,6 +4,7 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { dirname, join } from 'node:path';
 import { filesUnder, root } from '../../scripts/tools.js';
 import { ROWS } from '../interop/matrix/rows.js';
+import { PADDLE_ROWS } from '../interop/paddle/rows.js';
 import { defer, scratchFolder, test } from '../support/harness.js';
 import { CLI, cli, run, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
@@ -63,9 +64,14 @@ test('links lead to files, and every error code is explained', () => {
   assert.deepEqual(explained, codes);
 });
 
-test('the compatibility table has the rows of the feature matrix, with their peers', () => {
+test('the compatibility tables have the rows that are run, with their peers', () => {
   const page = new Map(PAGES).get('docs/compatibility.md');
   const table = page.split('| Feature | Peers | Directions |\n|---|---|---|\n')[1].split('\n\n')[0];
+  const paddle = page.split('| Shown | Peer |\n|---|---|\n')[1].split('\n\n')[0];
+  assert.deepEqual(
+    paddle.split('\n'),
+    PADDLE_ROWS.map(({ name, peer }) => `| ${name} | ${peer} |`),
+  );
   const peers = ({ after117, java }) => (after117 ? 'brpc 71871ee9' : `brpc${java ? ', brpc-java' : ''}`);
   assert.deepEqual(
     table.split('\n'),

@@ -8,7 +8,7 @@ import { readTensors } from 'tensorwire/files';
 import { FluidServer, FluidTrainer, placeVariables, sgd, shardOf } from 'tensorwire/paddle';
 import { root } from '../../scripts/tools.js';
 import { brpcServer, NO_BRPC } from '../interop/brpc-peer.js';
-import { defer, failure, fixture, hex, kept, scratchFolder, test, testUnless } from '../support/harness.js';
+import { defer, failure, fixture, hex, scratchFolder, test, testUnless } from '../support/harness.js';
 import { clientOf, rawClient, rawServer, serverWithClient } from '../support/network.js';
 import { run } from '../support/processes.js';
 import { gate, listening } from '../support/rpc.js';

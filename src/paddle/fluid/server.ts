@@ -18,7 +18,7 @@ import { escapedName, writeFolder } from '../../files/folder.js';
 import type { BaseServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall } from '../../rpc/server/server-call.js';
 import type { CloseOptions } from '../../rpc/server/server.js';
-import type { Answer } from '../../rpc/server/services.js';
+import type { Answer, Implementation } from '../../rpc/server/services.js';
 import { checkRowRange } from '../../tensor/selected-rows.js';
 import { Tensor } from '../../tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../tensor/variable.js';
@@ -91,7 +91,9 @@ export class FluidServer extends ServiceHost {
       : undefined;
     this.finished = new Promise((resolve) => (this.#onFinished = resolve));
     const reader = fluidReader(false);
-    const taking = (handle: (request: DecodedVariable, call: ServerCall) => Answer | Promise<Answer>) =>
+    const taking = (
+      handle: (request: DecodedVariable, call: ServerCall) => Answer | Promise<Answer>,
+    ): Implementation =>
       dialectMethod(reader, (request, call) => {
         if (request.value) call.disposeAfterReply(request.value);
         return handle.call(this, request, call);

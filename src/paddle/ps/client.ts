@@ -13,6 +13,7 @@ import {
   type PsCommand,
 } from '../../codec/ps-command.js';
 import { protobufOnly } from '../../codec/raw.js';
+import type { Request } from '../../rpc/client/attempt.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
 import { NO_LOD } from '../../tensor/lod.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
@@ -313,7 +314,7 @@ export class PsClient {
     checkObject('options', options);
     const reads = parts.every(({ command }) => READS.includes(command.name));
     return allParts(parts, options.signal, reads, (part, signal) => {
-      const makeRequest = () => ({
+      const makeRequest = (): Request<T> => ({
         method: PS_COMMAND,
         reply: protobufOnly(readerFor(part)),
         ...encodePsCommand(part.command, this.#clientId),

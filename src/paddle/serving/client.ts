@@ -4,6 +4,7 @@ import type { PayloadReader } from '../../codec/filling.js';
 import { protobufOnly, type Packed } from '../../codec/raw.js';
 import type { ServingValue } from '../../codec/serving-tensor.js';
 import { encodeServingRequest, servingReplyReader } from '../../codec/serving.js';
+import type { Request } from '../../rpc/client/attempt.js';
 import { Caller } from '../../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
 import type { Target } from '../../rpc/cluster/naming.js';
@@ -17,6 +18,7 @@ import {
   variableNamed,
   type ModelConfig,
   type ServingInputs,
+  type ModelVariable,
 } from './config.js';
 
 /** What Paddle's Python client allows. */
@@ -70,7 +72,8 @@ function predictionReader(
   config: ModelConfig | undefined,
   fetch: readonly string[],
 ): PayloadReader<Prediction> {
-  const variableOf = (alias: string) => config?.fetch.find((variable) => variable.alias === alias);
+  const variableOf = (alias: string): ModelVariable | undefined =>
+    config?.fetch.find((variable) => variable.alias === alias);
   const read = servingReplyReader((alias) => variableOf(alias)?.type);
   return function* (message, placer) {
     const reply = yield* read(message, placer);
@@ -108,7 +111,7 @@ export class ServingClient {
 
   /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
   predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
-    const makeRequest = () => ({
+    const makeRequest = (): Request<Prediction> => ({
       method: INFERENCE,
       reply: protobufOnly(predictionReader(this.config, options.fetch ?? [])),
       ...predictRequest(inputs, options, this.config, this.#anyDtype),
