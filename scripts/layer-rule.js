@@ -5,9 +5,9 @@ import { root } from './tools.js';
 /** Top first. Folders on one line may not import each other. */
 const LAYERS = [
   ['cli'],
-  ['load'],
+  ['load', 'fuzz'],
   ['capture'],
-  ['paddle'],
+  ['paddle', 'transfer'],
   ['rpc'],
   ['transport', 'schema'],
   ['codec', 'files'],
