@@ -19,10 +19,10 @@ endif()
 find_package(Threads REQUIRED)
 
 # The core has no Node in it, so that sanitizers can run it alone.
-file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc)
+file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc native/cuda/*.cc)
 add_library(tensorwire_core STATIC ${core_sources})
 target_include_directories(tensorwire_core PUBLIC native)
-target_link_libraries(tensorwire_core PUBLIC Threads::Threads)
+target_link_libraries(tensorwire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # cmake-js defines CMAKE_JS_INC. UV_INCLUDE_DIR is Node's own include/node, the one place that has uv.h.
 if(CMAKE_JS_INC)

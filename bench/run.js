@@ -1,17 +1,13 @@
 // Usage: npm run bench -- [--json] [--runs 5] [--seconds 2] [--workload NAME]... [--peer NAME]...
 // docs/benchmarks.md has the method.
-import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { parseArgs, promisify } from 'node:util';
+import { parseArgs } from 'node:util';
 import { fail, root } from '../scripts/tools.js';
-import { startServer } from '../test/support/processes.js';
 import { NO_PADDLE } from '../test/interop/paddle/environment.js';
 import { lookupRuns } from './embedding.js';
 import { encodeMicros } from './encode.js';
-
-const KiB = 1024;
-const MiB = 1024 * KiB;
+import { interleaved, KiB, measure, median, MiB, rounded, script } from './measure.js';
 
 /** `target` is the least ratio to tuned brpc that we aim for. */
 const WORKLOADS = [
@@ -22,7 +18,6 @@ const WORKLOADS = [
   { name: '16MiB', bytes: 16 * MiB, inFlight: 2, target: 1.3 },
 ];
 
-const script = (file) => [process.execPath, join(root, 'bench/peers', file)];
 const program = (file) => join(root, 'build/Release', file);
 const OURS = { name: 'tensorwire', command: script('tensorwire.js') };
 const PEERS = [
@@ -34,9 +29,6 @@ const PEERS = [
     needs: 'BRPC_ROOT and tcmalloc',
   },
 ];
-
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
-const rounded = (value) => Number(value.toPrecision(4));
 
 function readOptions() {
   const options = {
@@ -67,30 +59,10 @@ function available({ name, command, needs }) {
   return false;
 }
 
-/** One run on a fresh server and a fresh client: calls a second for empty calls, else GB/s. */
-async function measure({ command: [file, ...args] }, { bytes, inFlight }, seconds) {
-  const server = await startServer(file, [...args, 'serve']);
-  try {
-    const words = [...args, 'bench', server.address, bytes, inFlight, seconds].map(String);
-    const rate = Number(
-      (await promisify(execFile)(file, words, { timeout: 60_000 + 2000 * seconds })).stdout,
-    );
-    return bytes === 0 ? rate : (rate * bytes) / 1e9;
-  } finally {
-    await server.stop();
-  }
-}
-
 async function compare(workload, peers, { runs, seconds, json }) {
   const all = [OURS, ...peers];
-  const samples = new Map(all.map((peer) => [peer, []]));
-  for (let run = 0; run < runs; run++) {
-    // The order turns each run, so that no peer always follows the same other.
-    for (const index of all.keys()) {
-      const peer = all[(index + run) % all.length];
-      samples.get(peer).push(await measure(peer, workload, seconds));
-    }
-  }
+  const results = await interleaved(all, runs, (peer) => measure(peer, workload, seconds));
+  const samples = new Map(all.map((peer, index) => [peer, results[index]]));
   const unit = workload.bytes === 0 ? 'calls/s' : 'GB/s';
   const ours = median(samples.get(OURS));
   const range = (peer) => [Math.min(...samples.get(peer)), Math.max(...samples.get(peer))].map(rounded);

@@ -12,6 +12,7 @@ const LAYERS = [
   ['transport', 'schema'],
   ['codec', 'files'],
   ['wire', 'tensor'],
+  ['device'],
   ['buffer'],
   ['base'],
 ];

@@ -20,7 +20,7 @@ const compiled = new Set(
 const sources = cpp.filter((file) => file.endsWith('.cc'));
 const untidied = sources.filter((file) => !compiled.has(join(root, file)));
 if (untidied.length > 0)
-  console.log(`without BRPC_ROOT, only formatting is checked in: ${untidied.join(', ')}`);
+  console.log(`only formatting is checked in what this build leaves out: ${untidied.join(', ')}`);
 
 const formatters = [
   [installed('prettier'), fix ? '--write' : '--check', '--log-level=warn', '.'],

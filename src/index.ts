@@ -1,11 +1,12 @@
 export { TensorwireError, type ErrorCode, type ErrorDetails } from './base/errors.js';
 export type { Bytes } from './buffer/bytes.js';
 export { IOBuf, type Reservation } from './buffer/iobuf.js';
-export { memoryStats, setPoolLimit, type MemoryStats } from './buffer/pool.js';
-export type { Device } from './tensor/device.js';
+export { listGpus, type CudaDevice, type Device, type GpuInfo } from './device/device.js';
+export { toHost } from './device/download.js';
+export { memoryStats, setPoolLimit, type MemoryStats } from './device/memory.js';
 export type { DType, DTypeArrays } from './tensor/dtype.js';
 export type { Lod } from './tensor/lod.js';
 export { SelectedRows } from './tensor/selected-rows.js';
 export type { Shape } from './tensor/shape.js';
-export { Tensor, type TensorLike, type TensorOptions } from './tensor/tensor.js';
+export { Tensor, type TensorLike, type TensorOptions, type ZerosOptions } from './tensor/tensor.js';
 export { NcclId, type Variable, type VariableLike } from './tensor/variable.js';

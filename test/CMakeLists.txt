@@ -1,6 +1,22 @@
 add_executable(core_test native/main.cc native/core_test.cc native/iobuf_model_test.cc)
 target_link_libraries(core_test PRIVATE tensorwire_core)
 
+# A double of the CUDA driver, in a folder of its own so that nothing loads it by accident; and an addon that plays
+# another library in the process, on the double or on a real driver.
+if(CMAKE_JS_INC AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_library(cuda_double SHARED device/native/double.cc device/native/double_state.cc)
+  set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/cuda-double)
+  target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/native)
+  target_link_libraries(cuda_double PRIVATE Threads::Threads)
+
+  add_library(cuda_neighbour SHARED device/native/neighbour.cc)
+  set_target_properties(cuda_neighbour PROPERTIES PREFIX "" SUFFIX ".node")
+  target_include_directories(cuda_neighbour SYSTEM PRIVATE ${CMAKE_JS_INC})
+  target_compile_definitions(cuda_neighbour PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
+  target_link_libraries(cuda_neighbour PRIVATE tensorwire_core)
+endif()
+
 # Our own programs on top of an installed brpc 1.17.0: the peers for interop tests and the benchmark.
 if(BRPC_ROOT)
   # Not cached, so that pointing BRPC_ROOT elsewhere takes effect.

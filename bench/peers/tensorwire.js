@@ -4,7 +4,7 @@ import { VariableClient, VariableServer } from 'tensorwire/paddle';
 import { drive } from './drive.js';
 
 await drive({
-  serve: async () => (await new VariableServer().listen()).address,
+  serve: async ({ device }) => (await new VariableServer({ device }).listen()).address,
   connect(address, values) {
     const client = new VariableClient(address);
     const tensor = values && Tensor.wrap(values);

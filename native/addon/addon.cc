@@ -11,6 +11,7 @@ Napi::Value set_hooks(Args args) {
 Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   Environment::create(env);
   define<set_hooks>(exports, "setHooks");
+  define_cuda(exports);
   define_iobuf(exports);
   define_memory(exports);
   define_socket(exports);

@@ -10,6 +10,7 @@
 
 #include "addon/environment.h"
 #include "core/error.h"
+#include "cuda/driver.h"
 
 namespace tensorwire::addon {
 
@@ -33,6 +34,10 @@ Napi::Value number(Args args, Integer value) {
   return Napi::Number::New(args.Env(), static_cast<double>(value));
 }
 
+inline const char* code_of(const cuda::DriverError& error) {
+  return error.result() == cuda::kOutOfMemory ? "OUT_OF_MEMORY" : "DEVICE";
+}
+
 // Exports `Function`, turning the core's exceptions into the library's error class.
 template <Napi::Value (*Function)(Args)>
 void define(Napi::Object exports, const char* name) {
@@ -41,6 +46,12 @@ void define(Napi::Object exports, const char* name) {
       return Function(args);
     } catch (const MemoryGone& error) {
       throw Environment::of(args.Env())->error("BUFFER_DETACHED", error.what());
+    } catch (const NotOnHost& error) {
+      throw Environment::of(args.Env())->error("UNSUPPORTED", error.what());
+    } catch (const cuda::DriverError& error) {
+      throw Environment::of(args.Env())->error(code_of(error), error.what());
+    } catch (const std::out_of_range& error) {
+      throw Environment::of(args.Env())->error("INTERNAL", error.what());
     } catch (const OutOfMemory& error) {
       throw Environment::of(args.Env())->error("OUT_OF_MEMORY", error.what());
     } catch (const std::bad_alloc&) {
@@ -50,6 +61,7 @@ void define(Napi::Object exports, const char* name) {
   exports.Set(name, Napi::Function::New(exports.Env(), guarded, name));
 }
 
+void define_cuda(Napi::Object exports);
 void define_iobuf(Napi::Object exports);
 void define_memory(Napi::Object exports);
 void define_socket(Napi::Object exports);

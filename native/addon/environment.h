@@ -14,6 +14,7 @@
 namespace tensorwire::addon {
 
 class Environment;
+class Mailbox;
 struct OwnedBuffer;
 
 // A libuv handle on an environment's loop. It deletes itself once closed, and is closed at the latest when
@@ -69,7 +70,9 @@ class Environment : public std::enable_shared_from_this<Environment> {
   // Tells the collector about memory that only IOBufs hold, so that forgotten ones are collected in time.
   void report_memory();
 
-  // The pool memory behind this thread's ArrayBuffers, by address.
+  // Made when a GPU is first asked for.
+  std::shared_ptr<Mailbox> mailbox;
+  // The native memory behind this thread's ArrayBuffers, by address.
   std::unordered_map<const void*, OwnedBuffer*> owned_buffers;
   // Only in a worker: all of its external buffers, and the sentinel that js_memory.cc explains.
   std::unordered_set<OwnedBuffer*> worker_buffers;

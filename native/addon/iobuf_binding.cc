@@ -79,6 +79,8 @@ Napi::Value equals(Args args) { return Napi::Boolean::New(args.Env(), buf(args).
 
 Napi::Value intact(Args args) { return Napi::Boolean::New(args.Env(), buf(args).intact()); }
 
+Napi::Value host_prefix(Args args) { return number(args, buf(args).host_prefix()); }
+
 Napi::Value ref_count(Args args) { return number(args, buf(args).refs().size()); }
 
 Napi::Value view(Args args) {
@@ -87,6 +89,14 @@ Napi::Value view(Args args) {
   // A copy, because making the view can run JavaScript.
   const BlockRef ref = buf(args).refs()[index];
   return view_of(args.Env(), ref);
+}
+
+Napi::Value visit(Args args) {
+  // A copy, because the callback can change the IOBuf.
+  IOBuf front;
+  front.append_shared(buf(args), 0, size_arg(args[1]));
+  for (const BlockRef& ref : front.refs()) lend_view(args.Env(), ref, args[2].As<Napi::Function>());
+  return args.Env().Undefined();
 }
 
 Napi::Value notify_release(Args args) {
@@ -124,8 +134,10 @@ void define_iobuf(Napi::Object exports) {
   define<find>(exports, "iobufFind");
   define<equals>(exports, "iobufEquals");
   define<intact>(exports, "iobufIntact");
+  define<host_prefix>(exports, "iobufHostPrefix");
   define<ref_count>(exports, "iobufRefCount");
   define<view>(exports, "iobufView");
+  define<visit>(exports, "iobufVisit");
   define<notify_release>(exports, "iobufNotifyRelease");
   define<write_to>(exports, "iobufWriteTo");
   define<read_from>(exports, "iobufReadFrom");

@@ -1,6 +1,7 @@
 #include "addon/js_memory.h"
 
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -129,21 +130,24 @@ std::span<uint8_t> bytes_of(napi_env env, napi_value array) {
   return length == 0 ? std::span<uint8_t>() : std::span(static_cast<uint8_t*>(data), length);
 }
 
+Holder holder_of(Napi::Env env, Napi::Value array) {
+  const std::span<uint8_t> bytes = bytes_of(env, array);
+  if (bytes.empty()) return nullptr;
+  const auto& owned = Environment::of(env)->owned_buffers;
+  const auto entry = owned.find(bytes.data() - array.As<Napi::TypedArray>().ByteOffset());
+  return entry == owned.end() ? nullptr : entry->second->memory;
+}
+
 std::shared_ptr<BorrowedBlock> borrow(Napi::Env env, Napi::Value array) {
   const std::span<uint8_t> bytes = bytes_of(env, array);
-  if (!bytes.empty()) {
-    const auto& owned = Environment::of(env)->owned_buffers;
-    const auto entry = owned.find(bytes.data() - array.As<Napi::TypedArray>().ByteOffset());
-    if (entry != owned.end())
-      return std::make_shared<HeldBlock>(bytes.data(), bytes.size(), entry->second->memory);
-  }
+  if (Holder holder = holder_of(env, array))
+    return std::make_shared<HeldBlock>(bytes.data(), bytes.size(), std::move(holder));
   return std::make_shared<JsBlock>(array, bytes.size());
 }
 
-Napi::Value expose(Napi::Env env, std::shared_ptr<PoolBlock> block) {
-  const std::span<uint8_t> bytes(block->locate(), block->size());
+Napi::Value expose(Napi::Env env, std::span<uint8_t> bytes, Holder memory) {
   napi_value buffer = nullptr;
-  const std::shared_ptr<OwnedBuffer> owned = make_external(env, bytes, std::move(block), &buffer);
+  const std::shared_ptr<OwnedBuffer> owned = make_external(env, bytes, std::move(memory), &buffer);
   if (!owned) return env.Undefined();
   owned->environment->owned_buffers[bytes.data()] = owned.get();
   return {env, buffer};
@@ -170,6 +174,18 @@ Napi::Value view_of(Napi::Env env, const BlockRef& ref) {
   Napi::Uint8Array copy = Napi::Uint8Array::New(env, bytes.size());
   std::memcpy(copy.Data(), bytes.data(), bytes.size());
   return copy;
+}
+
+void lend_view(Napi::Env env, const BlockRef& ref, Napi::Function visit) {
+  napi_value buffer = nullptr;
+  if (dynamic_cast<const JsBlock*>(ref.block.get()) != nullptr ||
+      napi_create_external_arraybuffer(env, ref.data(), ref.length, nullptr, nullptr, &buffer) != napi_ok) {
+    visit.Call({view_of(env, ref)});
+    return;
+  }
+  const std::unique_ptr<napi_value__, std::function<void(napi_value)>> loan(
+      buffer, [env](napi_value lent) { napi_detach_arraybuffer(env, lent); });
+  visit.Call({Napi::Uint8Array::New(env, ref.length, Napi::ArrayBuffer(env, buffer), 0)});
 }
 
 }  // namespace tensorwire::addon

@@ -8,7 +8,8 @@ namespace {
 
 Napi::Value allocate(Args args) {
   const auto contents = static_cast<Pool::Contents>(int_arg(args[1]));
-  return expose(args.Env(), std::make_shared<PoolBlock>(size_arg(args[0]), contents));
+  const auto block = std::make_shared<PoolBlock>(size_arg(args[0]), contents);
+  return expose(args.Env(), {block->locate(), block->size()}, block);
 }
 
 Napi::Value dispose_buffer(Args args) {

@@ -39,8 +39,9 @@ HeldBlock::HeldBlock(const void* data, size_t size, Holder holder)
 
 uint8_t* BlockRef::data() const {
   uint8_t* start = block->locate();
-  if (start == nullptr) throw MemoryGone(block->size());
-  return start + offset;
+  if (start != nullptr) return start + offset;
+  if (block->on_host()) throw MemoryGone(block->size());
+  throw NotOnHost(block->size());
 }
 
 }  // namespace tensorwire

@@ -22,6 +22,8 @@ class Block {
   // Where the bytes are now, or null if their owner has taken them away. Never keep the answer across a
   // point where the owner can run.
   virtual uint8_t* locate() const = 0;
+  // False for a device's memory, which is never located: it can be shared and cut, but not read.
+  virtual bool on_host() const { return true; }
   size_t size() const { return size_; }
 
   // Blocks of every kind that exist in this process.
@@ -81,7 +83,7 @@ struct BlockRef {
   size_t offset = 0;
   size_t length = 0;
 
-  // The range's first byte. Throws MemoryGone.
+  // The range's first byte. Throws MemoryGone or NotOnHost.
   uint8_t* data() const;
 };
 

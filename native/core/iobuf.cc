@@ -46,8 +46,18 @@ uint64_t bytes_copied() { return copied; }
 
 bool IOBuf::intact() const {
   const auto all = refs();
-  return std::all_of(all.begin(), all.end(),
-                     [](const BlockRef& ref) { return ref.block->locate() != nullptr; });
+  return std::all_of(all.begin(), all.end(), [](const BlockRef& ref) {
+    return ref.block->locate() != nullptr || !ref.block->on_host();
+  });
+}
+
+size_t IOBuf::host_prefix() const {
+  size_t count = 0;
+  for (const BlockRef& ref : refs()) {
+    if (!ref.block->on_host()) break;
+    count += ref.length;
+  }
+  return count;
 }
 
 void IOBuf::append_copy(std::span<const uint8_t> bytes) {

@@ -15,8 +15,8 @@ namespace tensorwire {
 // A byte string made of references to counted blocks, after butil::IOBuf.
 //
 // Concurrent reads are safe; concurrent changes to one IOBuf are not. Counts and positions past the end are
-// clamped. Whatever reads bytes throws MemoryGone if a borrowed block has lost its memory, and whatever adds
-// bytes of its own throws OutOfMemory; either way the IOBuf is unchanged.
+// clamped. Whatever reads bytes throws MemoryGone if a borrowed block has lost its memory, or NotOnHost;
+// whatever adds bytes of its own throws OutOfMemory; either way the IOBuf is unchanged.
 class IOBuf {
  public:
   IOBuf() = default;
@@ -29,6 +29,8 @@ class IOBuf {
   std::span<const BlockRef> refs() const { return std::span(refs_).subspan(head_); }
   // Whether every block still has its memory.
   bool intact() const;
+  // How many bytes precede the first that is on a device.
+  size_t host_prefix() const;
 
   // Copies.
   void append_copy(std::span<const uint8_t> bytes);
@@ -62,7 +64,7 @@ class IOBuf {
   bool equals(const IOBuf& other) const;
 
   // One writev of at most `limit` bytes, which pops what was written. Returns that count, or -errno. It stops
-  // short of a block that has lost its memory, and throws only when that block is at the front.
+  // short of a block that it cannot read, and throws only when that block is at the front.
   ssize_t write_to(int fd, size_t limit = SIZE_MAX);
   // One readv of at most `limit` bytes onto the back. Returns the count, 0 at the end of input, or -errno.
   ssize_t read_from(int fd, size_t limit);

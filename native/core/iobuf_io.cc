@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/arena.h"
-#include "core/error.h"
 #include "core/iobuf.h"
 #include "core/syscall.h"
 
@@ -29,8 +28,7 @@ ssize_t IOBuf::write_to(int fd, size_t limit) {
   size_t left = std::min(limit, kMaxWriteBytes);
   for (const BlockRef& ref : refs()) {
     if (count == parts.size() || left == 0) break;
-    uint8_t* start = ref.block->locate();
-    if (start == nullptr && count == 0) throw MemoryGone(ref.block->size());
+    uint8_t* start = count == 0 ? ref.data() - ref.offset : ref.block->locate();
     if (start == nullptr) break;
     const size_t take = std::min(ref.length, left);
     parts[count++] = {start + ref.offset, take};

@@ -50,15 +50,6 @@ uint8_t* allocate(size_t capacity) {
   return data;
 }
 
-void release(Pool::Region region) {
-  ASAN_UNPOISON_MEMORY_REGION(region.data, region.capacity);
-  if (region.capacity < kMapFrom) {
-    std::free(region.data);
-  } else {
-    munmap(region.data, region.capacity);
-  }
-}
-
 }  // namespace
 
 Pool& Pool::shared() {
@@ -72,7 +63,7 @@ Pool::Region Pool::take(size_t size, Contents contents) {
   Region region = contents == Contents::kUntouched ? Region{} : take_idle(capacity);
   bool zeroed = false;
   if (region.data == nullptr) {
-    region = {allocate(capacity), capacity};
+    region = {source_ ? source_->allocate(capacity) : allocate(capacity), capacity};
     if (region.data == nullptr) throw OutOfMemory(size);
     zeroed = capacity >= kMapFrom;
   }
@@ -88,21 +79,36 @@ Pool::Region Pool::take_idle(size_t capacity) {
   const Region region{found->second.back().data, capacity};
   found->second.pop_back();
   pooled_ -= capacity;
-  ASAN_UNPOISON_MEMORY_REGION(region.data, capacity);
+  if (!source_) ASAN_UNPOISON_MEMORY_REGION(region.data, capacity);
   return region;
 }
 
 void Pool::give_back(Region region) noexcept {
   const std::lock_guard lock(mutex_);
-  if (region.capacity > limit_) return release(region);
+  if (region.capacity > limit_) return discard(region);
   shrink_to(limit_ - region.capacity);
   try {
     idle_[region.capacity].push_back({region.data, clock_++});
   } catch (const std::bad_alloc&) {
-    return release(region);
+    return discard(region);
   }
   pooled_ += region.capacity;
-  ASAN_POISON_MEMORY_REGION(region.data, region.capacity);
+  if (!source_) ASAN_POISON_MEMORY_REGION(region.data, region.capacity);
+}
+
+void Pool::discard(Region region) noexcept {
+  if (source_) return source_->release(region);
+  ASAN_UNPOISON_MEMORY_REGION(region.data, region.capacity);
+  if (region.capacity < kMapFrom) {
+    std::free(region.data);
+  } else {
+    munmap(region.data, region.capacity);
+  }
+}
+
+void Pool::trim() noexcept {
+  const std::lock_guard lock(mutex_);
+  shrink_to(0);
 }
 
 void Pool::shrink_to(size_t bytes) noexcept {
@@ -112,7 +118,7 @@ void Pool::shrink_to(size_t bytes) noexcept {
       if (it->second.empty()) continue;
       if (oldest == idle_.end() || it->second.front().since < oldest->second.front().since) oldest = it;
     }
-    release({oldest->second.front().data, oldest->first});
+    discard({oldest->second.front().data, oldest->first});
     oldest->second.pop_front();
     pooled_ -= oldest->first;
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 
 namespace tensorwire {
@@ -26,7 +27,17 @@ class Pool {
     size_t capacity = 0;
   };
 
-  explicit Pool(size_t limit = kDefaultLimit) : limit_(limit) {}
+  // Memory that is not the heap's, and that the pool never reads or writes: take it as kAny.
+  class Source {
+   public:
+    virtual ~Source() = default;
+    // Throws if it cannot.
+    virtual uint8_t* allocate(size_t capacity) = 0;
+    virtual void release(Region region) noexcept = 0;
+  };
+
+  explicit Pool(size_t limit = kDefaultLimit, std::unique_ptr<Source> source = nullptr)
+      : source_(std::move(source)), limit_(limit) {}
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() { set_limit(0); }
@@ -38,7 +49,11 @@ class Pool {
   Region take(size_t size, Contents contents);
   // Keeps the region for reuse, freeing the longest-idle ones to stay within the limit.
   void give_back(Region region) noexcept;
+  // Frees the region at once.
+  void discard(Region region) noexcept;
 
+  // Frees all that is idle.
+  void trim() noexcept;
   void set_limit(size_t bytes) noexcept;
   size_t limit() const;
   size_t pooled_bytes() const;
@@ -52,6 +67,7 @@ class Pool {
   Region take_idle(size_t capacity);
   void shrink_to(size_t bytes) noexcept;
 
+  std::unique_ptr<Source> source_;
   mutable std::mutex mutex_;
   std::map<size_t, std::deque<Idle>> idle_;  // By capacity; oldest first.
   size_t pooled_ = 0;

@@ -36,6 +36,12 @@ export class LinkedList<T> {
     this.size--;
   }
 
+  shift(): T | undefined {
+    const link = this.#first;
+    if (link) this.remove(link);
+    return link?.value;
+  }
+
   /** A copy, so that the list can change while that is walked. */
   values(): T[] {
     const values: T[] = [];

@@ -7,6 +7,7 @@ export type ErrorCode =
   | 'INVALID_ARGUMENT'
   | 'BUFFER_DETACHED'
   | 'OUT_OF_MEMORY'
+  | 'DEVICE'
   | 'LIMIT_EXCEEDED'
   | 'UNSUPPORTED'
   | 'MISMATCH'

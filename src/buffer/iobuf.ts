@@ -37,6 +37,8 @@ function bytesOrText(field: string, value: Bytes | string): Uint8Array {
 export class IOBuf {
   #handle: NativeIOBuf | undefined;
   #length = 0;
+  /** False only if no byte is on a device, which spares most IOBufs a look. */
+  #mayBeOnDevice = false;
 
   get length(): number {
     return this.#length;
@@ -44,12 +46,28 @@ export class IOBuf {
 
   /** How many runs of memory the bytes lie in. */
   get blockCount(): number {
-    return this.#length === 0 ? 0 : addon.iobufRefCount(this.#native);
+    return this.#length === 0 ? 0 : addon.iobufRefCount(this.native);
   }
 
   /** False once any memory that this borrows has been transferred or shrunk. */
   get intact(): boolean {
-    return this.#length === 0 || addon.iobufIntact(this.#native);
+    return this.#length === 0 || addon.iobufIntact(this.native);
+  }
+
+  /** Whether any of its bytes are on a GPU. Those can be shared, cut and sent, but not read: see `toHost`. */
+  get onDevice(): boolean {
+    return (this.#mayBeOnDevice &&= this.hostPrefix < this.#length);
+  }
+
+  /** @internal How many bytes precede the first that is on a device. */
+  get hostPrefix(): number {
+    return this.#mayBeOnDevice && this.#length > 0 ? addon.iobufHostPrefix(this.native) : this.#length;
+  }
+
+  /** @internal `append` adds a device's memory, and returns the new length. */
+  appendOnDevice(append: (buf: NativeIOBuf) => number): void {
+    this.#length = append(this.native);
+    this.#mayBeOnDevice = true;
   }
 
   /** Copies bytes, or a string as UTF-8. */
@@ -60,7 +78,7 @@ export class IOBuf {
 
   /** @internal Copies the first `count` bytes, unchecked, which spares a view on the path of every call. */
   appendCopyOfFirst(bytes: Uint8Array, count: number): this {
-    this.#length = addon.iobufAppendCopy(this.#native, bytes, count);
+    this.#length = addon.iobufAppendCopy(this.native, bytes, count);
     return this;
   }
 
@@ -71,13 +89,14 @@ export class IOBuf {
   appendRef(bytes: Bytes, onRelease?: () => void): this {
     const source = asBytes('bytes', bytes);
     if (onRelease !== undefined) checkFunction('onRelease', onRelease);
-    this.#length = addon.iobufAppendRef(this.#native, source, onRelease ? releaseToken(onRelease) : 0);
+    this.#length = addon.iobufAppendRef(this.native, source, onRelease ? releaseToken(onRelease) : 0);
     return this;
   }
 
   /** Shares the blocks of `other`, which keeps its bytes. */
   appendShared(other: IOBuf): this {
-    this.#length = addon.iobufAppendShared(this.#native, IOBuf.#check(other).#native, 0, other.#length);
+    this.#length = addon.iobufAppendShared(this.native, IOBuf.#check(other).native, 0, other.#length);
+    this.#mayBeOnDevice ||= other.#mayBeOnDevice;
     return this;
   }
 
@@ -92,7 +111,7 @@ export class IOBuf {
   /** Appends `length` zeros, to be overwritten later: a size that precedes what it measures, say. */
   reserve(length: number): Reservation {
     const area = new IOBuf();
-    this.#length = addon.iobufReserve(this.#native, area.#native, checkInteger('length', length));
+    this.#length = addon.iobufReserve(this.native, area.native, checkInteger('length', length));
     area.#length = length;
     let assigned = false;
     const assign = (bytes: Bytes): void => {
@@ -100,7 +119,7 @@ export class IOBuf {
       if (assigned) throw new TensorwireError('CLOSED', 'this reservation has been assigned already');
       if (source.length !== length)
         throw invalid('bytes.length', source.length, `${length} were reserved`, length);
-      addon.iobufAssign(area.#native, source);
+      addon.iobufAssign(area.native, source);
       assigned = true;
       area.dispose();
     };
@@ -110,7 +129,7 @@ export class IOBuf {
   /** Drops bytes from the back, or pads with the byte `fill`. */
   resize(length: number, fill = 0): this {
     this.#length = addon.iobufResize(
-      this.#native,
+      this.native,
       checkInteger('length', length),
       checkInteger('fill', fill, 0, 255),
     );
@@ -137,7 +156,7 @@ export class IOBuf {
    */
   cutUntil(delimiter: Bytes | string): IOBuf | undefined {
     const needle = bytesOrText('delimiter', delimiter);
-    const position = addon.iobufFind(this.#native, needle);
+    const position = addon.iobufFind(this.native, needle);
     if (position < 0) return undefined;
     const front = this.cut(position);
     this.popFront(needle.length);
@@ -146,12 +165,12 @@ export class IOBuf {
 
   /** Drops the first `count` bytes and returns how many there were. */
   popFront(count: number): number {
-    return this.#shrunkBy(addon.iobufPopFront(this.#native, checkCount('count', count)));
+    return this.#shrunkBy(addon.iobufPopFront(this.native, checkCount('count', count)));
   }
 
   /** Drops the last `count` bytes and returns how many there were. */
   popBack(count: number): number {
-    return this.#shrunkBy(addon.iobufPopBack(this.#native, checkCount('count', count)));
+    return this.#shrunkBy(addon.iobufPopBack(this.native, checkCount('count', count)));
   }
 
   /** A new IOBuf that shares the bytes from `start` up to `end`. Negative positions count from the back. */
@@ -159,13 +178,14 @@ export class IOBuf {
     const from = this.#position('start', start);
     const count = Math.max(0, this.#position('end', end) - from);
     const part = new IOBuf();
-    part.#length = addon.iobufAppendShared(part.#native, this.#native, from, count);
+    part.#length = addon.iobufAppendShared(part.native, this.native, from, count);
+    part.#mayBeOnDevice = this.#mayBeOnDevice;
     return part;
   }
 
   /** Copies from `position` on into `target` until either ends, and returns how many bytes. */
   copyTo(target: Bytes, position = 0): number {
-    return addon.iobufCopyTo(this.#native, asBytes('target', target), checkCount('position', position));
+    return addon.iobufCopyTo(this.native, asBytes('target', target), checkCount('position', position));
   }
 
   /** A contiguous copy of the bytes from `start` up to `end`, counted as for `slice`. */
@@ -186,12 +206,17 @@ export class IOBuf {
    * happens to this IOBuf, and keep pool memory from reuse until they are collected.
    */
   views(): Uint8Array[] {
-    return Array.from({ length: this.blockCount }, (_, index) => addon.iobufView(this.#native, index));
+    return Array.from({ length: this.blockCount }, (_, index) => addon.iobufView(this.native, index));
+  }
+
+  /** @internal As `views` for the first `count` bytes, but each is valid only during its call, and so delays no reuse. */
+  visit(count: number, visit: (bytes: Uint8Array) => void): void {
+    if (count > 0) addon.iobufVisit(this.native, count, visit);
   }
 
   /** Compares contents, whatever the blocks. */
   equals(other: IOBuf | Bytes | string): boolean {
-    if (other instanceof IOBuf) return addon.iobufEquals(this.#native, other.#native);
+    if (other instanceof IOBuf) return addon.iobufEquals(this.native, other.native);
     const borrowed = new IOBuf().appendRef(bytesOrText('other', other));
     try {
       return this.equals(borrowed);
@@ -212,7 +237,7 @@ export class IOBuf {
 
   /** @internal As `writeTo`, unchecked, and with a negative errno for a failure. */
   tryWriteTo(fd: number, maxBytes: number): number {
-    const result = addon.iobufWriteTo(this.#native, fd, maxBytes);
+    const result = addon.iobufWriteTo(this.native, fd, maxBytes);
     if (result >= 0) return this.#shrunkBy(result);
     return result === WOULD_BLOCK ? 0 : result;
   }
@@ -223,7 +248,7 @@ export class IOBuf {
    */
   readFrom(fd: number, maxBytes = Infinity): number | undefined {
     const result = addon.iobufReadFrom(
-      this.#native,
+      this.native,
       checkInteger('fd', fd, 0, MAX_FD),
       checkCount('maxBytes', maxBytes),
     );
@@ -239,7 +264,7 @@ export class IOBuf {
    */
   released(): Promise<void> {
     return new Promise((resolve) => {
-      addon.iobufNotifyRelease(this.#native, releaseToken(resolve));
+      addon.iobufNotifyRelease(this.native, releaseToken(resolve));
     });
   }
 
@@ -262,16 +287,20 @@ export class IOBuf {
   }
 
   [inspect.custom](): string {
-    const start = this.intact ? asBuffer(this.toBytes(0, 16)).toString('hex') : 'detached';
+    const start = this.intact
+      ? asBuffer(this.toBytes(0, Math.min(16, this.hostPrefix))).toString('hex')
+      : 'detached';
     return `IOBuf(${this.#length} bytes in ${this.blockCount} blocks) <${start}${this.#length > 16 ? '...' : ''}>`;
   }
 
-  get #native(): NativeIOBuf {
+  /** @internal */
+  get native(): NativeIOBuf {
     return (this.#handle ??= spareHandles.pop() ?? addon.iobufCreate());
   }
 
   #cutInto(out: IOBuf, count: number): void {
-    if (count > 0) out.#length += this.#shrunkBy(addon.iobufCut(this.#native, out.#native, count));
+    out.#mayBeOnDevice ||= this.#mayBeOnDevice;
+    if (count > 0) out.#length += this.#shrunkBy(addon.iobufCut(this.native, out.native, count));
   }
 
   #shrunkBy(count: number): number {

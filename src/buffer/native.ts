@@ -8,7 +8,7 @@ export interface NativeIOBuf {
   readonly [brand]: 'IOBuf';
 }
 
-export interface MemoryStats {
+export interface HostStats {
   /** Blocks in use in this process: pool memory, and loans made by `appendRef`. */
   readonly liveBlocks: number;
   /** Bytes of pool memory in use in this process. */
@@ -29,7 +29,7 @@ interface BufferAddon {
   allocate(byteLength: number, contents: number): ArrayBuffer | undefined;
   dispose(buffer: ArrayBufferLike): void;
   setPoolLimit(bytes: number): void;
-  stats(): MemoryStats;
+  stats(): HostStats;
 
   iobufCreate(): NativeIOBuf;
   iobufAppendCopy(buf: NativeIOBuf, bytes: Uint8Array, count: number): number;
@@ -46,6 +46,8 @@ interface BufferAddon {
   iobufFind(buf: NativeIOBuf, needle: Uint8Array): number;
   iobufEquals(buf: NativeIOBuf, other: NativeIOBuf): boolean;
   iobufIntact(buf: NativeIOBuf): boolean;
+  iobufHostPrefix(buf: NativeIOBuf): number;
+  iobufVisit(buf: NativeIOBuf, count: number, visit: (bytes: Uint8Array) => void): void;
   iobufRefCount(buf: NativeIOBuf): number;
   iobufView(buf: NativeIOBuf, index: number): Uint8Array;
   iobufNotifyRelease(buf: NativeIOBuf, token: number): void;

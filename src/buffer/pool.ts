@@ -1,9 +1,6 @@
 import { constants } from 'node:buffer';
-import { checkInteger } from '../base/checks.js';
 import { limitError, TensorwireError } from '../base/errors.js';
-import { addon, type MemoryStats } from './native.js';
-
-export type { MemoryStats };
+import { addon, type HostStats } from './native.js';
 
 /** Below this, the engine's own allocator beats an external buffer and its finalizer. */
 const POOL_FROM = 16 * 1024;
@@ -40,23 +37,18 @@ export function allocate(byteLength: number, contents: Contents): Uint8Array {
 
 /**
  * Ends what `allocate` returned. Pool memory is detached, and reused once no IOBuf refers to it. Other memory is
- * left to the collector: detaching that would take it from a send in flight.
+ * left to the collector: detaching that would take it from a send in flight. Set `native` for pinned or shared memory,
+ * which is the addon's at any size.
  */
-export function free(bytes: Uint8Array): void {
-  if (bytes.length >= POOL_FROM) addon.dispose(bytes.buffer);
+export function free(bytes: Uint8Array, native = false): void {
+  if (bytes.length >= POOL_FROM || native) addon.dispose(bytes.buffer);
 }
 
 export function countCopy(byteLength: number): void {
   copiedInJavaScript += byteLength;
 }
 
-/** The buffer counters as they are now. */
-export function memoryStats(): MemoryStats {
+export function hostStats(): HostStats {
   const stats = addon.stats();
   return { ...stats, bytesCopied: stats.bytesCopied + copiedInJavaScript };
-}
-
-/** Sets how much idle memory the process keeps for reuse (256 MiB at first), and frees any excess now. */
-export function setPoolLimit(bytes: number): void {
-  addon.setPoolLimit(checkInteger('bytes', bytes));
 }

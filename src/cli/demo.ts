@@ -6,13 +6,14 @@ import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { TensorwireError } from '../base/errors.js';
 import { printable } from '../base/text.js';
+import { checkDevice } from '../device/device.js';
 import { readTensors } from '../files/tensor-file.js';
 import { roundTrip, sampleVariables, type Leg } from '../paddle/round-trip.js';
 import { VariableClient } from '../paddle/variable-client.js';
 import { headingOf, variableBytes, type Variable } from '../tensor/variable.js';
 import { MAX_BODY_SIZE } from '../wire/limits.js';
 import { columns, command } from './command.js';
-import { portFlag } from './flags.js';
+import { deviceFlag, portFlag } from './flags.js';
 import { countText, print, printError, rateText, sizeText } from './output.js';
 import { clientSecurity, clientSecurityFlags } from './security-flags.js';
 
@@ -65,10 +66,11 @@ export const demo = command({
   name: 'demo',
   summary: 'Push tensors to a second process, fetch them back and compare',
   operands: ['[FILE]'],
-  flags: { port: portFlag(0), ...clientSecurityFlags },
+  flags: { port: portFlag(0), device: deviceFlag('both sides keep the tensors'), ...clientSecurityFlags },
   notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
 The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
   async run([path], values) {
+    const device = checkDevice(values.device);
     const security = clientSecurity(values);
     const shared = (['cert', 'key', 'credential', 'credential-file'] as const).flatMap((name) =>
       values[name] === undefined ? [] : [`--${name}=${values[name]}`],
@@ -79,18 +81,21 @@ The server gets --cert, --key and the credential, and the client verifies it as 
     const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
     const legText = ({ seconds, bytesCopied }: Leg): string =>
       `${rateText(total, seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
-    await withServer([`--port=${values.port}`, ...shared], async (address, pid) => {
+    await withServer([`--port=${values.port}`, `--device=${device}`, ...shared], async (address, pid) => {
       print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
       list(variables);
-      print(`server: process ${pid ?? '?'} on ${address}`);
+      print(
+        `server: process ${pid ?? '?'} on ${address}${device === 'cpu' ? '' : `, with tensors on ${device} at both ends`}`,
+      );
       const client = new VariableClient(address, {
         maxBodySize: MAX_BODY_SIZE,
+        device,
         anyDtype: true,
         timeoutMs: Infinity,
         ...security,
       });
       for (let round = 1; round <= ROUNDS; round++) {
-        const { push, fetch } = await roundTrip(client, variables);
+        const { push, fetch } = await roundTrip(client, variables, device);
         print(`round ${round}: push ${legText(push)};  fetch ${legText(fetch)}`);
       }
       client.close();

@@ -18,6 +18,7 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./types.js')).types,
     (await import('./ps.js')).ps,
     (await import('./predict.js')).predict,
+    (await import('./devices.js')).devices,
     (await import('./demo.js')).demo,
   ];
 }

@@ -1,6 +1,6 @@
 import { VariableServer } from '../paddle/variable-server.js';
 import { command, UsageError } from './command.js';
-import { maxBodySizeFlag, portFlag, textFlag } from './flags.js';
+import { deviceFlag, maxBodySizeFlag, portFlag, textFlag } from './flags.js';
 import { print, printError } from './output.js';
 import { serverSecurity, serverSecurityFlags } from './security-flags.js';
 
@@ -29,6 +29,7 @@ export const serve = command({
     port: portFlag(8000),
     host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
     listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT or unix:PATH'),
+    device: deviceFlag('variables are kept'),
     'max-body-size': maxBodySizeFlag,
     ...serverSecurityFlags,
   },
@@ -37,6 +38,7 @@ export const serve = command({
     const { port, host, listen, 'max-body-size': maxBodySize } = values;
     const server = new VariableServer({
       maxBodySize,
+      device: values.device,
       ...serverSecurity(values),
       onError(error) {
         // A peer must not be able to fill our memory with a log that nobody reads.

@@ -3,17 +3,25 @@ import { fieldError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { OpaquePlace } from '../buffer/opaque-place.js';
+import type { Place } from '../buffer/place.js';
+import { allocate, free } from '../buffer/pool.js';
+import { copyElements, queueUpload } from '../device/copy.js';
+import type { Device } from '../device/device.js';
+import { DeviceSpan, type Elements } from '../device/span.js';
+import { Upload } from '../device/upload.js';
 import type { Lod } from '../tensor/lod.js';
 import { sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorSpec } from '../tensor/tensor.js';
 import { checkPlace, type Sink } from '../wire/attachment.js';
+
+export type Fills<T> = Generator<Elements, T, void>;
 
 /**
  * Reads one kind of message. It checks what the message describes, asks `attachment` to place each tensor, and
  * yields the memory to fill, in wire order; it resumes once that is full, and returns the decoded value.
  * `message` is valid only until the first yield.
  */
-export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Generator<Uint8Array, T, void>;
+export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fills<T>;
 
 export interface Placer {
   /** The attachment's bytes that no yield has covered yet. */
@@ -26,8 +34,8 @@ export interface Placer {
   expectDestinations(names: readonly string[]): void;
   /** Passes over bytes that mean nothing. */
   skip(byteLength: number): Iterable<Uint8Array>;
-  /** As `tensor`, for one whose elements are in the message. The reader fills it itself. */
-  inMessage(spec: TensorSpec, byteLength: number, name: string): Tensor;
+  /** As `tensor`, for one whose elements are in the message. `fill` writes them, at once, to a tensor on the host. */
+  inMessage(spec: TensorSpec, byteLength: number, name: string, fill: (host: Tensor) => void): Tensor;
   /** Memory for bytes that stay bytes. */
   opaque(byteLength: number): OpaquePlace;
   /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
@@ -37,8 +45,13 @@ export interface Placer {
 /** The caller's own tensor, or tensors by name, in place of new memory. */
 export type Destinations = Tensor | ReadonlyMap<string, Tensor>;
 
-export interface Placement {
+export interface Target {
   readonly into?: Destinations | undefined;
+  /** Where a tensor with no destination is allocated. It has been checked. */
+  readonly device?: Device | undefined;
+}
+
+export interface Placement extends Target {
   /**
    * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
    * so that a peer that announces much and sends little pins only the pages it has filled.
@@ -53,9 +66,14 @@ const discard = new Uint8Array(16 * 1024);
 export class Filling<T> implements Sink, Placer {
   remaining: number;
   readonly #placement: Placement;
-  readonly #steps: Generator<Uint8Array, T, void>;
+  readonly #steps: Fills<T>;
   #placed: { dispose(): void }[] | undefined;
   #lods: [Tensor, Lod][] | undefined;
+  #uploads: Upload[] | undefined;
+  /** Tensors from inside the message, on their way to a GPU. */
+  #staged: { host: Tensor; target: DeviceSpan }[] | undefined;
+  #stop: AbortController | undefined;
+  #read = false;
   #value: T | undefined;
 
   constructor(reader: PayloadReader<T>, message: Uint8Array, size: number, placement: Placement) {
@@ -96,14 +114,23 @@ export class Filling<T> implements Sink, Placer {
 
   tensor(field: string, spec: TensorSpec, byteLength: number, name = ''): Tensor {
     this.expect(field, byteLength);
-    return this.inMessage(spec, byteLength, name);
+    return this.#place(spec, byteLength, name);
   }
 
   *skip(byteLength: number): Iterable<Uint8Array> {
     for (let left = byteLength; left > 0; left -= discard.length) yield discard.subarray(0, left);
   }
 
-  inMessage(spec: TensorSpec, byteLength: number, name: string): Tensor {
+  inMessage(spec: TensorSpec, byteLength: number, name: string, fill: (host: Tensor) => void): Tensor {
+    const tensor = this.#place(spec, byteLength, name);
+    const target = tensor.elements;
+    const host = target instanceof DeviceSpan ? Tensor.allocate(spec, byteLength, 'any') : tensor;
+    if (target instanceof DeviceSpan) (this.#staged ??= []).push({ host, target });
+    fill(host);
+    return tensor;
+  }
+
+  #place(spec: TensorSpec, byteLength: number, name: string): Tensor {
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined) {
@@ -111,6 +138,7 @@ export class Filling<T> implements Sink, Placer {
         spec,
         byteLength,
         byteLength <= this.#placement.warmBytes ? 'any' : 'untouched',
+        this.#placement.device,
       );
       (this.#placed ??= []).push(tensor);
       return tensor;
@@ -136,10 +164,23 @@ export class Filling<T> implements Sink, Placer {
     return place;
   }
 
-  next(): Uint8Array | undefined {
+  next(): Place | Promise<void> | undefined {
+    if (this.#read) return undefined;
+    let place = this.nextElements();
+    while (place?.length === 0) place = this.nextElements();
+    if (place === undefined) return (this.#uploads ?? this.#staged) ? this.#landed() : undefined;
+    if (place instanceof Uint8Array) return place;
+    const upload = new Upload(place);
+    (this.#uploads ??= []).push(upload);
+    return upload;
+  }
+
+  /** As `next`, for a caller that fills device memory itself. */
+  nextElements(): Elements | undefined {
     const step = this.#steps.next();
     if (step.done) {
       this.#value = step.value;
+      this.#read = true;
       return undefined;
     }
     this.remaining -= step.value.length;
@@ -156,25 +197,55 @@ export class Filling<T> implements Sink, Placer {
   /** Frees what was placed and not taken. Half-filled pool memory is thus never seen. */
   abandon(): void {
     for (const tensor of this.#placed ?? []) tensor.dispose();
-    this.#placed = undefined;
+    for (const upload of this.#uploads ?? []) upload.cancel();
+    for (const { host } of this.#staged ?? []) host.dispose();
+    this.#stop?.abort();
+    this.#placed = this.#uploads = this.#staged = undefined;
+  }
+
+  /** For a caller that cannot wait: gives the GPU what it is still owed. */
+  queueStaged(): void {
+    for (const { host, target } of this.#staged ?? []) queueUpload(host.bytes, target);
+  }
+
+  async #landed(): Promise<void> {
+    const { signal } = (this.#stop = new AbortController());
+    for (const upload of this.#uploads ?? []) await upload.done();
+    for (const { host, target } of this.#staged ?? []) {
+      await copyElements(host.bytes, target, signal);
+      host.dispose();
+    }
   }
 }
 
-/** Runs a reader over an attachment that is already in memory, which it copies from and leaves as it is. */
+/**
+ * Runs a reader over an attachment that is already in memory, which it copies from and leaves as it is. What is bound
+ * for a GPU is copied aside and queued.
+ */
 export function fillFrom<T>(
   reader: PayloadReader<T>,
   message: Uint8Array,
   attachment: IOBuf,
-  into?: Destinations,
+  target: Target,
 ): T {
-  const filling = new Filling(reader, message, attachment.length, { into, warmBytes: Infinity });
+  const filling = new Filling(reader, message, attachment.length, {
+    into: target.into,
+    device: target.device,
+    warmBytes: Infinity,
+  });
   try {
     for (let position = 0; ;) {
-      const place = filling.next();
+      const place = filling.nextElements();
       checkPlace(place, attachment.length - position);
-      if (place === undefined) return filling.take();
-      position += attachment.copyTo(place, position);
+      if (place === undefined) break;
+      const host = place instanceof DeviceSpan ? allocate(place.length, 'any') : place;
+      position += attachment.copyTo(host, position);
+      if (!(place instanceof DeviceSpan)) continue;
+      queueUpload(host, place);
+      free(host);
     }
+    filling.queueStaged();
+    return filling.take();
   } finally {
     filling.abandon();
   }

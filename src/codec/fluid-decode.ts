@@ -5,7 +5,7 @@ import { show } from '../base/text.js';
 import { NO_BYTES, type Bytes } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
-import { checkDevice, type Device } from '../tensor/device.js';
+import type { Device } from '../device/device.js';
 import { checkLod, checkRegularLod } from '../tensor/lod.js';
 import { dtypeOfPaddleCode } from '../tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../tensor/selected-rows.js';
@@ -22,7 +22,7 @@ import {
   type VariableMessage,
 } from './fluid-message.js';
 import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
-import type { PayloadReader, Placer } from './filling.js';
+import type { Fills, PayloadReader, Placer } from './filling.js';
 import { decodeWith } from './raw.js';
 
 export interface DecodeOptions {
@@ -105,7 +105,7 @@ function wrongTag(tag: number, repeated: boolean, wanted: number): TensorwireErr
   );
 }
 
-function* readNcclId(attachment: Placer): Generator<Uint8Array, Variable, void> {
+function* readNcclId(attachment: Placer): Fills<Variable> {
   attachment.refuseDestination('an NCCL id');
   const header = headerPlace(attachment, VALUES_TAG);
   yield header;
@@ -120,11 +120,7 @@ function* readNcclId(attachment: Placer): Generator<Uint8Array, Variable, void> 
 }
 
 /** The records may come in either order. */
-function* readTensor(
-  message: VariableMessage,
-  attachment: Placer,
-  strictLod: boolean,
-): Generator<Uint8Array, Variable, void> {
+function* readTensor(message: VariableMessage, attachment: Placer, strictLod: boolean): Fills<Variable> {
   const spec = describeVariable(message, strictLod);
   const sparse = message.type === SELECTED_ROWS;
   let values: Tensor | undefined;
@@ -145,7 +141,7 @@ function* readTensor(
         );
       }
       values = attachment.tensor(field, spec, length);
-      yield values.bytes;
+      yield values.elements;
     } else if (tag === ROWS_TAG && sparse && rowBytes === undefined) {
       const field = "the rows record's length";
       const count = spec.shape[0] ?? 0;
@@ -206,13 +202,12 @@ export function fluidReader(strictLod: boolean | undefined): PayloadReader<Decod
 
 /** The tensor that the options name as the destination, if any. */
 export function destinationOf(options: DecodeOptions): Tensor | undefined {
-  checkDevice(options.device);
   return options.into === undefined ? undefined : Tensor.from(options.into);
 }
 
 /**
  * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.
- * The attachment is left as it is, and stays the caller's.
+ * The attachment is left as it is, and stays the caller's. A copy to a GPU is queued: see `Tensor.ready`.
  */
 export function decodeVariable(
   message: Bytes,
@@ -220,5 +215,8 @@ export function decodeVariable(
   options: DecodeOptions = {},
 ): DecodedVariable {
   checkObject('options', options);
-  return decodeWith(fluidReader(options.strictLod), message, attachment, destinationOf(options));
+  return decodeWith(fluidReader(options.strictLod), message, attachment, {
+    into: destinationOf(options),
+    device: options.device,
+  });
 }

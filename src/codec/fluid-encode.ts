@@ -2,6 +2,7 @@ import { checkInteger, checkObject, invalid } from '../base/checks.js';
 import { limitError } from '../base/errors.js';
 import { asBytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { appendElements } from '../device/span.js';
 import { checkLodSize, checkRegularLod, offsetCount } from '../tensor/lod.js';
 import type { Tensor, TensorSpec } from '../tensor/tensor.js';
 import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
@@ -65,13 +66,13 @@ function appendVariable(
     appendRecord(out, VALUES_TAG, asBytes('the NCCL id', variable.bytes), copy);
   } else if (variable.kind === 'dense') {
     describeTensor(message, variable, options);
-    appendRecord(out, VALUES_TAG, variable.bytes, copy);
+    appendRecord(out, VALUES_TAG, variable.elements, copy);
   } else {
     variable.check();
     describeTensor(message, variable.values, options);
     message.type = SELECTED_ROWS;
     message.height = variable.height;
-    appendRecord(out, VALUES_TAG, variable.values.bytes, copy);
+    appendRecord(out, VALUES_TAG, variable.values.elements, copy);
     appendRecord(out, ROWS_TAG, asBytes('rows', variable.rows), copy);
   }
 }
@@ -116,7 +117,7 @@ export function encodeRowSelection(
   };
   describeTensor(message, { dtype: values.dtype, shape: [indexes.length, ...rest], lod: [] }, options);
   const rowBytes = values.byteLength / (count || 1);
-  const all = new IOBuf().appendRef(values.bytes);
+  const all = appendElements(new IOBuf(), values.elements);
   try {
     const attachment = built(new IOBuf(), (out) => {
       appendRecordHeader(out, VALUES_TAG, indexes.length * rowBytes);

@@ -1,5 +1,6 @@
 // A Fluid attachment is a run of records: an int32 tag, an int64 length, then the bytes; all little-endian.
 import type { IOBuf } from '../buffer/iobuf.js';
+import { appendElements, type Elements } from '../device/span.js';
 
 export const RECORD_HEADER_SIZE = 12;
 export const VALUES_TAG = 8;
@@ -14,10 +15,9 @@ export function appendRecordHeader(out: IOBuf, tag: number, length: number): voi
   out.appendCopy(scratch);
 }
 
-export function appendRecord(out: IOBuf, tag: number, bytes: Uint8Array, copy: boolean): void {
-  appendRecordHeader(out, tag, bytes.length);
-  if (copy) out.appendCopy(bytes);
-  else out.appendRef(bytes);
+export function appendRecord(out: IOBuf, tag: number, elements: Elements, copy: boolean): void {
+  appendRecordHeader(out, tag, elements.length);
+  appendElements(out, elements, copy);
 }
 
 /** The length is a number where that is exact; no record can be that long, so a bigint is only ever reported. */

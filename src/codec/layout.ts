@@ -4,11 +4,12 @@ import { asError, fieldError, inContext, limitError, type ErrorCode } from '../b
 import { show } from '../base/text.js';
 import { asBuffer } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { appendElements } from '../device/span.js';
 import { DTYPE_NAMES, type DType } from '../tensor/dtype.js';
 import { checkLod, checkLodSize, offsetCount } from '../tensor/lod.js';
 import { byteLengthOf, MAX_RANK, sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
-import type { Placer } from './filling.js';
+import type { Fills, Placer } from './filling.js';
 
 type Integers = ArrayLike<number | bigint>;
 
@@ -160,7 +161,7 @@ export function* readDescribed<M>(
   layout: Layout<M, unknown>,
   message: M,
   placer: Placer,
-): Generator<Uint8Array, Map<string, Tensor>, void> {
+): Fills<Map<string, Tensor>> {
   const { parts, size } = partsOf(layout, message, 'BAD_VARIABLE');
   if (size !== placer.remaining)
     throw fieldError(
@@ -196,7 +197,7 @@ export function* readDescribed<M>(
     }
     const tensor = placer.tensor(`tensor ${show(part.name)}`, part, part.byteLength, part.name);
     tensors.set(part.name, tensor);
-    yield tensor.bytes;
+    yield tensor.elements;
   }
   return tensors;
 }
@@ -238,7 +239,7 @@ export function writeDescribed<M>(
         );
       }
       if (part.lengthPrefix) out.appendCopy(prefixOf(part));
-      out.appendRef(tensor.bytes);
+      appendElements(out, tensor.elements);
       unsent.delete(part.name);
     }
     const [extra] = unsent;

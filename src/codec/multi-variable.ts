@@ -5,6 +5,8 @@ import { asError, fieldError, inContext, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import type { Device } from '../device/device.js';
+import { appendElements } from '../device/span.js';
 import { checkLodSize, offsetCount } from '../tensor/lod.js';
 import { checkRowRange, SelectedRows } from '../tensor/selected-rows.js';
 import { typeText } from '../tensor/shape.js';
@@ -13,7 +15,7 @@ import { variableMap, type NamedVariables, type Variable } from '../tensor/varia
 import { built } from '../wire/proto-parts.js';
 import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
-import type { PayloadReader, Placer } from './filling.js';
+import type { Fills, PayloadReader, Placer } from './filling.js';
 import { describeVariable } from './fluid-decode.js';
 import { describeTensor, type EncodeOptions } from './fluid-encode.js';
 import {
@@ -42,6 +44,8 @@ export interface EncodeVariablesOptions extends Pick<EncodeOptions, 'anyDtype' |
 export interface DecodeVariablesOptions extends Pick<EncodeOptions, 'strictLod'> {
   /** By name, tensors to fill in place of pooled memory. For selected rows it is their values. */
   readonly into?: Tensors;
+  /** Where new memory is allocated. */
+  readonly device?: Device;
 }
 
 const MAX_VARIABLES = 65536;
@@ -91,8 +95,8 @@ export function encodeVariables(
   const attachment = built(new IOBuf(), (out) => {
     for (const [name, variable] of named) {
       try {
-        const { bytes } = writeVariable(name, variable, options);
-        out.appendCopy(BigUint64Array.of(BigInt(bytes.length))).appendRef(bytes);
+        const { elements } = writeVariable(name, variable, options);
+        appendElements(out.appendCopy(BigUint64Array.of(BigInt(elements.length))), elements);
       } catch (thrown) {
         throw inContext(`variable ${show(name)}`, asError(thrown));
       }
@@ -149,7 +153,7 @@ function* readVariable(
   message: VariableMessage,
   placer: Placer,
   strictLod: boolean,
-): Generator<Uint8Array, Tensor | SelectedRows, void> {
+): Fills<Tensor | SelectedRows> {
   const spec = describeVariable(message, strictLod);
   const rows = rowsOf(message);
   placer.expect("a record's size", 8 + spec.byteLength);
@@ -166,7 +170,7 @@ function* readVariable(
     );
   }
   const values = placer.tensor("the record's length", spec, spec.byteLength, message.varname);
-  yield values.bytes;
+  yield values.elements;
   if (rows === undefined) return values;
   // A destination may still have the LoD of what it last held.
   values.setLod(spec.lod);
@@ -196,10 +200,8 @@ export function decodeVariables(
   options: DecodeVariablesOptions = {},
 ): MultiVariables {
   checkObject('options', options);
-  return decodeWith(
-    multiVariableReader(options.strictLod),
-    message,
-    attachment,
-    options.into && tensorMap('into', options.into),
-  );
+  return decodeWith(multiVariableReader(options.strictLod), message, attachment, {
+    into: options.into && tensorMap('into', options.into),
+    device: options.device,
+  });
 }

@@ -1,13 +1,15 @@
 // The commands of Paddle's parameter server. proto/paddle_ps.proto has the same fields as a schema.
 import { fieldError, TensorwireError } from '../base/errors.js';
 import { printable } from '../base/text.js';
-import { NO_BYTES } from '../buffer/bytes.js';
+import { asBytes, NO_BYTES } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { plainBytes } from '../buffer/pool.js';
+import { appendElements, DeviceSpan, type Elements } from '../device/span.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { appendField, built } from '../wire/proto-parts.js';
 import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
-import type { PayloadReader, Placer } from './filling.js';
+import type { Fills, PayloadReader, Placer } from './filling.js';
 import type { Packed } from './raw.js';
 
 export const PS_COMMANDS = {
@@ -41,8 +43,8 @@ export interface PsCommand {
   /** A number is sent as its four bytes. */
   readonly params?: readonly (number | string)[];
   /** Each part is referred to, not copied. */
-  readonly data?: readonly ArrayBufferView[];
-  readonly attachment?: readonly ArrayBufferView[];
+  readonly data?: readonly (ArrayBufferView | DeviceSpan)[];
+  readonly attachment?: readonly (ArrayBufferView | DeviceSpan)[];
 }
 
 const writer = new ProtoWriter();
@@ -58,9 +60,10 @@ export function encodePsCommand(
       typeof param === 'string' ? Buffer.from(param) : new Uint8Array(Uint32Array.of(param).buffer),
     );
   const message = writer.integer(4, clientId).finish();
-  const joined = (out: IOBuf, parts: readonly ArrayBufferView[]): IOBuf =>
+  const joined = (out: IOBuf, parts: readonly (ArrayBufferView | DeviceSpan)[]): IOBuf =>
     built(out, () => {
-      for (const part of parts) out.appendRef(part);
+      for (const part of parts)
+        appendElements(out, part instanceof DeviceSpan ? part : asBytes('values', part));
     });
   const tail = data ? appendField(new IOBuf(), 5, joined(new IOBuf(), data)) : new IOBuf();
   return { message, messageTail: tail.length, attachment: joined(tail, attachment) };
@@ -94,7 +97,7 @@ export const psDataReader: PayloadReader<Uint8Array> = function* (message, place
 };
 
 /** Reads exactly `place`, and then `padding` bytes that mean nothing. */
-export function psValuesReader(place: Uint8Array, padding = 0): PayloadReader<void> {
+export function psValuesReader(place: Elements, padding = 0): PayloadReader<void> {
   return function* (message, placer) {
     readPsReply(message);
     const wanted = place.length + padding;
@@ -117,10 +120,7 @@ export interface KeyedRows {
   readonly values: Tensor<'float32'>;
 }
 
-export function* readKeyedRows(
-  placer: Placer,
-  width: number | undefined,
-): Generator<Uint8Array, KeyedRows, void> {
+export function* readKeyedRows(placer: Placer, width: number | undefined): Fills<KeyedRows> {
   placer.expect('the count of keys', 4);
   const header = new Uint32Array(1);
   yield new Uint8Array(header.buffer);
@@ -135,17 +135,15 @@ export function* readKeyedRows(
       `${count} keys with ${columns} floats each take ${wanted}`,
       wanted,
     );
-  const keys = placer.tensor('the keys', { dtype: 'uint8', shape: [8 * count], lod: [] }, 8 * count);
-  yield keys.bytes;
-  const copied = new BigUint64Array(keys.bytes.slice().buffer);
-  keys.dispose();
+  const keys = plainBytes(8 * count);
+  yield keys;
   const values = placer.tensor(
     'the rows',
     { dtype: 'float32', shape: [count, columns], lod: [] },
     4 * count * columns,
   );
-  yield values.bytes;
-  return { keys: copied, values: values as Tensor<'float32'> };
+  yield values.elements;
+  return { keys: new BigUint64Array(keys.buffer), values: values as Tensor<'float32'> };
 }
 
 /** With no width, it is worked out from the size. */

@@ -2,9 +2,9 @@
 import { fieldError } from '../base/errors.js';
 import { asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
-import { plainBytes } from '../buffer/pool.js';
+import { checkDevice } from '../device/device.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { fillFrom, type Destinations, type PayloadReader, type Placer } from './filling.js';
+import { fillFrom, type PayloadReader, type Placer, type Target } from './filling.js';
 
 /** What a call or a reply carries. The receiver owns the attachment and the tensors. */
 export interface Payload<M> {
@@ -27,26 +27,17 @@ export interface Packed {
   readonly messageTail?: number;
 }
 
-/** The same with its message in one piece, as compressing needs it. This takes the tail out of the IOBuf. */
-export function withWholeMessage<T extends Pick<Packed, 'message'> & Partial<Packed>>(packed: T): T {
-  const { message, attachment, messageTail } = packed;
-  if (!messageTail || !attachment) return packed;
-  const whole = plainBytes(message.length + messageTail);
-  whole.set(message);
-  attachment.popFront(attachment.copyTo(whole.subarray(message.length)));
-  return { ...packed, message: whole, messageTail: 0 };
-}
-
 /** Runs a reader over bytes in memory. The attachment is left as it is. */
 export function decodeWith<T>(
   reader: PayloadReader<T>,
   message: Bytes,
   attachment: IOBuf | Bytes | undefined,
-  into?: Destinations,
+  { into, device }: Target = {},
 ): T {
+  const target = { into, device: checkDevice(device) };
   const source = sharedAttachment(attachment);
   try {
-    return fillFrom(reader, asBytes('message', message), source, into);
+    return fillFrom(reader, asBytes('message', message), source, target);
   } finally {
     source.dispose();
   }

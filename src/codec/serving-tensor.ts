@@ -3,6 +3,7 @@ import { asError, fieldError, inContext, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { countCopy } from '../buffer/pool.js';
+import { appendElements } from '../device/span.js';
 import { elementSize, type DType } from '../tensor/dtype.js';
 import { checkLod, checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../tensor/shape.js';
@@ -69,6 +70,12 @@ const CARRIAGES: readonly Carriage[] = [
 export const servingTypeOf = (code: number): ServingType | undefined =>
   CARRIAGES.find((carriage) => carriage.code === code)?.type;
 
+/** Whether encoding has to read the elements, and so needs them on the host. */
+export const isVarintCoded = (value: object): boolean =>
+  CARRIAGES.some(
+    ({ type, scalar }) => scalar?.wireType === VARINT && 'dtype' in value && type === value.dtype,
+  );
+
 /** A request's LoD is all its levels, each opened by a 0. A reply's is one level. */
 export type Direction = 'request' | 'reply';
 
@@ -92,7 +99,7 @@ function flatLod(lod: Lod, direction: Direction): number[] {
 
 const writer = new ProtoWriter();
 
-function appendElements(out: IOBuf, value: ServingValue, { field, scalar }: Carriage): void {
+function appendValues(out: IOBuf, value: ServingValue, { field, scalar }: Carriage): void {
   if (isStrings(value)) {
     writer.begin();
     for (const text of value.data) writer.text(STRINGS, text);
@@ -103,7 +110,7 @@ function appendElements(out: IOBuf, value: ServingValue, { field, scalar }: Carr
     if (varints)
       for (const element of value.data)
         writer.varint(value.dtype === 'bool' ? Number(element !== 0) : element);
-    appendField(out, field, new IOBuf().appendRef(varints ? writer.finish() : value.bytes));
+    appendField(out, field, appendElements(new IOBuf(), varints ? writer.finish() : value.elements));
   }
 }
 
@@ -126,14 +133,14 @@ export function encodeServingTensor(
   for (const size of value.dims) if (size > MAX_INT32) throw limitError('a dimension', size, MAX_INT32);
   const lod = flatLod(value.lod ?? [], direction);
   return built(new IOBuf(), (out) => {
-    if (carriage.field < RAW) appendElements(out, value, carriage);
+    if (carriage.field < RAW) appendValues(out, value, carriage);
     writer.begin();
     if (carriage.code !== 0) writer.integer(10, carriage.code);
     writer.packed(11, value.dims).packed(12, lod);
     if (checkName('name', name)) writer.text(13, name);
     if (checkName('alias', alias)) writer.text(14, alias);
     out.appendCopy(writer.finish());
-    if (carriage.field === RAW) appendElements(out, value, carriage);
+    if (carriage.field === RAW) appendValues(out, value, carriage);
   });
 }
 
@@ -284,8 +291,9 @@ export function decodeServingTensor(
     }
     const byteLength = values * (scalar?.array?.BYTES_PER_ELEMENT ?? 1);
     const shape = shapeFor(byteLength / elementSize(type), outline.shape, carriage, direction);
-    const value = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias);
-    fill(value, bytes, carriage);
+    const value = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias, (host) => {
+      fill(host, bytes, carriage);
+    });
     return { name, alias, value };
   } catch (thrown) {
     throw inContext(`tensor ${show(alias)}`, asError(thrown));

@@ -3,6 +3,7 @@ import { dirname } from 'node:path';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { inContext } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
+import { toHost } from '../device/download.js';
 import { ioError } from './errors.js';
 import { isStandardOutput, temporaryPathIn } from './streams.js';
 
@@ -15,6 +16,10 @@ export type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
 async function drain(fd: number, pieces: Pieces): Promise<void> {
   for await (const piece of pieces) {
     try {
+      while (piece.onDevice) {
+        const part = piece.cut(CHUNK);
+        await drain(fd, [await toHost(part).finally(part.dispose.bind(part))]);
+      }
       while (piece.length > 0) {
         // Only a non-blocking pipe takes nothing, when it is full.
         await (piece.writeTo(fd, CHUNK) === 0 ? setTimeout(1) : setImmediate());

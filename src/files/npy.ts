@@ -1,5 +1,6 @@
 import { asBuffer } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { appendElements } from '../device/span.js';
 import { arrayClass, elementSize } from '../tensor/dtype.js';
 import { NO_LOD } from '../tensor/lod.js';
 import type { Shape } from '../tensor/shape.js';
@@ -68,8 +69,8 @@ export async function readNpy(source: Source): Promise<Contents> {
 
 export function writeNpy(variables: ReadonlyMap<string, Variable>): IOBuf {
   const [name, variable] = onlyVariable('.npy', variables);
-  const { dtype, shape, bytes } = plainTensor('.npy', name, variable);
+  const { dtype, shape, elements } = plainTensor('.npy', name, variable);
   const header = npyHeaderBytes(dtype, shape);
   if (header === undefined) throw cannotHold('.npy', name, `is ${dtype}`);
-  return new IOBuf().appendRef(header).appendRef(bytes);
+  return appendElements(new IOBuf().appendRef(header), elements);
 }

@@ -1,6 +1,7 @@
 // Paddle's tensor streams. They have no magic number, no name and no length; docs/files.md has the layout.
 import { asBytes } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
+import { appendElements } from '../device/span.js';
 import type { DType } from '../tensor/dtype.js';
 import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../tensor/lod.js';
 import { dtypeOfPaddleCode, PADDLE_CODES } from '../tensor/paddle-dtype.js';
@@ -117,7 +118,7 @@ const writer = new ProtoWriter();
 
 /** The bytes that Paddle writes for this variable, with its elements by reference. */
 export function appendStream(out: IOBuf, variable: Tensor | SelectedRows): void {
-  const { dtype, shape, lod, bytes } = variable.kind === 'dense' ? variable : variable.values;
+  const { dtype, shape, lod, elements } = variable.kind === 'dense' ? variable : variable.values;
   out.appendCopy(Uint32Array.of(0));
   if (variable.kind === 'dense') {
     checkLodSize(lod.length, offsetCount(lod));
@@ -131,5 +132,5 @@ export function appendStream(out: IOBuf, variable: Tensor | SelectedRows): void 
   writer.begin().integer(1, PADDLE_CODES[dtype]);
   for (const size of shape) writer.integer(2, size);
   const desc = writer.finish();
-  out.appendCopy(Uint32Array.of(0, desc.length)).appendCopy(desc).appendRef(bytes);
+  appendElements(out.appendCopy(Uint32Array.of(0, desc.length)).appendCopy(desc), elements);
 }

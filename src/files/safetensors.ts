@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { asError, type TensorwireError } from '../base/errors.js';
 import { byCodePoint, show } from '../base/text.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { appendElements } from '../device/span.js';
 import type { DType } from '../tensor/dtype.js';
 import { NO_LOD } from '../tensor/lod.js';
 import { byteLengthOf, typeText, type Shape } from '../tensor/shape.js';
@@ -142,7 +143,7 @@ export function writeSafetensors(variables: ReadonlyMap<string, Variable>): IOBu
       if (order < 0) throw cannotHold('safetensors', name, `is ${tensor.dtype}`);
       if (name === METADATA)
         throw cannotHold('safetensors', name, 'has the name that the format keeps for itself');
-      return { name, order, shape: tensor.shape, bytes: tensor.bytes };
+      return { name, order, shape: tensor.shape, bytes: tensor.elements };
     })
     .sort((a, b) => a.order - b.order || byCodePoint(a.name, b.name));
 
@@ -156,5 +157,5 @@ export function writeSafetensors(variables: ReadonlyMap<string, Variable>): IOBu
   const header = Buffer.alloc(LENGTH_SIZE + Math.ceil(json.length / 8) * 8, ' ');
   header.writeBigUInt64LE(BigInt(header.length - LENGTH_SIZE));
   json.copy(header, LENGTH_SIZE);
-  return tensors.reduce((file, { bytes }) => file.appendRef(bytes), new IOBuf().appendRef(header));
+  return tensors.reduce((file, { bytes }) => appendElements(file, bytes), new IOBuf().appendRef(header));
 }

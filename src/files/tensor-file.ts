@@ -1,6 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import { checkObject, checkText } from '../base/checks.js';
 import { printable } from '../base/text.js';
+import { checkDevice, type Device } from '../device/device.js';
+import { movedTo } from '../tensor/host-copies.js';
 import type { SelectedRows } from '../tensor/selected-rows.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { variableMap, type NamedVariables } from '../tensor/variable.js';
@@ -20,6 +22,8 @@ export interface TensorFile extends AsyncDisposable {
 export interface ReadOptions {
   /** Hears what a reader should know, such as that the tensors' names were not found. Default: `process.emitWarning`. */
   readonly onWarning?: (message: string) => void;
+  /** Where tensors are placed: `cpu`. One bound for a GPU is read whole into host memory first. */
+  readonly device?: Device;
 }
 
 export interface WriteOptions {
@@ -40,13 +44,17 @@ export async function openTensorFile(file: string | URL, options: ReadOptions = 
       process.emitWarning(message);
     },
   } = options;
+  const device = checkDevice(options.device);
   return within(path, async () => {
     const source = await Source.open(path);
     const close = (): Promise<void> => source.close();
     try {
       const { format, entries, warnings = [] } = await readContents(source);
       for (const warning of warnings) onWarning(printable(`${path}: ${warning}`));
-      const located = entries.map((entry) => ({ ...entry, read: () => within(path, () => entry.read()) }));
+      const located = entries.map((entry) => ({
+        ...entry,
+        read: () => within(path, async () => movedTo(await entry.read(), device)),
+      }));
       return { format, entries: located, close, [Symbol.asyncDispose]: close };
     } catch (thrown) {
       await close();

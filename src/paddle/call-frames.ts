@@ -4,7 +4,7 @@ import type { IOBuf } from '../buffer/iobuf.js';
 import { encodeFluid } from '../codec/fluid-encode.js';
 import { encodeVariables } from '../codec/multi-variable.js';
 import { encodePsCommand } from '../codec/ps-command.js';
-import { withWholeMessage, type Packed } from '../codec/raw.js';
+import type { Packed } from '../codec/raw.js';
 import type { TensorEntry } from '../files/entry.js';
 import type { Tensor } from '../tensor/tensor.js';
 import type { NamedVariables } from '../tensor/variable.js';
@@ -37,7 +37,8 @@ export async function* framesOf(
   let correlationId = 0n;
   for await (const call of calls) {
     try {
-      const { method: request, message, attachment } = withWholeMessage(call);
+      const { method: request, attachment, messageTail = 0 } = call;
+      const message = Buffer.concat([call.message, attachment.cutBytes(messageTail)]);
       yield encodeFrame(
         { meta: { ...shared, request, correlationId: ++correlationId }, message, attachment },
         { maxBodySize },

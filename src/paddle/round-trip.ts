@@ -2,7 +2,9 @@
 import { performance } from 'node:perf_hooks';
 import { TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { memoryStats } from '../buffer/pool.js';
+import type { Device } from '../device/device.js';
+import { memoryStats } from '../device/memory.js';
+import { withHostCopies } from '../tensor/host-copies.js';
 import { SelectedRows } from '../tensor/selected-rows.js';
 import { Tensor } from '../tensor/tensor.js';
 import { variableBytes, type Variable } from '../tensor/variable.js';
@@ -50,20 +52,34 @@ async function measure<T>(action: () => Promise<T>): Promise<[Leg, T]> {
   ];
 }
 
-/** Throws `MISMATCH` unless every variable comes back bit for bit. */
+async function firstChanged(
+  sent: ReadonlyMap<string, Variable>,
+  fetched: ReadonlyMap<string, Variable>,
+): Promise<string | undefined> {
+  for (const [name, variable] of sent)
+    if (!(await withHostCopies([fetched.get(name)], ([onHost]) => variable.equals(onHost)))) return name;
+  return undefined;
+}
+
+/** Sends the variables from `device`. Throws `MISMATCH` unless every one comes back bit for bit. */
 export async function roundTrip(
   client: VariableClient,
   variables: ReadonlyMap<string, Variable>,
+  device: Device,
 ): Promise<{ push: Leg; fetch: Leg }> {
+  const placed = new Map(variables);
+  for (const [name, variable] of device === 'cpu' ? [] : variables)
+    if (variable.kind !== 'nccl-id') placed.set(name, await variable.to(device));
   const [push] = await measure(() =>
     windowed(
-      variables,
+      placed,
       ([, variable]) => variableBytes(variable),
       ([name, variable]) => forVariable(name, () => client.send(name, variable)),
     ),
   );
+  if (device !== 'cpu') for (const variable of placed.values()) variable.dispose();
   const [fetch, fetched] = await measure(() => getAll(client, [...variables.keys()]));
-  const [changed] = [...variables].find(([name, variable]) => !variable.equals(fetched.get(name))) ?? [];
+  const changed = await firstChanged(variables, fetched);
   for (const variable of fetched.values()) variable.dispose();
   if (changed === undefined) return { push, fetch };
   throw new TensorwireError('MISMATCH', `variable ${show(changed)} came back changed`, {

@@ -1,7 +1,9 @@
 import { setMaxListeners } from 'node:events';
+import { checkSignal } from '../base/abort.js';
 import { checkObject, invalid, isList } from '../base/checks.js';
+import { checkDevice, type Device } from '../device/device.js';
 import { Caller } from '../rpc/client/caller.js';
-import { checkSignal, type BaseChannelOptions } from '../rpc/client/options.js';
+import type { BaseChannelOptions } from '../rpc/client/options.js';
 import { addressText, parseAddress } from '../transport/address.js';
 
 /** The servers that share a model between them, in the order of their ranks. */
@@ -25,6 +27,11 @@ export class ServerGroup {
     const caller = this.callers[rank];
     if (caller) return caller;
     throw invalid('server', rank, `there are ${this.callers.length} servers`, this.callers.length - 1);
+  }
+
+  /** Where a call with these options is to place its result. */
+  deviceFor({ device }: { readonly device?: Device }): Device {
+    return checkDevice(device ?? this.at(0).settings.defaults.device);
   }
 
   close(): void {

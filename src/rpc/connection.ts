@@ -42,18 +42,20 @@ export class Connection implements LinkListener {
   #reading = true;
   /** The link is full, and will say when it is not. */
   #blocked = false;
+  /** The copy from a GPU that the next flush follows. */
+  #awaited: Promise<void> | undefined;
   #flushing = false;
   #flushScheduled = false;
 
   constructor(role: Role, settings: ConnectionSettings) {
     this.settings = settings;
     this.#role = role;
-    this.reader = new FrameReader(role, settings);
+    this.reader = new FrameReader(role, settings, { onReady: this.#resume.bind(this) });
     const { stallTimeoutMs: limit } = settings;
     this.#stall = new StallWatch(
       limit,
       () =>
-        (this.reader.midFrame && this.#reading) || this.#blocked
+        (this.reader.midFrame && this.#wantsBytes) || this.#blocked
           ? this.reader.received + this.queue.written
           : undefined,
       () => {
@@ -70,6 +72,10 @@ export class Connection implements LinkListener {
   /** How much idle pool memory the next tensor may take: see `Placement`. */
   get warmBytes(): number {
     return Math.max(MIN_WARM_BYTES, this.reader.received);
+  }
+
+  get #wantsBytes(): boolean {
+    return this.#reading && !this.reader.waiting;
   }
 
   attach(link: Link): void {
@@ -101,7 +107,7 @@ export class Connection implements LinkListener {
   setReading(reading: boolean): void {
     if (reading && !this.#reading && this.reader.midFrame && !this.#closed) this.#stall.start();
     this.#reading = reading;
-    this.#link?.watch(reading, this.#blocked);
+    this.#link?.watch(this.#wantsBytes, this.#blocked);
   }
 
   /** Closes at once, dropping what is unwritten. */
@@ -131,10 +137,11 @@ export class Connection implements LinkListener {
   onReadable(): void {
     try {
       const limit = this.reader.received + READ_BATCH_BYTES;
-      for (let more = true; more && this.#link && this.#reading;) {
+      for (let more = true; more && this.#link && this.#wantsBytes;) {
         more = this.#read(this.#link) === 'full' && this.reader.received < limit;
       }
-      if (this.reader.midFrame && !this.#closed) this.#stall.start();
+      if (this.reader.waiting) this.#link?.watch(false, this.#blocked);
+      else if (this.reader.midFrame && !this.#closed) this.#stall.start();
     } catch (thrown) {
       this.closeAfterFlush(asError(thrown));
     }
@@ -160,11 +167,11 @@ export class Connection implements LinkListener {
   #read(link: Link, failed = false): 'full' | 'part' | 'none' {
     const { reader } = this;
     const message = reader.messagePlace();
-    const { place, filled, remaining } = message
-      ? { place: message, filled: 0, remaining: 0 }
-      : reader.attachment;
+    const place = message ?? reader.attachment.window();
+    if (reader.waiting) return 'none';
+    const filled = message ? 0 : reader.attachment.start;
     const wanted = place ? place.length - filled : 0;
-    const dropping = place === undefined && remaining > 0;
+    const dropping = place === undefined && reader.attachment.remaining > 0;
     const lookahead =
       reader.bodySize >= LARGE_FRAME && !dropping && (message || !reader.gathering)
         ? SHORT_LOOKAHEAD
@@ -175,6 +182,16 @@ export class Connection implements LinkListener {
     if (wanted > 0) reader.advance(Math.min(count, wanted));
     if (count > wanted) reader.push(scratch, count - wanted);
     return count === wanted + lookahead ? 'full' : 'part';
+  }
+
+  #resume(): void {
+    try {
+      this.reader.resume();
+    } catch (thrown) {
+      this.closeAfterFlush(asError(thrown));
+    }
+    this.#link?.watch(this.#wantsBytes, this.#blocked);
+    if (this.reader.midFrame && !this.#closed) this.#stall.start();
   }
 
   #onEnd(): void {
@@ -208,9 +225,12 @@ export class Connection implements LinkListener {
     }
     if (this.#closed) return;
     this.#flushing = false;
-    this.#blocked = this.queue.bytes > 0;
+    const { awaited } = this.queue;
+    if (awaited && awaited !== this.#awaited) void awaited.then(this.#scheduledFlush);
+    this.#awaited = awaited;
+    this.#blocked = this.queue.bytes > 0 && !awaited;
     if (this.#blocked) this.#stall.start();
-    link.watch(this.#reading, this.#blocked);
+    link.watch(this.#wantsBytes, this.#blocked);
     this.#role.onFlushed();
   }
 }

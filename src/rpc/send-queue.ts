@@ -2,6 +2,7 @@ import { LinkedList, type Link as ListLink } from '../base/collections.js';
 import { TensorwireError } from '../base/errors.js';
 import { detachedError } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { Download } from '../device/download.js';
 import type { Link } from '../transport/link.js';
 
 /** A frame on its way out. */
@@ -13,7 +14,7 @@ export interface Outgoing {
   readonly size: number;
   /** The queue's own: its place there, until it is committed or withdrawn. */
   waiting?: ListLink<Outgoing> | undefined;
-  /** The attachment's memory was taken away before it was written. */
+  /** The attachment's memory was taken away before it was written, or could not be copied from its GPU. */
   onDetached?(error: TensorwireError): void;
   /** It can no longer be withdrawn, and its bytes may leave at any moment. */
   onCommitted?(): void;
@@ -44,7 +45,10 @@ export class SendQueue {
   /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
   readonly #lent: { frame: Outgoing; end: number }[] = [];
 
+  #download: Download | undefined;
   #cleared = false;
+  /** Set by a flush that stopped for a GPU and not for the link. Flush again when it resolves. */
+  awaited: Promise<void> | undefined;
 
   /** Frames that no flush has committed yet. */
   get waiting(): number {
@@ -66,14 +70,17 @@ export class SendQueue {
 
   /** Writes what the link will take. Throws if the stream cannot go on. */
   flush(link: Link): void {
+    this.awaited = undefined;
     for (const limit = this.written + FLUSH_BYTES; this.bytes > 0 && this.written < limit;) {
       this.#commit();
       if (this.#cleared) return;
-      const count = this.#write(link);
+      const mixed = this.#committed.onDevice;
+      const count = this.#write(link, mixed);
       this.written += count;
       this.bytes -= count;
       while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift()?.frame.onWritten?.();
-      if (this.#committed.length > 0) return;
+      // A write stops at memory that is not on the host, which does not mean that the link is full.
+      if (this.#committed.length > 0 && !(count > 0 && mixed)) return;
     }
   }
 
@@ -81,6 +88,7 @@ export class SendQueue {
   clear(): void {
     for (const frame of this.#waiting.values()) this.withdraw(frame);
     this.#cleared = true;
+    this.#download?.cancel();
     this.#committed.dispose();
     this.#lent.length = this.bytes = 0;
   }
@@ -126,11 +134,29 @@ export class SendQueue {
     unstage();
   }
 
-  #write(link: Link): number {
+  #writeFromDevice(link: Link): number {
+    const download = (this.#download ??= new Download(this.#committed));
+    const front = download.front();
+    if (front === undefined) return link.write(this.#committed);
+    if (front instanceof Promise) {
+      this.awaited = front;
+      return 0;
+    }
+    const staged = new IOBuf().appendRef(front);
     try {
-      return link.write(this.#committed);
+      const count = link.write(staged);
+      download.consume(count);
+      return count;
+    } finally {
+      staged.dispose();
+    }
+  }
+
+  #write(link: Link, mixed: boolean): number {
+    try {
+      return mixed ? this.#writeFromDevice(link) : link.write(this.#committed);
     } catch (thrown) {
-      if (!(thrown instanceof TensorwireError) || thrown.code !== 'BUFFER_DETACHED') throw thrown;
+      if (!(thrown instanceof TensorwireError) || thrown.code === 'CONNECTION') throw thrown;
       // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.
       this.#lent[0]?.frame.onDetached?.(thrown);
       throw new TensorwireError('CONNECTION', `a frame could not be finished: ${thrown.message}`, {

@@ -5,9 +5,10 @@ import { checkObject, checkText, invalid } from '../base/checks.js';
 import { asError, fieldError, inContext } from '../base/errors.js';
 import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
-import type { PayloadReader, Placer } from '../codec/filling.js';
+import type { Fills, PayloadReader, Placer } from '../codec/filling.js';
 import { readDescribed, tensorMap, writeDescribed, type Layout, type Tensors } from '../codec/layout.js';
 import { decodeWith, readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
+import type { Device } from '../device/device.js';
 import { contentTypeOf, type ContentType } from '../wire/content-type.js';
 import { fromBrpcJson, toBrpcJson } from './brpc-json.js';
 import { decodeMessage } from './decode.js';
@@ -25,6 +26,8 @@ export interface UnpackOptions {
   readonly contentType?: ContentType;
   /** By name, tensors to fill in place of pooled memory. Each must be in the message, with its dtype and shape. */
   readonly into?: Tensors;
+  /** Where new memory is allocated. */
+  readonly device?: Device;
 }
 
 /** One message type of a schema. It works with no socket. */
@@ -74,7 +77,10 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, into);
+    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, {
+      into,
+      device: options.device,
+    });
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */
@@ -112,9 +118,9 @@ export class MessageType<Output = Message, Input = Message> {
   readonly reader =
     (contentType: number): PayloadReader<Payload<Output>> =>
     (bytes, placer) =>
-      this.#read(this.#decode(bytes, contentType), placer) as Generator<Uint8Array, Payload<Output>, void>;
+      this.#read(this.#decode(bytes, contentType), placer) as Fills<Payload<Output>>;
 
-  *#read(message: Message, placer: Placer): Generator<Uint8Array, Payload<Message>, void> {
+  *#read(message: Message, placer: Placer): Fills<Payload<Message>> {
     if (this.#layout)
       return {
         message,

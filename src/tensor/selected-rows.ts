@@ -1,7 +1,9 @@
 import { inspect, types } from 'node:util';
+import type { Abortable } from '../base/abort.js';
 import { invalid } from '../base/checks.js';
 import { fieldError, type ErrorCode } from '../base/errors.js';
 import { asBuffer, asBytes } from '../buffer/bytes.js';
+import type { Device } from '../device/device.js';
 import type { DType } from './dtype.js';
 import { listText } from './print.js';
 import type { Shape } from './shape.js';
@@ -79,6 +81,13 @@ export class SelectedRows<D extends DType = DType> {
       asBuffer(asBytes('rows', this.rows)).equals(asBytes('rows', other.rows)) &&
       this.values.equals(other.values)
     );
+  }
+
+  /** A copy with its values on a device. The ids stay on the host. */
+  async to(device: Device, options?: Abortable): Promise<SelectedRows<D>> {
+    this.check();
+    const rows = this.rows.slice();
+    return new SelectedRows(await this.values.to(device, options), rows, this.height);
   }
 
   /** Disposes of the values. */

@@ -1,9 +1,13 @@
 import { inspect } from 'node:util';
-import { checkChoice, checkObject, invalid } from '../base/checks.js';
+import { checkSignal, type Abortable } from '../base/abort.js';
+import { checkBoolean, checkChoice, checkObject, invalid } from '../base/checks.js';
 import { fieldError } from '../base/errors.js';
 import { asBuffer, asBytes, detachedError } from '../buffer/bytes.js';
 import { allocate, free, type Contents } from '../buffer/pool.js';
-import { checkDevice, type Device } from './device.js';
+import { copyElements } from '../device/copy.js';
+import { checkDevice, type Device } from '../device/device.js';
+import { pinnedZeros } from '../device/pinned.js';
+import { DeviceSpan, type Elements } from '../device/span.js';
 import { arrayClass, checkDType, dtypeOfArray, elementSize } from './dtype.js';
 import type { DType, DTypeArrays, DTypeOf } from './dtype.js';
 import { checkLod, NO_LOD, type Lod } from './lod.js';
@@ -20,8 +24,13 @@ export interface TensorLike {
 }
 
 export interface TensorOptions {
-  readonly lod?: Lod;
+  readonly lod?: Lod | undefined;
+}
+
+export interface ZerosOptions extends TensorOptions {
   readonly device?: Device;
+  /** Host memory that a GPU copies to and from directly, with no staging. It needs a GPU. */
+  readonly pinned?: boolean;
 }
 
 /** What a tensor is, apart from its elements. */
@@ -31,28 +40,32 @@ export interface TensorSpec<D extends DType = DType> {
   readonly lod: Lod;
 }
 
+/** Whose the memory is. `native` is owned too, and is the addon's even when small. */
+type Hold = 'borrowed' | 'owned' | 'native';
+
 /** A dense, row-major tensor, with Paddle's level of detail if it holds sequences. */
 export class Tensor<D extends DType = DType> implements TensorLike {
   readonly kind = 'dense';
   readonly dtype: D;
   readonly shape: Shape;
-  readonly device: Device = 'cpu';
+  readonly device: Device;
   readonly byteLength: number;
   #lod: Lod;
-  #bytes: Uint8Array | undefined;
+  #elements: Elements | undefined;
   #data: DTypeArrays[D] | undefined;
-  readonly #owned: boolean;
+  readonly #hold: Hold;
 
-  private constructor(spec: TensorSpec<D>, bytes: Uint8Array, owned: boolean) {
-    if (!(bytes instanceof Uint8Array)) {
+  private constructor(spec: TensorSpec<D>, elements: Elements, hold: Hold) {
+    if (!(elements instanceof Uint8Array || elements instanceof DeviceSpan)) {
       throw invalid('new Tensor()', spec, 'tensors are made by Tensor.wrap, Tensor.from and Tensor.zeros');
     }
     this.dtype = spec.dtype;
     this.shape = Object.freeze(spec.shape.slice());
-    this.byteLength = bytes.length;
+    this.device = elements instanceof DeviceSpan ? elements.device : 'cpu';
+    this.byteLength = elements.length;
     this.#lod = spec.lod;
-    this.#bytes = bytes;
-    this.#owned = owned;
+    this.#elements = elements;
+    this.#hold = hold;
   }
 
   /**
@@ -67,6 +80,12 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   static wrap<A extends ArrayBufferView>(data: A, shape?: Shape, options?: TensorOptions): Tensor<DTypeOf<A>>;
   static wrap(data: ArrayBufferView, shape?: Shape, options: TensorOptions & { dtype?: DType } = {}): Tensor {
     checkObject('options', options);
+    if ('device' in options && options.device !== 'cpu' && options.device !== undefined)
+      throw invalid(
+        'device',
+        options.device,
+        'an array is on the CPU, and wrapping never copies; wrap it, then call to()',
+      );
     const natural = dtypeOfArray(data);
     if (natural === undefined) throw invalid('data', data, 'it must be a typed array');
     const dtype = checkDType('dtype', options.dtype ?? natural);
@@ -85,7 +104,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
       throw invalid('data.byteLength', length, rule, spec.byteLength);
     }
     // A view of our own has a fixed length even if the caller's follows a resizable buffer.
-    const tensor = new Tensor(spec, new Uint8Array(buffer, byteOffset, length), false);
+    const tensor = new Tensor(spec, new Uint8Array(buffer, byteOffset, length), 'borrowed');
     if (data instanceof array) tensor.#data = data;
     return tensor;
   }
@@ -105,17 +124,45 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     });
   }
 
-  /** New memory, zeroed. From 16 KiB up it is pooled and aligned to 64 bytes. */
-  static zeros<D extends DType>(dtype: D, shape: Shape, options: TensorOptions = {}): Tensor<D> {
+  /** New memory, zeroed. From 16 KiB up it is pooled and aligned to 64 bytes. On a GPU the zeroing is queued. */
+  static zeros<D extends DType>(dtype: D, shape: Shape, options: ZerosOptions = {}): Tensor<D> {
     checkDType('dtype', dtype);
     checkObject('options', options);
     const spec = checkSpec(dtype, shape, options);
+    const device = checkDevice(options.device);
+    if (checkBoolean('pinned', options.pinned ?? false)) {
+      if (device !== 'cpu') throw invalid('device', device, 'pinned memory is on the CPU');
+      return Tensor.adopt(spec, pinnedZeros(spec.byteLength));
+    }
+    if (device !== 'cpu') return Tensor.adopt(spec, DeviceSpan.zeros(device, spec.byteLength));
     return Tensor.allocate(spec, spec.byteLength, 'zero');
   }
 
-  /** @internal New memory for a spec that has been checked. See `Contents` for who may see it. */
-  static allocate<D extends DType>(spec: TensorSpec<D>, byteLength: number, contents: Contents): Tensor<D> {
-    return new Tensor(spec, allocate(byteLength, contents), true);
+  /** @internal New memory for a spec that has been checked. See `Contents` for who may see it; on a GPU it is `any`. */
+  static allocate<D extends DType>(
+    spec: TensorSpec<D>,
+    byteLength: number,
+    contents: Contents,
+    device: Device = 'cpu',
+  ): Tensor<D> {
+    return new Tensor(
+      spec,
+      device === 'cpu' ? allocate(byteLength, contents) : DeviceSpan.allocate(device, byteLength),
+      'owned',
+    );
+  }
+
+  /** @internal Takes memory that the addon gave, for a spec that has been checked. */
+  static adopt<D extends DType>(spec: TensorSpec<D>, elements: Elements): Tensor<D> {
+    return new Tensor(spec, elements, 'native');
+  }
+
+  /** @internal Shares `count` rows from `start` on, for as long as this tensor is not disposed of. */
+  rows(start: number, count: number): Tensor<D> {
+    const [height = 1, ...rest] = this.shape;
+    const rowBytes = this.byteLength / height;
+    const part = this.elements.subarray(start * rowBytes, (start + count) * rowBytes);
+    return new Tensor({ dtype: this.dtype, shape: [count, ...rest], lod: NO_LOD }, part, 'borrowed');
   }
 
   /** Empty for a tensor that holds no sequences. Receiving into a tensor replaces it. */
@@ -140,11 +187,28 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return (this.#data ??= new array(buffer, byteOffset, length / array.BYTES_PER_ELEMENT));
   }
 
-  /** The same memory as little-endian bytes. */
+  /** The same memory as little-endian bytes. On a GPU, this and `data` throw `UNSUPPORTED`: copy it with `to`. */
   get bytes(): Uint8Array {
-    if (this.#bytes?.length !== this.byteLength)
-      throw detachedError(`tensor ${typeText(this.dtype, this.shape)}`);
-    return this.#bytes;
+    const { elements } = this;
+    if (elements instanceof Uint8Array) return elements;
+    throw fieldError(
+      'UNSUPPORTED',
+      'device',
+      this.device,
+      'the host cannot read it there; copy it with to("cpu")',
+      'cpu',
+    );
+  }
+
+  /** @internal */
+  get elements(): Elements {
+    if (this.#elements && this.#present) return this.#elements;
+    throw detachedError(`tensor ${typeText(this.dtype, this.shape)}`);
+  }
+
+  get #present(): boolean {
+    const elements = this.#elements;
+    return elements instanceof DeviceSpan ? elements.alive : elements?.length === this.byteLength;
   }
 
   /** The dtype as ONNX names it. */
@@ -157,9 +221,44 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return this.shape;
   }
 
-  /** A copy in new memory. */
+  /** Resolves once a GPU has done all that is queued for this tensor, and rejects if that failed. */
+  async ready(): Promise<void> {
+    const { elements } = this;
+    if (elements instanceof DeviceSpan) await elements.ready();
+  }
+
+  /**
+   * Copies the elements and the LoD of a tensor of the same dtype and shape, from any device to any other. Leave both
+   * unchanged until this settles. After a failure or an abort, the contents of this one are unspecified.
+   */
+  async copyFrom(source: TensorLike, options: Abortable = {}): Promise<void> {
+    checkObject('options', options);
+    checkSignal(options.signal);
+    const { dtype, shape, lod, elements } = Tensor.from(source);
+    if (dtype !== this.dtype || !sameShape(shape, this.shape)) {
+      const wanted = typeText(this.dtype, this.shape);
+      throw fieldError('MISMATCH', 'source', typeText(dtype, shape), `the target is ${wanted}`, wanted);
+    }
+    await copyElements(elements, this.elements, options.signal);
+    this.#lod = lod;
+  }
+
+  /** A copy on a device, even if it is there already. */
+  async to(device: Device, options: Abortable = {}): Promise<Tensor<D>> {
+    const copy = Tensor.allocate<D>(this, this.byteLength, 'any', checkDevice(device));
+    try {
+      await copy.copyFrom(this, options);
+      return copy;
+    } catch (thrown) {
+      copy.dispose();
+      throw thrown;
+    }
+  }
+
+  /** A copy in new memory on the same device. On a GPU it is queued. */
   clone(): Tensor<D> {
-    const source = this.bytes;
+    const source = this.elements;
+    if (source instanceof DeviceSpan) return Tensor.adopt<D>(this, source.clone());
     const copy = Tensor.allocate<D>(this, this.byteLength, 'any');
     copy.bytes.set(source);
     return copy;
@@ -194,8 +293,10 @@ export class Tensor<D extends DType = DType> implements TensorLike {
    * flight have let go of it. A wrapped array and a small tensor's are left alone. Not disposing is slower, never wrong.
    */
   dispose(): void {
-    if (this.#owned && this.#bytes) free(this.#bytes);
-    this.#bytes = this.#data = undefined;
+    const elements = this.#hold === 'borrowed' ? undefined : this.#elements;
+    if (elements instanceof DeviceSpan) elements.release();
+    else if (elements) free(elements, this.#hold === 'native');
+    this.#elements = this.#data = undefined;
   }
 
   [Symbol.dispose](): void {
@@ -205,8 +306,9 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   /** The type and the values, with the middle of long axes left out. */
   toString(): string {
     const lod = this.lod.length > 0 ? ` lod ${lodText(this.lod)}` : '';
-    const present = this.#bytes?.length === this.byteLength;
-    const values = present ? valuesText(this.dtype, this.shape, this.data) : '(disposed)';
+    const shown = (): string =>
+      this.device === 'cpu' ? valuesText(this.dtype, this.shape, this.data) : `on ${this.device}`;
+    const values = this.#present ? shown() : '(disposed)';
     return withValues(`Tensor ${typeText(this.dtype, this.shape)}${lod}`, values);
   }
 
@@ -215,12 +317,11 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   }
 }
 
-function checkSpec<D extends DType>(
+export function checkSpec<D extends DType>(
   dtype: D,
   shape: Shape,
   options: TensorOptions,
 ): TensorSpec<D> & { byteLength: number } {
-  checkDevice(options.device);
   const byteLength = byteLengthOf(dtype, shape, 'INVALID_ARGUMENT');
   return { dtype, shape, lod: checkLod(options.lod ?? NO_LOD, 'INVALID_ARGUMENT'), byteLength };
 }

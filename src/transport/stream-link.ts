@@ -61,7 +61,7 @@ export class StreamLink implements Link {
   write(bytes: IOBuf): number {
     if (this.#writing) return 0;
     const count = bytes.popFront(this.#written);
-    this.#written = 0;
+    this.#written -= count;
     if (count > 0 || bytes.length === 0) return count;
     const chunk = frontOf(bytes);
     this.#writing = true;
@@ -140,13 +140,13 @@ export class StreamLink implements Link {
 
 /** A copy of the front. As a descriptor's write does, it stops short of lost memory, and fails only if that is next. */
 function frontOf(bytes: IOBuf): Uint8Array {
-  for (let size = Math.min(CHUNK, bytes.length); ; size >>= 1) {
+  for (let size = Math.min(CHUNK, bytes.hostPrefix); ; size >>= 1) {
     try {
       const chunk = Buffer.allocUnsafe(size);
       bytes.copyTo(chunk);
       return chunk;
     } catch (thrown) {
-      if (size === 1) throw thrown;
+      if (size <= 1) throw thrown;
     }
   }
 }

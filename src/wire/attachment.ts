@@ -1,35 +1,77 @@
 import { asError, fieldError, type TensorwireError } from '../base/errors.js';
 import { detachedError } from '../buffer/bytes.js';
+import type { Place } from '../buffer/place.js';
 import { countCopy } from '../buffer/pool.js';
 import { crc32c } from './checksum.js';
 
 /** Says where an attachment's bytes go. */
 export interface Sink {
   /**
-   * The next place to fill, whole; undefined when no more is expected. It is asked at the start and whenever a
-   * place is full. Throwing fails this frame only.
+   * The next place to fill, whole; undefined when no more is expected; or a promise, after which to ask again. It is
+   * asked at the start and whenever a place is full. Throwing or rejecting fails this frame only.
    */
-  next(): Uint8Array | undefined;
+  next(): Place | Promise<void> | undefined;
 }
 
 /** A sink of one place. */
-export function sinkOf(place: Uint8Array): Sink {
+export function sinkOf(place: Place): Sink {
   const places = [place];
   return { next: () => places.pop() };
 }
 
-/** Leads one frame's attachment into its sink's places. After a fault it counts the rest off and keeps none. */
+/** A sink as a generator: it yields places to fill and promises to wait for. */
+export type Steps<T = undefined> = Generator<Place | Promise<void>, T, void>;
+
+export function* awaited<T>(value: T | Promise<T>): Steps<T> {
+  if (!(value instanceof Promise)) return value;
+  let result: T | undefined;
+  yield value.then((settled) => void (result = settled));
+  return result as T;
+}
+
+/** What a sink gives in order to have the rest of the bytes dropped. */
+const DROP: Place = new Uint8Array(1);
+
+/** Runs the steps, and then the sink that they return. If they return none, the rest of the bytes are dropped. */
+export function sinkFrom(steps: Steps<Sink | undefined>): Sink {
+  let rest: Sink | undefined;
+  return {
+    next() {
+      if (rest) return rest.next();
+      const step = steps.next();
+      if (!step.done) return step.value;
+      rest = step.value ?? { next: () => DROP };
+      return rest.next();
+    },
+  };
+}
+
+/** Leads a run of bytes into its sink's places. After a fault it counts the rest off and keeps none. */
 export class AttachmentReader {
-  /** Bytes of the attachment still to come. */
+  /** Bytes still to come. */
   remaining = 0;
-  /** Bytes of the current place that have been filled. */
-  filled = 0;
+  /** Where in `window()` the next bytes go. */
+  start = 0;
   fault: TensorwireError | undefined;
   /** The running CRC, when a checksum covers the attachment. */
   crc: number | undefined;
+  readonly #onReady: () => void;
   #sink: Sink | undefined;
-  #place: Uint8Array | undefined;
+  #place: Place | undefined;
   #placeLength = 0;
+  #filled = 0;
+  #window: Uint8Array | undefined;
+  #awaited: Promise<void> | undefined;
+
+  /** `onReady` runs, never inside a call of ours, when `waiting` has ended. */
+  constructor(onReady: () => void) {
+    this.#onReady = onReady;
+  }
+
+  /** While the sink is not ready, no bytes can be taken, and the run is not over. */
+  get waiting(): boolean {
+    return this.#awaited !== undefined;
+  }
 
   /** Expects `size` bytes, which are dropped unless `fillInto` follows. */
   begin(size: number): void {
@@ -45,7 +87,8 @@ export class AttachmentReader {
 
   /** Lets go of the sink and its place at once: nothing more is written there. */
   discard(): void {
-    this.#sink = this.#place = undefined;
+    if (this.#awaited) queueMicrotask(this.#onReady);
+    this.#sink = this.#place = this.#window = this.#awaited = undefined;
   }
 
   fail(thrown: unknown): void {
@@ -53,49 +96,84 @@ export class AttachmentReader {
     this.discard();
   }
 
-  /** Where the next bytes go, from `filled` on; undefined while they are being dropped. */
-  get place(): Uint8Array | undefined {
-    if (this.#place !== undefined && this.#place.length !== this.#placeLength)
-      this.fail(detachedError('the destination'));
-    return this.#place;
+  /** Where the next bytes go, from `start` on. Undefined if they are being dropped, or if this has begun a wait. */
+  window(): Uint8Array | undefined {
+    const place = this.#place;
+    if (place === undefined || this.#awaited) return undefined;
+    try {
+      if (place instanceof Uint8Array) {
+        if (place.length !== this.#placeLength) throw detachedError('the destination');
+        this.start = this.#filled;
+        return (this.#window = place);
+      }
+      const window = place.window();
+      this.start = 0;
+      if (window instanceof Uint8Array) return (this.#window = window);
+      this.#await(window);
+    } catch (thrown) {
+      this.fail(thrown);
+    }
+    return undefined;
   }
 
   /** Copies what belongs to the current place from `bytes`, and returns how many it took. */
   take(bytes: Uint8Array, start: number, end: number): number {
-    const place = this.place;
-    const count = Math.min(end - start, place ? place.length - this.filled : this.remaining);
-    if (place === undefined) {
+    const window = this.window();
+    if (this.#awaited) return 0;
+    const count = Math.min(end - start, window ? window.length - this.start : this.remaining);
+    if (window === undefined) {
       if (this.crc !== undefined) this.crc = crc32c(bytes.subarray(start, start + count), this.crc);
       this.remaining -= count;
       return count;
     }
     // A view costs more than copying a record's header a byte at a time.
-    if (count > 32) place.set(bytes.subarray(start, start + count), this.filled);
-    else for (let i = 0; i < count; i++) place[this.filled + i] = bytes[start + i] ?? 0;
+    if (count > 32) window.set(bytes.subarray(start, start + count), this.start);
+    else for (let i = 0; i < count; i++) window[this.start + i] = bytes[start + i] ?? 0;
     countCopy(count);
     this.advance(count);
     return count;
   }
 
-  /** Notes that `count` bytes have been written to the place. */
+  /** Notes that `count` bytes have been written to the last window. */
   advance(count: number): void {
-    if (this.crc !== undefined && this.#place) {
-      this.crc = crc32c(this.#place.subarray(this.filled, this.filled + count), this.crc);
-    }
-    this.filled += count;
+    if (this.crc !== undefined && this.#window)
+      this.crc = crc32c(this.#window.subarray(this.start, this.start + count), this.crc);
+    if (!(this.#place instanceof Uint8Array)) this.#place?.advance(count);
     this.remaining -= count;
-    if (this.filled === this.#placeLength) this.#nextPlace();
+    if ((this.#filled += count) === this.#placeLength) this.#nextPlace();
+  }
+
+  #await(promise: Promise<void>): void {
+    this.#awaited = promise;
+    const resume = (thrown?: unknown): void => {
+      if (this.#awaited !== promise) return;
+      this.#awaited = undefined;
+      if (thrown !== undefined) this.fail(thrown);
+      else if (this.#place === undefined) this.#nextPlace();
+      if (!this.waiting) this.#onReady();
+    };
+    promise.then(() => {
+      resume();
+    }, resume);
   }
 
   #nextPlace(): void {
-    if (this.#sink === undefined) return;
+    const sink = this.#sink;
+    if (sink === undefined) return;
+    this.#place = this.#window = undefined;
     try {
-      let place = this.#sink.next();
-      while (place?.length === 0) place = this.#sink.next();
+      let place = sink.next();
+      while (place instanceof Uint8Array && place.length === 0) place = sink.next();
+      // What the sink has done may have ended its own part in this.
+      if (this.#sink !== sink || place === DROP) return;
+      if (place instanceof Promise) {
+        this.#await(place);
+        return;
+      }
       checkPlace(place, this.remaining);
       this.#place = place;
       this.#placeLength = place?.length ?? 0;
-      this.filled = 0;
+      this.#filled = 0;
     } catch (thrown) {
       this.fail(thrown);
     }
@@ -103,7 +181,7 @@ export class AttachmentReader {
 }
 
 /** Holds a sink to the attachment's size: no place runs past the end, and no bytes are left over. */
-export function checkPlace(place: Uint8Array | undefined, remaining: number): void {
+export function checkPlace(place: { readonly length: number } | undefined, remaining: number): void {
   const wanted = place?.length ?? 0;
   if (place === undefined ? remaining === 0 : wanted <= remaining) return;
   throw fieldError(

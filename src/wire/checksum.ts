@@ -23,7 +23,7 @@ export function checksumValue(crc: number): Buffer {
 }
 
 /** Whether the frame is checksummed. With type 0 the value means nothing: servers echo the request's. */
-export function hasChecksum({ checksumType }: RpcMeta): boolean {
+export function hasChecksum({ checksumType }: Pick<RpcMeta, 'checksumType'>): boolean {
   if (checksumType === 0 || checksumType === CRC32C) return checksumType === CRC32C;
   throw fieldError('UNSUPPORTED', 'checksum_type', checksumType, 'it must be 0 or 1 (CRC32C)', CRC32C);
 }

@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
-import { deflateSync, gunzipSync, gzipSync, inflateSync } from 'node:zlib';
+import { promisify } from 'node:util';
+import { deflate, deflateSync, gunzip, gunzipSync, gzip, gzipSync, inflate, inflateSync } from 'node:zlib';
 import type * as Snappy from 'snappy';
 import { checkChoice } from '../base/checks.js';
 import { asError, fieldError, limitError, TensorwireError } from '../base/errors.js';
@@ -16,6 +17,8 @@ const LIMIT_FIELD = 'the decompressed size';
 const LIMIT_OPTION = 'maxDecompressedSize';
 /** Snappy's densest element makes 64 bytes from 3. */
 const SNAPPY_MAX_RATIO = 22;
+/** Each chunk of output is a trip to another thread and back. */
+const LATER_CHUNK = 256 * 1024;
 
 // Loaded on first use: it is a second addon, and most programs never compress.
 let snappyModule: typeof Snappy | undefined;
@@ -47,15 +50,32 @@ export function compress(compressType: number, message: Uint8Array): Uint8Array 
   }
 }
 
+/** On another thread, so `message` must be memory that no user can reach. */
+export function compressLater(compressType: number, message: Uint8Array): Promise<Uint8Array> {
+  const compression = compressionOf(compressType);
+  if (compression === 'snappy') return snappy().compress(message);
+  return promisify(compression === 'gzip' ? gzip : deflate)(message, { chunkSize: LATER_CHUNK });
+}
+
 /** A raw snappy block starts with its length, which the library would allocate unchecked. */
-function unsnappy(block: Uint8Array, maxSize: number): Uint8Array {
+function checkedSnappy(block: Uint8Array, maxSize: number): Uint8Array {
   const lengthEnd = block.subarray(0, 5).findIndex((byte) => byte < 0x80) + 1;
   if (lengthEnd === 0) throw new Error('it does not start with a length');
   const size = block.subarray(0, lengthEnd).reduceRight((sum, byte) => sum * 0x80 + (byte & 0x7f), 0);
   if (size > maxSize) throw limitError(LIMIT_FIELD, size, maxSize, LIMIT_OPTION);
   if (size > block.length * SNAPPY_MAX_RATIO)
     throw new Error(`${block.length} bytes cannot hold the ${size} it claims`);
-  return snappy().uncompressSync(block, { asBuffer: true }) as Buffer;
+  return block;
+}
+
+function faultOf(cause: unknown, compression: Compression, maxSize: number): TensorwireError {
+  if (cause instanceof TensorwireError) return cause;
+  if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') {
+    const text = `${LIMIT_FIELD} is over the limit of ${maxSize} (${LIMIT_OPTION})`;
+    return new TensorwireError('LIMIT_EXCEEDED', text, { field: LIMIT_FIELD, limit: maxSize });
+  }
+  const text = `the message is not valid ${compression}: ${asError(cause).message}`;
+  return new TensorwireError('BAD_MESSAGE', text, { field: 'message', cause });
 }
 
 /** Never allocates much over `maxSize`, whatever the input claims. */
@@ -63,15 +83,29 @@ export function decompress(compressType: number, message: Uint8Array, maxSize: n
   const compression = compressionOf(compressType);
   if (compression === 'none') return message;
   try {
-    if (compression === 'snappy') return unsnappy(message, maxSize);
+    if (compression === 'snappy')
+      return snappy().uncompressSync(checkedSnappy(message, maxSize), { asBuffer: true }) as Buffer;
     return (compression === 'gzip' ? gunzipSync : inflateSync)(message, { maxOutputLength: maxSize });
   } catch (cause) {
-    if (cause instanceof TensorwireError) throw cause;
-    if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') {
-      const text = `${LIMIT_FIELD} is over the limit of ${maxSize} (${LIMIT_OPTION})`;
-      throw new TensorwireError('LIMIT_EXCEEDED', text, { field: LIMIT_FIELD, limit: maxSize });
-    }
-    const text = `the message is not valid ${compression}: ${asError(cause).message}`;
-    throw new TensorwireError('BAD_MESSAGE', text, { field: 'message', cause });
+    throw faultOf(cause, compression, maxSize);
+  }
+}
+
+/** As that, on another thread. */
+export async function decompressLater(
+  compressType: number,
+  message: Uint8Array,
+  maxSize: number,
+): Promise<Uint8Array> {
+  const compression = compressionOf(compressType);
+  try {
+    if (compression === 'snappy')
+      return (await snappy().uncompress(checkedSnappy(message, maxSize), { asBuffer: true })) as Buffer;
+    return await promisify(compression === 'gzip' ? gunzip : inflate)(message, {
+      maxOutputLength: maxSize,
+      chunkSize: LATER_CHUNK,
+    });
+  } catch (cause) {
+    throw faultOf(cause, compression, maxSize);
   }
 }

@@ -1,6 +1,7 @@
 import { checkInteger, checkObject, checkText, invalid } from '../base/checks.js';
 import { asBytes, NO_BYTES, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
+import { sealNow } from './body.js';
 import { encodeHead } from './frame-head.js';
 import { checkLimits, type FrameLimits } from './limits.js';
 import { newMeta, type RpcMeta } from './meta.js';
@@ -87,12 +88,9 @@ export function encodeFrame(frame: FrameInit, limits: Pick<FrameLimits, 'maxBody
       ? attachment.slice()
       : new IOBuf().appendRef(asBytes('attachment', attachment));
   try {
-    const head = encodeHead(
-      checkMeta(frame.meta),
-      asBytes('message', message),
-      tail,
-      checkLimits(limits).maxBodySize,
-    );
+    const meta = checkMeta(frame.meta);
+    const body = sealNow(meta, { message: asBytes('message', message) }, tail);
+    const head = encodeHead(meta, body, tail, checkLimits(limits).maxBodySize);
     return new IOBuf().appendCopy(head).appendMove(tail);
   } finally {
     tail.dispose();

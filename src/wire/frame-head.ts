@@ -1,8 +1,8 @@
 // Everything in a frame before its attachment.
 import { limitError } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
-import { checksumValue, crc32c, hasChecksum } from './checksum.js';
-import { compress } from './compression.js';
+import type { Body } from './body.js';
+import { checksumValue } from './checksum.js';
 import { writeMeta, type RpcMeta } from './meta.js';
 import { ProtoWriter } from './proto-writer.js';
 
@@ -15,26 +15,19 @@ const BLANK_HEADER = Buffer.from('PRPC\0\0\0\0\0\0\0\0', 'latin1');
 const writer = new ProtoWriter();
 
 /**
- * The header, the meta and the message, compressed and checksummed as `meta` asks. It fills in the meta's
- * attachment size and checksum. A body over `maxBodySize` is refused here, since the receiver's only answer to
- * one is to close the connection. The first `messageTail` bytes of the IOBuf end the message, which then cannot be compressed.
- * The result shares a slab: see `ProtoWriter`.
+ * The header, the meta and the message, which has been sealed as `meta` asks. It fills in the meta's attachment size and
+ * checksum. A body over `maxBodySize` is refused here, since the receiver's only answer to one is to close the
+ * connection. The result shares a slab: see `ProtoWriter`.
  */
 export function encodeHead(
   meta: RpcMeta,
-  message: Uint8Array,
+  body: Body,
   attachment: IOBuf | undefined,
   maxBodySize: number,
-  messageTail = 0,
 ): Uint8Array {
-  const payload = compress(meta.compressType, message);
+  const { message: payload, messageTail = 0, crc } = body;
   meta.attachmentSize = (attachment?.length ?? 0) - messageTail;
-  if (hasChecksum(meta)) {
-    const part = attachment?.slice(0, meta.checksumWithAttachment ? Infinity : messageTail);
-    const covered = part?.views() ?? [];
-    part?.dispose();
-    meta.checksumValue = checksumValue(covered.reduce((crc, view) => crc32c(view, crc), crc32c(payload)));
-  }
+  if (crc !== undefined) meta.checksumValue = checksumValue(crc);
   writeMeta(writer.begin().raw(BLANK_HEADER), meta);
   const metaSize = writer.length - HEADER_SIZE;
   const bodySize = metaSize + payload.length + messageTail + meta.attachmentSize;

@@ -1,9 +1,10 @@
+import { ignore } from '../base/abort.js';
 import { asError, fieldError, inContext, limitError, TensorwireError } from '../base/errors.js';
 import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
 import { plainBytes } from '../buffer/pool.js';
-import { AttachmentReader, type Sink } from './attachment.js';
-import { crc32c, hasChecksum, verifyChecksum } from './checksum.js';
-import { decompress } from './compression.js';
+import { AttachmentReader, awaited, sinkFrom, type Sink, type Steps } from './attachment.js';
+import { crcOfMessage, unpack } from './body.js';
+import { hasChecksum, verifyChecksum } from './checksum.js';
 import { HEADER_SIZE, RPC_MAGIC, STREAM_MAGIC } from './frame-head.js';
 import type { FrameLimits } from './limits.js';
 import { newMeta, readMeta, type RpcMeta } from './meta.js';
@@ -24,12 +25,16 @@ export interface FrameHandler {
   closeStream?(meta: StreamMeta, fault: TensorwireError | undefined): void;
 }
 
-/** For frames that are not a connection from its start. */
 export interface Framing {
   /** Where in the stream the first byte is. */
   readonly offset?: number;
   /** In place of `RpcMeta`'s reader. */
   readonly readMeta?: ((reader: ProtoReader) => RpcMeta) | undefined;
+  /**
+   * Lets the reader wait: for a sink, or for a large message to be checked and decompressed. It runs when a wait has
+   * ended, and is to call `resume`.
+   */
+  readonly onReady?: () => void;
 }
 
 type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
@@ -43,8 +48,8 @@ const NO_BUFFER = asBuffer(NO_BYTES);
  * the next frame cannot be trusted, so `push` throws and the reader takes no more.
  */
 export class FrameReader {
-  /** A reader of sockets can fill `attachment.place` itself and then call `advance`, which saves a copy. */
-  readonly attachment = new AttachmentReader();
+  /** A reader of sockets can fill `attachment.window()` itself and then call `advance`, which saves a copy. */
+  readonly attachment: AttachmentReader;
   /** Where the current frame starts in the stream. */
   frameOffset = 0;
   /** The size of the current frame's body, or between frames of the last one's. */
@@ -59,11 +64,16 @@ export class FrameReader {
   #gathered = NO_BUFFER;
   #gatheredLength = 0;
   #received = 0;
+  /** What was pushed during a wait. */
+  #held = NO_BUFFER;
+  readonly #mayWait: boolean;
   #isStream = false;
   #meta = newMeta(0n);
   #streamMeta: StreamMeta | undefined;
 
   constructor(handler: FrameHandler, limits: Required<FrameLimits>, framing: Framing = {}) {
+    this.attachment = new AttachmentReader(framing.onReady ?? ignore);
+    this.#mayWait = framing.onReady !== undefined;
     this.#readRpcMeta = framing.readMeta ?? readMeta;
     this.frameOffset = this.#received = framing.offset ?? 0;
     this.#handler = handler;
@@ -77,6 +87,11 @@ export class FrameReader {
 
   get midFrame(): boolean {
     return this.#received > this.frameOffset;
+  }
+
+  /** Whether `resume` has to come before any more bytes. */
+  get waiting(): boolean {
+    return this.attachment.waiting || this.#held.length > 0;
   }
 
   /** Where the current frame ends in the stream, once its header has said. */
@@ -101,7 +116,23 @@ export class FrameReader {
 
   /** Takes the first `length` bytes, and keeps no reference to them. */
   push(bytes: Buffer, length: number): void {
-    for (let position = 0; position < length && this.#part !== 'stopped';) {
+    const taken = this.waiting ? 0 : this.#take(bytes, length);
+    if (taken < length && this.#part !== 'stopped')
+      this.#held = Buffer.concat([this.#held, bytes.subarray(taken, length)]);
+  }
+
+  /** Goes on after a wait, with the bytes that came meanwhile. It throws as `push` does. */
+  resume(): void {
+    const held = this.#held;
+    this.#held = NO_BUFFER;
+    this.#closeIfWhole();
+    const taken = this.#take(held, held.length);
+    if (this.#part !== 'stopped') this.#held = held.subarray(taken);
+  }
+
+  #take(bytes: Buffer, length: number): number {
+    let position = 0;
+    while (position < length && this.#part !== 'stopped' && !this.attachment.waiting) {
       if (this.#part === 'attachment') {
         const count = this.attachment.take(bytes, position, length);
         position += count;
@@ -115,9 +146,10 @@ export class FrameReader {
       else this.#gather(bytes, position, count);
       position += count;
     }
+    return position;
   }
 
-  /** Notes that `count` bytes were written straight into `attachment.place` or `messagePlace`. */
+  /** Notes that `count` bytes were written straight into `attachment.window()` or `messagePlace`. */
   advance(count: number): void {
     this.#received += count;
     if (this.#part === 'message') {
@@ -131,7 +163,7 @@ export class FrameReader {
   /** Takes no more bytes, not even the rest of a `push` in progress. */
   stop(): void {
     this.#part = 'stopped';
-    this.#gathered = NO_BUFFER;
+    this.#gathered = this.#held = NO_BUFFER;
     this.attachment.discard();
   }
 
@@ -252,16 +284,24 @@ export class FrameReader {
     const meta = this.#meta;
     this.#beginAttachment(meta.attachmentSize);
     try {
-      if (hasChecksum(meta)) {
-        if (meta.checksumWithAttachment) this.attachment.crc = crc32c(payload);
-        else verifyChecksum(meta, crc32c(payload));
-      }
-      const message = decompress(meta.compressType, payload, this.#limits.maxDecompressedSize);
-      this.attachment.fillInto(this.#handler.openRpc(meta, message));
+      const plain = meta.checksumType === 0 && meta.compressType === 0;
+      this.attachment.fillInto(
+        plain ? this.#handler.openRpc(meta, payload) : sinkFrom(this.#unseal(meta, payload)),
+      );
     } catch (thrown) {
       this.attachment.fail(thrown);
     }
     this.#closeIfWhole();
+  }
+
+  *#unseal(meta: RpcMeta, payload: Uint8Array): Steps<Sink | undefined> {
+    if (hasChecksum(meta)) {
+      const crc = yield* awaited(crcOfMessage(payload, this.#mayWait));
+      if (meta.checksumWithAttachment) this.attachment.crc = crc;
+      else verifyChecksum(meta, crc);
+    }
+    const message = unpack(meta.compressType, payload, this.#limits.maxDecompressedSize, this.#mayWait);
+    return this.#handler.openRpc(meta, yield* awaited(message));
   }
 
   #beginAttachment(size: number): void {
@@ -271,7 +311,7 @@ export class FrameReader {
 
   #closeIfWhole(): void {
     const { attachment } = this;
-    if (attachment.remaining > 0 || this.#part !== 'attachment') return;
+    if (attachment.remaining > 0 || attachment.waiting || this.#part !== 'attachment') return;
     attachment.discard();
     try {
       if (attachment.crc !== undefined) verifyChecksum(this.#meta, attachment.crc);

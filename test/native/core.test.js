@@ -1,6 +1,8 @@
-// The C++ core on its own. TENSORWIRE_CORE_TEST names another build of it, such as the sanitized one that CI makes.
+// The C++ core on its own. TENSORWIRE_CORE_TEST names another build of it, such as the sanitized one that CI
+// makes.
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
+
 import { root } from '../../scripts/tools.js';
 import { NO_BRPC } from '../interop/brpc-peer.js';
 import { test } from '../support/harness.js';

@@ -6,42 +6,10 @@ import { loadProto, rpcError, Server } from 'tensorwire/rpc';
 import { parseFrames } from 'tensorwire/wire';
 import { decoded, fails, fileOf, scratch, succeeds } from '../support/commands.js';
 import { defer, failure, fixture, fixturePath, hex, kept, test } from '../support/harness.js';
+import { CONFIG, doubles, OK, schema } from '../support/ps-doubles.js';
 import { seeded } from '../support/random.js';
 import { listening } from '../support/rpc.js';
 import { saveSafetensors } from '../support/safetensors.js';
-
-const schema = loadProto(new URL('../../proto/paddle_ps.proto', import.meta.url));
-const CONFIG = fixture('paddle/ps-server.prototxt').toString();
-const OK = { errCode: 0, errMsg: '' };
-
-/** Doubles that note each command. A sparse row is its key's low bits, then the server's rank. */
-async function doubles(count, options, answer = () => undefined) {
-  const seen = [];
-  const addresses = await Promise.all(
-    Array.from({ length: count }, (_, rank) => {
-      const service = ({ message, attachment }) => {
-        const bytes = attachment.cutBytes(Infinity);
-        const size = message.params[0]?.length === 4 ? Buffer.from(message.params[0]).readUInt32LE() : 0;
-        const keys = new BigUint64Array(bytes.slice(1, 1 + (message.cmdId === 2 ? 8 * size : 0)).buffer);
-        seen.push({
-          rank,
-          ...message,
-          keys,
-          wire: hex(schema.message('PsRequestMessage').encode(message)) + hex(bytes),
-        });
-        const rows =
-          message.cmdId === 2
-            ? [...keys].flatMap((key) => [Number(key & 0xffffn), rank, 0, 0])
-            : Array(message.cmdId === 0 ? size : 0).fill(rank + 1);
-        return answer(message, rank) ?? { message: OK, attachment: Float32Array.from(rows) };
-      };
-      return listening(new Server().addService(schema.service('PsService'), { service }));
-    }),
-  );
-  const client = new PsClient(addresses, { tables: CONFIG, ...options });
-  defer(() => client.close());
-  return { client, seen, addresses };
-}
 
 const recorded = (name) =>
   parseFrames(fixture(`paddle/${name}.client.bin`)).map(

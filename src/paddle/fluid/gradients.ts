@@ -13,7 +13,7 @@ export interface Update {
   readonly name: string;
   /** To be changed in place. */
   readonly parameter: Tensor;
-  /** In sync mode the mean over the step's trainers, with no row twice. It is disposed of afterwards. */
+  /** In sync mode the mean over the step's trainers, with no row twice. It is on the parameter's device, and is disposed of afterwards. */
   readonly gradient: Gradient;
   /** From 0. In async mode each gradient is a step. */
   readonly step: number;
@@ -76,7 +76,7 @@ export function meanOf(gradients: readonly Gradient[], count: number, { dtype, s
   return sparse ? new SelectedRows(mean, BigInt64Array.from(rows.keys()), shape[0] ?? 0) : mean;
 }
 
-/** Plain SGD, for dense and sparse gradients. */
+/** Plain SGD, for dense and sparse gradients. It computes on the CPU, and refuses a parameter on a GPU. */
 export function sgd(learningRate: number): Optimize {
   if (!Number.isFinite(learningRate)) throw invalid('learningRate', learningRate, 'it must be a number');
   return ({ parameter, gradient }) => {

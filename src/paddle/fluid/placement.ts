@@ -111,8 +111,8 @@ export function placeVariables(variables: Shapes, servers: number, options: Plac
 
 /** A tensor that shares those rows' memory. */
 export function rowsOf(tensor: Tensor, { name, start, rows }: NamedBlock): Tensor {
-  const { dtype, shape, lod, bytes } = tensor;
-  const [height = 1, ...rest] = shape;
+  const { shape, lod } = tensor;
+  const [height = 1] = shape;
   if (rows === height) return tensor;
   if (lod.length > 0)
     throw fieldError(
@@ -121,8 +121,7 @@ export function rowsOf(tensor: Tensor, { name, start, rows }: NamedBlock): Tenso
       lod,
       'a tensor with one cannot be split; place it in one block',
     );
-  const rowBytes = bytes.length / height;
-  return Tensor.wrap(bytes.subarray(start * rowBytes, (start + rows) * rowBytes), [rows, ...rest], { dtype });
+  return tensor.rows(start, rows);
 }
 
 /** One server's blocks of these parameters, by block name. They share the parameters' memory. */

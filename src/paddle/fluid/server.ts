@@ -4,6 +4,7 @@ import {
   checkDuration,
   checkFunction,
   checkInteger,
+  checkObject,
   checkText,
   invalid,
 } from '../../base/checks.js';
@@ -14,16 +15,18 @@ import { show } from '../../base/text.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
 import { fluidReader, type DecodedVariable } from '../../codec/fluid-decode.js';
 import { encodeFluid } from '../../codec/fluid-encode.js';
+import { checkDevice, type Device } from '../../device/device.js';
 import { escapedName, writeFolder } from '../../files/folder.js';
 import type { BaseServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall } from '../../rpc/server/server-call.js';
 import type { CloseOptions } from '../../rpc/server/server.js';
 import type { Answer, Implementation } from '../../rpc/server/services.js';
+import { movedTo } from '../../tensor/host-copies.js';
 import { checkRowRange } from '../../tensor/selected-rows.js';
-import { Tensor } from '../../tensor/tensor.js';
+import type { Tensor } from '../../tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../tensor/variable.js';
 import { checkLimits } from '../../wire/limits.js';
-import { gatherRows } from '../rows.js';
+import { selectRows } from '../rows.js';
 import { dialectMethod, ServiceHost } from '../service-host.js';
 import { FLUID_SERVICE } from '../services.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
@@ -55,6 +58,7 @@ export class FluidServer extends ServiceHost {
   /** Resolves once every trainer has said that it is complete, and the last update is done. */
   readonly finished: Promise<void>;
   readonly #optimize: Optimize;
+  readonly #device: Device;
   readonly #trainers: number;
   readonly #maxBodySize: number;
   readonly #checkpointDir: string | undefined;
@@ -70,7 +74,10 @@ export class FluidServer extends ServiceHost {
   #steps = 0;
 
   constructor(options: FluidServerOptions) {
-    super(options);
+    // Gradients are merged on the host, and only then moved to their parameter.
+    checkObject('options', options);
+    super({ ...options, device: 'cpu' });
+    this.#device = checkDevice(options.device);
     const {
       optimize,
       parameters = {},
@@ -143,7 +150,10 @@ export class FluidServer extends ServiceHost {
       const [, base, block = '', suffix] = GRADIENT_NAME.exec(name) ?? [];
       const trainer = this.#trainerOf(suffix ? { ...request, trainerId: Number(suffix) } : request, call);
       if (value === undefined) await this.#signal(name, trainer, call.signal);
-      else if (base === undefined) await this.#inTurn(() => this.parameters.set(name, value));
+      else if (base === undefined)
+        await this.#inTurn(async () =>
+          this.parameters.set(name, value.kind === 'nccl-id' ? value : await movedTo(value, this.#device)),
+        );
       else await this.#push(base + block, value, trainer, call.signal);
       return EMPTY;
     } catch (thrown) {
@@ -166,15 +176,9 @@ export class FluidServer extends ServiceHost {
     const gradient = checked();
     if (this.#loop === undefined) {
       await this.#inTurn(async () => {
-        await this.#optimize({
-          name,
-          parameter: this.#parameter(name),
-          gradient: checked(),
-          step: this.#steps,
-        });
+        await this.#update(name, checked());
         this.#steps++;
       });
-      gradient.dispose();
       return;
     }
     await this.#loop.whenSending(trainer, signal, () => {
@@ -195,16 +199,22 @@ export class FluidServer extends ServiceHost {
           .flatMap((id) => byTrainer.get(id) ?? [])
           .map((part) => checkGradient(name, part, parameter));
         if (parts.length === 0) continue;
-        const gradient = meanOf(parts, trainers.length, parameter);
-        try {
-          await this.#optimize({ name, parameter, gradient, step: this.#steps });
-        } finally {
-          gradient.dispose();
-        }
+        await this.#update(name, meanOf(parts, trainers.length, parameter));
       }
       this.#dropGradients();
       this.#steps++;
     });
+  }
+
+  /** Takes the gradient. */
+  async #update(name: string, merged: Gradient): Promise<void> {
+    const parameter = this.#parameter(name);
+    const gradient = await movedTo(merged, parameter.device);
+    try {
+      await this.#optimize({ name, parameter, gradient, step: this.#steps });
+    } finally {
+      gradient.dispose();
+    }
   }
 
   #dropGradients(): void {
@@ -239,12 +249,9 @@ export class FluidServer extends ServiceHost {
 
   #prefetch({ name, value, outName, tableName }: DecodedVariable): Answer {
     const maxReplySize = this.#maxBodySize;
-    const {
-      dtype,
-      shape: [height = 0, ...rest],
-      bytes,
-    } = this.#parameter(tableName);
-    const rowBytes = bytes.length / (height || 1);
+    const table = this.#parameter(tableName);
+    const [height = 0] = table.shape;
+    const rowBytes = table.byteLength / (height || 1);
     const ids = asRefusal(() => {
       if (value?.kind !== 'dense' || value.dtype !== 'int64')
         throw invalid(name, value, 'the ids must be a dense int64 tensor');
@@ -253,9 +260,8 @@ export class FluidServer extends ServiceHost {
         throw limitError('the size of the rows', value.size * rowBytes, maxReplySize, 'maxBodySize');
       return value.data as BigInt64Array;
     });
-    const rows = Tensor.zeros(dtype, [ids.length, ...rest]);
+    const rows = selectRows(table, Uint32Array.from(ids, Number));
     try {
-      gatherRows(bytes, Uint32Array.from(ids, Number), rowBytes, rows.bytes);
       return encodeFluid(outName || tableName, rows, { anyDtype: true });
     } finally {
       rows.dispose();

@@ -11,6 +11,7 @@ import {
 } from '../../codec/fluid-encode.js';
 import { protobufOnly } from '../../codec/raw.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
+import { movedTo, withHostCopies } from '../../tensor/host-copies.js';
 import { typeText } from '../../tensor/shape.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../tensor/variable.js';
@@ -123,7 +124,9 @@ export class FluidTrainer {
 
   /** Rows of a placed embedding table, in the order of `ids`. It does not wait for the step to end. */
   async prefetch(table: string, ids: Keys, options: TrainerCallOptions = {}): Promise<Tensor> {
-    const words = keyWords(ids);
+    checkObject('options', options);
+    const device = this.#group.deviceFor(options);
+    const words = await withHostCopies([ids], ([onHost]) => keyWords(onHost).slice());
     const all = new BigInt64Array(words.buffer, words.byteOffset, words.length / 2);
     const blocks = this.#dealer.blocksOf(table);
     const shares = splitIds(all, blocks);
@@ -143,12 +146,11 @@ export class FluidTrainer {
       reply: tensorReader(name),
     }));
     try {
-      const results = await this.#run(parts, options, true, (tensor) => fetched.push(tensor));
-      return assembled(
-        results,
-        asked.map(({ indexes = [] }) => indexes),
-        all.length,
+      const results = await this.#run(parts, { ...options, device: 'cpu' }, true, (tensor) =>
+        fetched.push(tensor),
       );
+      const places = asked.map(({ indexes = [] }) => indexes);
+      return await movedTo(assembled(results, places, all.length), device, options.signal);
     } finally {
       for (const tensor of fetched) tensor.dispose();
     }

@@ -1,6 +1,6 @@
 import { checkChoice, checkInteger, checkObject, invalid } from '../../base/checks.js';
 import { fieldError, TensorwireError } from '../../base/errors.js';
-import { asBuffer, asBytes } from '../../buffer/bytes.js';
+import { asBuffer } from '../../buffer/bytes.js';
 import { allocate, free } from '../../buffer/pool.js';
 import type { PayloadReader } from '../../codec/filling.js';
 import {
@@ -15,16 +15,17 @@ import {
 import { protobufOnly } from '../../codec/raw.js';
 import type { Request } from '../../rpc/client/attempt.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
+import { movedTo, withHostCopies } from '../../tensor/host-copies.js';
 import { NO_LOD } from '../../tensor/lod.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
-import { gatherRows } from '../rows.js';
+import { gatherRows, gatherToGpu } from '../rows.js';
 import { allParts, ServerGroup } from '../server-group.js';
 import { PS_COMMAND } from '../services.js';
 import {
+  checkFloats,
   checkServerPath,
   densePulls,
   denseWrites,
-  floatsOf,
   sparsePulls,
   sparseWrites,
   type Floats,
@@ -32,7 +33,7 @@ import {
   type PushFacts,
 } from './commands.js';
 import { keyWords, route, type Keys } from './keys.js';
-import { denseBlock, Tables, type PsTable } from './tables.js';
+import { denseBlock, Tables, type GeoTable, type PsTable, type SparseTable } from './tables.js';
 
 type Repeats = 'repeatable' | 'backupRequestMs';
 
@@ -97,9 +98,9 @@ export class PsClient {
   async pullDense(table: number | string, options: PullOptions = {}): Promise<Tensor<'float32'>> {
     const dense = this.#tables.ofKind(table, 'dense');
     const block = denseBlock(dense, this.#servers);
-    return filled([dense.size], options, ({ bytes }) =>
+    return this.#filled([dense.size], options, ({ elements }) =>
       this.#run(densePulls(dense, this.#servers), options, ({ start, end }) =>
-        psValuesReader(bytes.subarray(4 * start, 4 * end), 4 * (block - end + start)),
+        psValuesReader(elements.subarray(4 * start, 4 * end), 4 * (block - end + start)),
       ),
     );
   }
@@ -129,16 +130,19 @@ export class PsClient {
   ): Promise<Tensor<'float32'>> {
     checkObject('options', options);
     const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
-    const routing = route(keyWords(keys), sparse, this.#servers);
+    const routing = await withHostCopies([keys], ([onHost]) =>
+      route(keyWords(onHost), sparse, this.#servers),
+    );
     const parts = sparsePulls(sparse, routing, options.training ?? false, this.#maxBodySize);
     const rowBytes = 4 * sparse.width;
-    return filled([routing.slots.length, sparse.width], options, async (result) => {
+    return this.#filled([routing.slots.length, sparse.width], options, async (result) => {
       const distinct = allocate(routing.counts.length * rowBytes, 'any');
       try {
         await this.#run(parts, options, ({ start, end }) =>
           psValuesReader(distinct.subarray(start * rowBytes, end * rowBytes)),
         );
-        gatherRows(distinct, routing.slots, rowBytes, result.bytes);
+        if (result.device === 'cpu') gatherRows(distinct, routing.slots, rowBytes, result.bytes);
+        else await gatherToGpu(distinct, routing.slots, result, options.signal);
       } finally {
         free(distinct);
       }
@@ -154,18 +158,7 @@ export class PsClient {
   ): Promise<void> {
     checkObject('options', options);
     const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
-    await this.#run(
-      sparseWrites(
-        'pushSparse',
-        sparse,
-        route(keyWords(keys), sparse, this.#servers),
-        gradients,
-        options,
-        this.#maxBodySize,
-      ),
-      options,
-      dataReader,
-    );
+    await this.#writeRows('pushSparse', sparse, keys, gradients, options);
   }
 
   /** Sets rows of a geo table. */
@@ -175,19 +168,8 @@ export class PsClient {
     values: Floats,
     options: PsCallOptions = {},
   ): Promise<void> {
-    const geo = this.#tables.ofKind(table, 'geo');
-    await this.#run(
-      sparseWrites(
-        'setSparse',
-        geo,
-        route(keyWords(keys), geo, this.#servers),
-        values,
-        {},
-        this.#maxBodySize,
-      ),
-      options,
-      dataReader,
-    );
+    checkObject('options', options);
+    await this.#writeRows('setSparse', this.#tables.ofKind(table, 'geo'), keys, values, options);
   }
 
   /** The rows of a geo table that have changed since this client id last asked. */
@@ -200,8 +182,12 @@ export class PsClient {
         `table ${tableId} keeps updates for ${trainers} trainers`,
         trainers - 1,
       );
-    const parts = await this.#run(this.#toAll({ name: 'pullGeo', tableId }), options, () =>
-      psGeoReader(width),
+    checkObject('options', options);
+    const device = this.#group.deviceFor(options);
+    const parts = await this.#run(
+      this.#toAll({ name: 'pullGeo', tableId }),
+      { ...options, device: 'cpu' },
+      () => psGeoReader(width),
     );
     const keys = new BigUint64Array(parts.reduce((sum, part) => sum + part.keys.length, 0));
     const values = Tensor.zeros('float32', [keys.length, width]);
@@ -212,7 +198,7 @@ export class PsClient {
       at += part.keys.length;
       part.values.dispose();
     }
-    return { keys, values };
+    return { keys, values: await movedTo(values, device, options.signal) };
   }
 
   /** Resolves once every trainer has reached it. `finished` lowers their number. */
@@ -298,6 +284,58 @@ export class PsClient {
     );
   }
 
+  /** A repeated key's rows are merged on the host, so whatever is on a GPU comes there first. */
+  async #writeRows(
+    name: 'pushSparse' | 'setSparse',
+    table: SparseTable | GeoTable,
+    keys: Keys,
+    rows: Floats,
+    options: PsCallOptions & PushFacts,
+  ): Promise<void> {
+    const parts = await withHostCopies(
+      [keys, rows, options.shows, options.clicks],
+      ([ids, values, shows, clicks]) =>
+        sparseWrites(
+          name,
+          table,
+          route(keyWords(ids), table, this.#servers),
+          values,
+          { slot: options.slot, shows, clicks },
+          this.#maxBodySize,
+        ),
+    );
+    await this.#run(parts, options, dataReader);
+  }
+
+  /** `into` or a new tensor, once `fill` has written all of it. */
+  async #filled(
+    shape: readonly number[],
+    options: PullOptions,
+    fill: (result: Tensor) => Promise<unknown>,
+  ): Promise<Tensor<'float32'>> {
+    checkObject('options', options);
+    const count = shape.reduce((product, size) => product * size, 1);
+    const into =
+      options.into && checkFloats('into', Tensor.from(options.into), count, 'the result', shape[1]);
+    const result =
+      into ??
+      Tensor.allocate(
+        { dtype: 'float32', shape, lod: NO_LOD },
+        4 * count,
+        'any',
+        this.#group.deviceFor(options),
+      );
+    try {
+      await fill(result);
+      // Memory that was taken away in between would otherwise pass for filled.
+      await result.ready();
+      return result as Tensor<'float32'>;
+    } catch (thrown) {
+      if (!into) result.dispose();
+      throw thrown;
+    }
+  }
+
   #toAll(command: PsCommand): Part[] {
     return Array.from({ length: this.#servers }, (_, server) => ({ server, start: 0, end: 0, command }));
   }
@@ -337,25 +375,3 @@ const statisticsReader: PayloadReader<TableStatistics> = function* (message, pla
     throw fieldError('BAD_MESSAGE', 'the length of data', data.length, 'statistics take 16 bytes', 16);
   return { keys: data.readBigInt64LE(0), keysWithEmbedx: data.readBigInt64LE(8) };
 };
-
-/** `into` or a new tensor, once `fill` has written all of it. */
-async function filled(
-  shape: readonly number[],
-  options: PullOptions,
-  fill: (result: Tensor) => Promise<unknown>,
-): Promise<Tensor<'float32'>> {
-  checkObject('options', options);
-  const count = shape.reduce((product, size) => product * size, 1);
-  const into = options.into && Tensor.from(options.into);
-  if (into) floatsOf('into', into, count, 'the result', shape[1]);
-  const result = into ?? Tensor.allocate({ dtype: 'float32', shape, lod: NO_LOD }, 4 * count, 'any');
-  try {
-    await fill(result);
-    // Memory that was taken away in between would otherwise pass for filled.
-    asBytes('into', result.bytes);
-    return result as Tensor<'float32'>;
-  } catch (thrown) {
-    if (!into) result.dispose();
-    throw thrown;
-  }
-}

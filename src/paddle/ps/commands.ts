@@ -21,16 +21,16 @@ export interface Part {
 }
 
 /** The server trusts every length, so each is held to the layout here. */
-export function floatsOf(
+export function checkFloats(
   field: string,
   given: Floats,
   count: number,
   what: string,
   width?: number,
-): Float32Array {
+): Tensor {
   const tensor = ArrayBuffer.isView(given) ? Tensor.wrap(given) : Tensor.from(given);
   const rowsFit = width === undefined || tensor.shape.length < 2 || tensor.shape.at(-1) === width;
-  if (tensor.dtype === 'float32' && tensor.size === count && rowsFit) return tensor.data as Float32Array;
+  if (tensor.dtype === 'float32' && tensor.size === count && rowsFit) return tensor;
   throw fieldError(
     'MISMATCH',
     field,
@@ -39,6 +39,9 @@ export function floatsOf(
     count,
   );
 }
+
+const floatsOf = (...args: Parameters<typeof checkFloats>): Float32Array =>
+  checkFloats(...args).data as Float32Array;
 
 function denseParts(
   table: DenseTable,
@@ -66,11 +69,11 @@ export function denseWrites(
   servers: number,
   given: Floats,
 ): Part[] {
-  const values = floatsOf('values', given, table.size, `table ${table.id}`);
+  const { elements } = checkFloats('values', given, table.size, `table ${table.id}`);
   return denseParts(table, servers, (start, end, block) => {
     const payload = [
       Uint32Array.of(block),
-      values.subarray(start, end),
+      elements.subarray(4 * start, 4 * end),
       new Float32Array(block - (end - start)),
     ];
     return { name, tableId: table.id, [name === 'pushDense' ? 'data' : 'attachment']: payload };

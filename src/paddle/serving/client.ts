@@ -8,6 +8,7 @@ import type { Request } from '../../rpc/client/attempt.js';
 import { Caller } from '../../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
 import type { Target } from '../../rpc/cluster/naming.js';
+import { onGpu } from '../../tensor/host-copies.js';
 import { checkId } from '../../wire/encode-frame.js';
 import { INFERENCE } from '../services.js';
 import {
@@ -16,6 +17,7 @@ import {
   configOf,
   tensorsOf,
   variableNamed,
+  withEncodable,
   type ModelConfig,
   type ServingInputs,
   type ModelVariable,
@@ -110,7 +112,18 @@ export class ServingClient {
   }
 
   /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
-  predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
+  async predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
+    const given: unknown[] =
+      inputs instanceof Map
+        ? [...(inputs as ReadonlyMap<string, unknown>).values()]
+        : Object.values({ ...inputs });
+    if (!given.some(onGpu)) return this.#predict(inputs, options);
+    return withEncodable(tensorsOf(inputs, this.config?.feed), (tensors) =>
+      this.#predict(new Map(tensors.map(({ alias, value }) => [alias, value])), options),
+    );
+  }
+
+  #predict(inputs: ServingInputs, options: PredictOptions): Promise<Prediction> {
     const makeRequest = (): Request<Prediction> => ({
       method: INFERENCE,
       reply: protobufOnly(predictionReader(this.config, options.fetch ?? [])),

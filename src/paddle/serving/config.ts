@@ -5,12 +5,14 @@ import { suggestion } from '../../base/suggest.js';
 import { show } from '../../base/text.js';
 import {
   isStrings,
+  isVarintCoded,
   servingTypeOf,
   type ServingTensor,
   type ServingType,
   type ServingValue,
   type StringTensor,
 } from '../../codec/serving-tensor.js';
+import { withHostCopies } from '../../tensor/host-copies.js';
 import { checkLod } from '../../tensor/lod.js';
 import { byteLengthOf, type Shape } from '../../tensor/shape.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
@@ -145,6 +147,18 @@ export function tensorsOf(
     const variable = variables?.find((known) => known.alias === alias);
     return { name: variable?.name ?? alias, alias, value: valueOf(alias, input, variable?.shape) };
   });
+}
+
+/** Gives `use` the tensors, with host copies of those on a GPU whose elements travel as varints. */
+export function withEncodable<R>(
+  tensors: readonly ServingTensor[],
+  use: (tensors: ServingTensor[]) => R | Promise<R>,
+): Promise<R> {
+  return withHostCopies(
+    tensors.map(({ value }) => value),
+    (values) => use(tensors.map((tensor, index) => ({ ...tensor, value: values[index] ?? tensor.value }))),
+    isVarintCoded,
+  );
 }
 
 /** All of a model's inputs and no others, checked, and in its order, which is how Paddle's server tells them apart. */

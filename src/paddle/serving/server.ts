@@ -21,6 +21,7 @@ import {
   configOf,
   tensorsOf,
   variableNamed,
+  withEncodable,
   type ModelConfig,
   type ServingInputs,
 } from './config.js';
@@ -99,9 +100,17 @@ export class ServingServer extends ServiceHost {
         { inputs: new Map(tensors.map(({ alias, value }) => [alias, value])), fetch, logId },
         call,
       );
-      return encodeServingReply(
-        { models: modelsOf(result, fetch, config), profileTimes: [start, micros()] },
-        options.anyDtype ?? false,
+      const models = modelsOf(result, fetch, config);
+      return withEncodable(
+        models.flatMap((model) => model.tensors),
+        (all) =>
+          encodeServingReply(
+            {
+              models: models.map((model) => ({ ...model, tensors: all.splice(0, model.tensors.length) })),
+              profileTimes: [start, micros()],
+            },
+            options.anyDtype ?? false,
+          ),
       );
     });
     this.serve(SERVING_SERVICE, { inference: method, debug: method });

@@ -2,6 +2,8 @@ import type { TensorwireError } from '../../base/errors.js';
 import type { IOBuf } from '../../buffer/iobuf.js';
 import type { Destinations } from '../../codec/filling.js';
 import type { ReaderFor } from '../../codec/raw.js';
+import type { Device } from '../../device/device.js';
+import type { Body } from '../../wire/body.js';
 import { encodeHead } from '../../wire/frame-head.js';
 import { MAX_BODY_SIZE } from '../../wire/limits.js';
 import type { RequestMeta, RpcMeta } from '../../wire/meta.js';
@@ -36,6 +38,9 @@ export interface Request<T = unknown, Result = T> {
 
 export interface AttemptListener {
   readonly request: Request;
+  /** The request's message as it travels. */
+  readonly body: Body;
+  readonly device: Device;
   onCommitted(): void;
   onReply(attempt: Attempt, payload: unknown, meta: RpcMeta, streams: readonly Stream[]): void;
   onFailure(attempt: Attempt, error: TensorwireError): void;
@@ -70,13 +75,7 @@ export class Attempt implements Outgoing {
   /** Only before it is committed. Returns how much larger the frame has become. */
   addCredential(credential: Uint8Array): number {
     this.meta.authenticationData = credential;
-    const head = encodeHead(
-      this.meta,
-      this.call.request.message,
-      this.attachment,
-      MAX_BODY_SIZE,
-      this.call.request.messageTail,
-    );
+    const head = encodeHead(this.meta, this.call.body, this.attachment, MAX_BODY_SIZE);
     const growth = head.length - this.head.length;
     this.head = head;
     this.size += growth;

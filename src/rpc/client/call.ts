@@ -3,6 +3,8 @@ import type { Link } from '../../base/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
+import type { Device } from '../../device/device.js';
+import { seal, type Body } from '../../wire/body.js';
 import { encodeHead } from '../../wire/frame-head.js';
 import { newMeta, type RequestMeta, type RpcMeta } from '../../wire/meta.js';
 import type { Backend } from '../cluster/backend.js';
@@ -17,6 +19,8 @@ import type { Deadlines, Pending } from './deadlines.js';
 import { withIds, type BaseCallOptions, type CallSettings } from './options.js';
 
 const MAX_BACKOFF_MS = 1000;
+/** These say nothing about a server. */
+const OWN_FAULTS: readonly ErrorCode[] = ['BUFFER_DETACHED', 'DEVICE', 'OUT_OF_MEMORY'];
 const NONE: readonly never[] = [];
 
 /** brpc's number for a failure of ours that has none of its own. */
@@ -49,6 +53,7 @@ export class Call implements Pending, AttemptListener {
   readonly request: Request;
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
+  body: Body;
   link: Link<Pending> | undefined;
   readonly #context: CallContext;
   readonly #settings: CallSettings;
@@ -73,6 +78,7 @@ export class Call implements Pending, AttemptListener {
   #lastError: TensorwireError | undefined;
   #retryTimer: NodeJS.Timeout | undefined;
   #backupTimer: NodeJS.Timeout | undefined;
+  #sealing: AbortController | undefined;
   #event: CallEvent | undefined;
 
   constructor(
@@ -84,7 +90,7 @@ export class Call implements Pending, AttemptListener {
     resolve: (value: unknown) => void,
     reject: (error: TensorwireError) => void,
   ) {
-    this.request = request;
+    this.request = this.body = request;
     this.deadline = this.#startedAt + settings.timeoutMs;
     this.signal = options.signal;
     this.#context = context;
@@ -99,17 +105,23 @@ export class Call implements Pending, AttemptListener {
     this.#reject = reject;
   }
 
+  get device(): Device {
+    return this.#settings.device;
+  }
+
   start(): void {
     const { deadlines, cluster } = this.#context;
     deadlines.add(this);
     if (CLIENT_START.hasSubscribers || CLIENT_END.hasSubscribers)
       CLIENT_START.publish((this.#event = { ...this.#method, peer: undefined }));
-    if (cluster.starting === undefined) {
+    const sealing = this.#seal();
+    if (this.#settled) return;
+    if (cluster.starting === undefined && sealing === undefined) {
       this.#launch(this.#startedAt);
     } else {
       // Nothing else may be keeping the process running meanwhile.
       this.#retryTimer = setInterval(() => undefined, timerDelay(Infinity));
-      void cluster.starting.then(this.#relaunch.bind(this));
+      void Promise.all([cluster.starting, sealing]).then(this.#relaunch.bind(this));
     }
     // Two replies could not share one destination.
     const { backupRequestMs } = this.#settings;
@@ -137,7 +149,7 @@ export class Call implements Pending, AttemptListener {
 
   onFailure(attempt: Attempt, cause: TensorwireError): void {
     const error = callError(this.#label, attempt.backend.name, cause);
-    this.#forget(attempt, cause.code === 'BUFFER_DETACHED' ? undefined : error.rpcCode);
+    this.#forget(attempt, OWN_FAULTS.includes(cause.code) ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
     if (this.#attempt === undefined) this.#retryOrReject(error);
   }
@@ -158,6 +170,33 @@ export class Call implements Pending, AttemptListener {
     this.#rejectWith(callError(this.#label, this.#endpoint ?? this.#context.name, cause));
   }
 
+  /** A promise, which never rejects, if the body is not ready at once. */
+  #seal(): Promise<void> | undefined {
+    const { compressType, checksum } = this.#settings;
+    if (compressType === 0 && checksum === false) return undefined;
+    const encoding = { ...newMeta(0n), compressType };
+    setChecksum(encoding, checksum);
+    const keep = (body: Body): void => {
+      this.body = body;
+    };
+    const fail = (thrown: unknown): void => {
+      this.fail(asError(thrown));
+    };
+    try {
+      const body = seal(
+        encoding,
+        this.request,
+        this.request.attachment,
+        () => (this.#sealing = new AbortController()).signal,
+      );
+      if (body instanceof Promise) return body.then(keep, fail);
+      keep(body);
+    } catch (thrown) {
+      fail(thrown);
+    }
+    return undefined;
+  }
+
   #launch(now: number): void {
     this.#launches++;
     const backend = this.#context.cluster.pick(this.#requestCode, this.#tried, this.#server);
@@ -170,13 +209,7 @@ export class Call implements Pending, AttemptListener {
     const meta = this.#newMeta(now);
     let head: Uint8Array;
     try {
-      head = encodeHead(
-        meta,
-        this.request.message,
-        this.request.attachment,
-        this.#context.maxBodySize,
-        this.request.messageTail,
-      );
+      head = encodeHead(meta, this.body, this.request.attachment, this.#context.maxBodySize);
     } catch (thrown) {
       this.fail(asError(thrown));
       return;
@@ -252,6 +285,7 @@ export class Call implements Pending, AttemptListener {
   #settle(error: TensorwireError | undefined): void {
     this.#settled = true;
     this.#context.deadlines.delete(this);
+    this.#sealing?.abort();
     if (this.#retryTimer) clearTimeout(this.#retryTimer);
     if (this.#backupTimer) clearTimeout(this.#backupTimer);
     for (let attempt; (attempt = this.#attempt);) {

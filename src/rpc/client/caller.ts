@@ -1,7 +1,7 @@
+import { checkSignal } from '../../base/abort.js';
 import { checkFunction, checkObject } from '../../base/checks.js';
 import { asError } from '../../base/errors.js';
 import { printable } from '../../base/text.js';
-import { withWholeMessage } from '../../codec/raw.js';
 import type { ServerState } from '../cluster/backend.js';
 import { Cluster } from '../cluster/cluster.js';
 import { namingOf, type Target } from '../cluster/naming.js';
@@ -12,7 +12,6 @@ import { abortedError, Deadlines } from './deadlines.js';
 import {
   callSettings,
   channelSettings,
-  checkSignal,
   type BaseCallOptions,
   type BaseChannelOptions,
   type ChannelSettings,
@@ -90,7 +89,6 @@ export class Caller implements CallContext, PoolListener {
         if (signal?.aborted) throw abortedError(signal);
         const { defaults } = this.settings;
         const settings = options === NO_OPTIONS ? defaults : callSettings(options, defaults);
-        if (settings.compressType !== 0) request = withWholeMessage(request);
         new Call(
           this,
           method,

@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
+import { checkSignal } from '../../base/abort.js';
 import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../base/checks.js';
 import { asError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { abortedError } from './deadlines.js';
-import { checkSignal } from './options.js';
 
 export interface FanOutOptions {
   /** The whole fails once this many parts have: all of them, unless set. */

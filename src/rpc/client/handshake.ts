@@ -1,8 +1,8 @@
-import { asError, fieldError, inContext, limitError, TensorwireError } from '../../base/errors.js';
+import { fieldError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { asBuffer } from '../../buffer/bytes.js';
 import { OpaquePlace } from '../../buffer/opaque-place.js';
-import { sinkOf, type Sink } from '../../wire/attachment.js';
+import { sinkFrom, type Sink, type Steps } from '../../wire/attachment.js';
 import { HEADER_SIZE } from '../../wire/frame-head.js';
 import { FrameReader, type FrameHandler } from '../../wire/frame-reader.js';
 import type { StreamMeta, StreamSettings as WireSettings } from '../../wire/stream-meta.js';
@@ -25,6 +25,7 @@ export class Handshake implements FrameTaker {
   readonly #listener: HandshakeListener;
   readonly #reader: FrameReader;
   #place: OpaquePlace | undefined;
+  #onReady: (() => void) | undefined;
 
   constructor(
     table: StreamTable,
@@ -36,7 +37,7 @@ export class Handshake implements FrameTaker {
     this.#table = table;
     this.#firstId = offer.streamId;
     this.#listener = listener;
-    this.#reader = new FrameReader(listener, table.connection.settings);
+    this.#reader = new FrameReader(listener, table.connection.settings, { onReady: () => this.#onReady?.() });
     this.#ends = idsIn(offer).map((id) => new StreamEnd(table, id, settings, peer));
     for (const end of this.#ends) table.set(end.id, end.id === offer.streamId ? this : end);
   }
@@ -82,12 +83,12 @@ export class Handshake implements FrameTaker {
     if (frameType !== 'data') return undefined;
     const limit = HEADER_SIZE + this.#table.connection.settings.maxBodySize;
     if (this.#reader.received + size <= limit)
-      return sinkOf((this.#place = new OpaquePlace(size, this.#table.connection.warmBytes)).place);
+      return sinkFrom(this.#unwrap((this.#place = new OpaquePlace(size, this.#table.connection.warmBytes))));
     this.#break(limitError("the wrapped reply's size", this.#reader.received + size, limit, 'maxBodySize'));
     return undefined;
   }
 
-  close({ frameType, hasContinuation }: StreamMeta): void {
+  close({ frameType, hasContinuation }: StreamMeta, fault: TensorwireError | undefined): void {
     if (frameType === 'rst' || frameType === 'close') {
       this.#break(
         new TensorwireError('CONNECTION', 'the server ended the stream before it replied', {
@@ -95,22 +96,27 @@ export class Handshake implements FrameTaker {
         }),
       );
     }
-    const place = this.#place;
-    if (place === undefined) return;
-    this.#place = undefined;
+    if (frameType !== 'data' || (hasContinuation && !fault)) return;
+    // A reply that was whole has settled the call, which then ignores this.
+    const error =
+      fault ??
+      this.#reader.truncation() ??
+      new TensorwireError('BAD_FRAME', "the stream's first message is not its reply");
+    this.#break(inContext('the reply', error, { rpcCode: RpcCode.ERESPONSE }));
+  }
+
+  *#unwrap(frame: OpaquePlace): Steps {
+    yield frame.place;
     try {
-      this.#reader.push(asBuffer(place.place), place.place.length);
-      // A reply that was whole has settled the call, which then ignores this.
-      if (!hasContinuation)
-        throw (
-          this.#reader.truncation() ??
-          new TensorwireError('BAD_FRAME', "the stream's first message is not its reply")
-        );
-    } catch (thrown) {
-      this.#break(inContext('the reply', asError(thrown), { rpcCode: RpcCode.ERESPONSE }));
+      this.#reader.push(asBuffer(frame.place), frame.place.length);
     } finally {
-      place.dispose();
+      frame.dispose();
     }
+    while (this.#reader.waiting) {
+      yield new Promise((resolve) => (this.#onReady = resolve));
+      this.#reader.resume();
+    }
+    return undefined;
   }
 
   fail(): void {

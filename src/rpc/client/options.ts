@@ -11,6 +11,7 @@ import {
 import type { TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { asBytes, type Bytes } from '../../buffer/bytes.js';
+import { checkDevice, type Device } from '../../device/device.js';
 import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
 import { compressTypeOf, type Compression } from '../../wire/compression.js';
 import { checkId } from '../../wire/encode-frame.js';
@@ -47,6 +48,8 @@ export interface CallDefaults {
   readonly repeatable?: boolean;
   /** With no reply by then, a second attempt starts, which uses up a retry. The first success wins. */
   readonly backupRequestMs?: number;
+  /** Where the reply's tensors are placed, unless they have a destination: `cpu`. */
+  readonly device?: Device;
 }
 
 export interface BaseCallOptions
@@ -137,6 +140,7 @@ const BUILT_IN: CallSettings = {
   shouldRetry: isRetriable,
   repeatable: true,
   backupRequestMs: Infinity,
+  device: 'cpu',
 };
 
 export function callSettings(options: CallDefaults, defaults: CallSettings): CallSettings {
@@ -153,12 +157,8 @@ export function callSettings(options: CallDefaults, defaults: CallSettings): Cal
     shouldRetry,
     repeatable: checkBoolean('repeatable', options.repeatable ?? defaults.repeatable),
     backupRequestMs: checkDuration('backupRequestMs', options.backupRequestMs ?? defaults.backupRequestMs),
+    device: checkDevice(options.device ?? defaults.device),
   };
-}
-
-export function checkSignal(signal: unknown): void {
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    throw invalid('signal', signal, 'it must be an AbortSignal');
 }
 
 /** The method with the call's ids, if it has any. */

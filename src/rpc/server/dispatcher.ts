@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { ignore } from '../../base/abort.js';
 import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import type { Payload } from '../../codec/raw.js';
@@ -38,6 +39,22 @@ function handlerError(thrown: unknown): TensorwireError {
         userFields: undefined,
         remote: undefined,
       });
+}
+
+const replyError = (thrown: unknown): TensorwireError =>
+  inContext("the server's reply", asError(thrown), { rpcCode: RpcCode.ERESPONSE });
+
+/** Gives the reason if the reply could not be sent. */
+function sendReply(
+  { meta, method }: Arrival,
+  { responder }: Origin,
+  reply: ServerReply,
+): TensorwireError | undefined | Promise<TensorwireError | undefined> {
+  try {
+    return responder.reply(meta, method, reply)?.then(ignore, replyError);
+  } catch (thrown) {
+    return replyError(thrown);
+  }
 }
 
 /** Runs a server's handlers, within its limits, and keeps count. */
@@ -81,22 +98,22 @@ export class Dispatcher {
     let result: ServerReply | PromiseLike<ServerReply>;
     try {
       result = this.#invoke(method, call, 0);
-      if (!isThenable(result)) {
-        this.#finish(arrival, origin, call, event, result, undefined);
-        return;
-      }
     } catch (thrown) {
-      this.#finish(arrival, origin, call, event, undefined, handlerError(thrown));
+      this.#finish(arrival, origin, call, event, handlerError(thrown));
+      return;
+    }
+    const outcome = isThenable(result)
+      ? Promise.resolve(result).then((reply) => sendReply(arrival, origin, reply), handlerError)
+      : sendReply(arrival, origin, result);
+    if (!(outcome instanceof Promise)) {
+      this.#finish(arrival, origin, call, event, outcome);
       return;
     }
     origin.running.add(call);
-    const finish = (reply: ServerReply | undefined, error?: TensorwireError): void => {
+    void outcome.then((error) => {
       origin.running.delete(call);
-      this.#finish(arrival, origin, call, event, reply, error);
+      this.#finish(arrival, origin, call, event, error);
       origin.onCallFinished();
-    };
-    Promise.resolve(result).then(finish, (thrown: unknown) => {
-      finish(undefined, handlerError(thrown));
     });
   }
 
@@ -119,16 +136,9 @@ export class Dispatcher {
     { responder }: Origin,
     call: ServerCall,
     event: CallEvent | undefined,
-    reply: ServerReply | undefined,
-    failure: TensorwireError | undefined,
+    error: TensorwireError | undefined,
   ): void {
-    let error = failure;
     this.#count(method, size, -1);
-    try {
-      if (!error) responder.reply(meta, method, reply);
-    } catch (thrown) {
-      error = inContext("the server's reply", asError(thrown), { rpcCode: RpcCode.ERESPONSE });
-    }
     if (error) {
       responder.refuse(meta, error, method);
     } else {

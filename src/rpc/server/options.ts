@@ -8,6 +8,7 @@ import {
   invalid,
 } from '../../base/checks.js';
 import type { TensorwireError } from '../../base/errors.js';
+import { checkDevice, type Device } from '../../device/device.js';
 import {
   checkConnectionOptions,
   reporterFor,
@@ -42,6 +43,8 @@ export interface BaseServerOptions extends ConnectionOptions {
   readonly maxConcurrentBytes?: number;
   /** Closes a connection that has had no call, stream or byte for this long: never. */
   readonly idleTimeoutMs?: number;
+  /** Where the tensors of calls are placed: `cpu`. */
+  readonly device?: Device;
   /** With false, HTTP on this port is not answered. */
   readonly http?: boolean;
   /** Hears of each refused call and each connection or stream that failed, for a log. The server carries on. */
@@ -59,7 +62,13 @@ export interface ServerSettings
     Required<
       Pick<
         ServerOptions,
-        'requireTls' | 'maxConcurrency' | 'maxConcurrentBytes' | 'idleTimeoutMs' | 'http' | 'interceptors'
+        | 'requireTls'
+        | 'maxConcurrency'
+        | 'maxConcurrentBytes'
+        | 'idleTimeoutMs'
+        | 'http'
+        | 'interceptors'
+        | 'device'
       >
     > {
   readonly tls: TlsOptions | undefined;
@@ -87,6 +96,7 @@ export function serverSettings(options: ServerOptions): ServerSettings {
     maxConcurrency: checkLimit('maxConcurrency', options.maxConcurrency ?? 10_000),
     maxConcurrentBytes: checkLimit('maxConcurrentBytes', options.maxConcurrentBytes ?? 2 ** 31),
     idleTimeoutMs: checkDuration('idleTimeoutMs', options.idleTimeoutMs ?? Infinity),
+    device: checkDevice(options.device),
     http: checkBoolean('http', options.http ?? true),
     interceptors: checkInterceptors(options.interceptors),
     report: reporterFor(options.onError),

@@ -2,7 +2,8 @@ import { checkFunction, invalid } from '../../base/checks.js';
 import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
-import { withWholeMessage } from '../../codec/raw.js';
+import type { IOBuf } from '../../buffer/iobuf.js';
+import { seal, type Body } from '../../wire/body.js';
 import { compressTypeOf } from '../../wire/compression.js';
 import { contentTypeOf } from '../../wire/content-type.js';
 import { encodeHead } from '../../wire/frame-head.js';
@@ -21,7 +22,7 @@ import { Stream } from '../stream/stream.js';
 import { newStreamId, type StreamTable } from '../stream/table.js';
 import type { ServerSettings } from './options.js';
 import type { ServerReply } from './server-call.js';
-import type { Answer, Method } from './services.js';
+import type { Method } from './services.js';
 
 /** Far below any client's limit on a meta. */
 const MAX_ERROR_TEXT = 16 * 1024;
@@ -52,28 +53,28 @@ export class Responder {
     this.#peer = peer;
   }
 
-  /** Throws, having sent nothing, if the reply cannot be sent. */
-  reply(request: RpcMeta, method: Method, reply: ServerReply | undefined): void {
+  /** Throws or rejects, having sent nothing, if the reply cannot be sent. A promise means that it is being sealed. */
+  reply(request: RpcMeta, method: Method, reply: ServerReply | undefined): Promise<void> | undefined {
     if (typeof reply !== 'object' || (reply as unknown) === null || !('message' in reply))
       throw invalid('reply', reply, 'a handler must return { message }');
-    const { compression, contentType, checksum, onStream } = reply;
+    const { compression, contentType, checksum } = reply;
     const meta = newMeta(request.correlationId);
     meta.response = { errorCode: 0 };
     meta.compressType = compression === undefined ? request.compressType : compressTypeOf(compression);
     meta.contentType = contentType === undefined ? request.contentType : contentTypeOf(contentType);
     meta.userFields = userFieldMap(reply.userFields);
     setChecksum(meta, checksum === undefined ? checksumOf(request) : checkChecksum(checksum));
-    const offer = request.streamSettings;
-    const ends = offer && onStream ? this.#accept(offer, reply, meta) : undefined;
     const answer = method.pack(reply, meta.contentType);
-    // brpc 1.17.0's client learns an extra stream's connection only from a frame for it, and crashes without one.
-    for (const streamId of (ends && offer?.extraStreamIds) ?? []) {
-      this.#streams.connection.send(
-        plainFrame(encodeStreamHead({ streamId, frameType: 'unknown', hasContinuation: false }, 0)),
-      );
+    const { attachment } = answer;
+    try {
+      const body = seal(meta, answer, attachment);
+      if (body instanceof Promise) return this.#sendLater(request, reply, meta, body, attachment);
+      this.#send(request, reply, meta, body, attachment);
+      return undefined;
+    } catch (thrown) {
+      attachment?.dispose();
+      throw thrown;
     }
-    this.#send(request, meta, answer, ends);
-    if (offer && ends && onStream) void this.#serveStreams(offer, ends, onStream);
   }
 
   refuse(request: RpcMeta, error: TensorwireError, method?: Method): void {
@@ -83,7 +84,7 @@ export class Responder {
     meta.userFields = error.userFields && new Map(error.userFields);
     // The body limit is for payloads; a small one must not keep an error from being told.
     this.#streams.connection.send(
-      plainFrame(framed(request, meta, encodeHead(meta, NO_BYTES, undefined, MAX_BODY_SIZE))),
+      plainFrame(framed(request, meta, encodeHead(meta, { message: NO_BYTES }, undefined, MAX_BODY_SIZE))),
     );
     if (method) method.stats.errors++;
     this.report('refused a call from', error, rpcCode);
@@ -93,32 +94,49 @@ export class Responder {
     this.#settings.report(inContext(`${action} ${this.#peer}`, error, { endpoint: this.#peer, rpcCode }));
   }
 
-  #send(request: RpcMeta, meta: RpcMeta, answer: Answer, ends: readonly StreamEnd[] | undefined): void {
-    const { attachment } = answer;
-    let head: Uint8Array;
+  async #sendLater(
+    request: RpcMeta,
+    reply: ServerReply,
+    meta: RpcMeta,
+    body: Promise<Body>,
+    attachment: IOBuf | undefined,
+  ): Promise<void> {
     try {
-      const { message, messageTail } = meta.compressType === 0 ? answer : withWholeMessage(answer);
-      const limit = this.#settings.maxBodySize - (request.streamSettings ? STREAM_OVERHEAD : 0);
-      head = framed(
-        request,
-        meta,
-        encodeHead(meta, message, attachment, limit, messageTail),
-        attachment?.length,
-      );
+      this.#send(request, reply, meta, await body, attachment);
     } catch (thrown) {
       attachment?.dispose();
       throw thrown;
     }
-    if (!attachment?.length) {
+  }
+
+  #send(
+    request: RpcMeta,
+    reply: ServerReply,
+    meta: RpcMeta,
+    body: Body,
+    attachment: IOBuf | undefined,
+  ): void {
+    const { connection } = this.#streams;
+    const [offer, onStream] = [request.streamSettings, reply.onStream];
+    const ends = offer && onStream ? this.#accept(offer, reply, meta) : undefined;
+    const limit = this.#settings.maxBodySize - (offer ? STREAM_OVERHEAD : 0);
+    const head = framed(request, meta, encodeHead(meta, body, attachment, limit), attachment?.length);
+    // brpc 1.17.0's client learns an extra stream's connection only from a frame for it, and crashes without one.
+    for (const streamId of (ends && offer?.extraStreamIds) ?? [])
+      connection.send(
+        plainFrame(encodeStreamHead({ streamId, frameType: 'unknown', hasContinuation: false }, 0)),
+      );
+    if (attachment?.length) {
+      const onDetached = (error: TensorwireError): void => {
+        this.refuse(request, inContext("the server's reply", error, { rpcCode: RpcCode.ERESPONSE }));
+        for (const end of ends ?? []) end.fail(error);
+      };
+      connection.send({ head, attachment, size: head.length + attachment.length, onDetached });
+    } else {
       attachment?.dispose();
-      this.#streams.connection.send(plainFrame(head));
-      return;
+      connection.send(plainFrame(head));
     }
-    const onDetached = (error: TensorwireError): void => {
-      this.refuse(request, inContext("the server's reply", error, { rpcCode: RpcCode.ERESPONSE }));
-      for (const end of ends ?? []) end.fail(error);
-    };
-    this.#streams.connection.send({ head, attachment, size: head.length + attachment.length, onDetached });
+    if (offer && ends && onStream) void this.#serveStreams(offer, ends, onStream);
   }
 
   #accept(offer: WireSettings, { onStream, streamOptions = {} }: ServerReply, meta: RpcMeta): StreamEnd[] {

@@ -20,9 +20,12 @@ import type { Method } from './services.js';
 const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
 const MAX_QUEUED_REPLIES = 1024;
 
-/** A call that has been read: whole, or with the reason why it cannot run. */
+type RequestFilling = Filling<Partial<Payload<unknown>>>;
+
+/** A call that has been read: whole, or with the reason why it cannot run. Its filling owns the payload until it runs. */
 type Outcome =
-  Arrival | { readonly meta: RpcMeta; readonly method: Method | undefined; readonly error: TensorwireError };
+  | (Omit<Arrival, 'payload'> & { readonly filling: RequestFilling })
+  | { readonly meta: RpcMeta; readonly method: Method | undefined; readonly error: TensorwireError };
 
 /** The server's half of one connection. */
 export class ServerConnection implements Role, Origin {
@@ -44,7 +47,7 @@ export class ServerConnection implements Role, Origin {
   /** Whether the frame being read began before the server was told to stop. */
   #admitted = false;
   #method: Method | undefined;
-  #filling: Filling<Partial<Payload<unknown>>> | undefined;
+  #filling: RequestFilling | undefined;
 
   constructor(link: Link, client: Client, dispatcher: Dispatcher, onClosed: () => void) {
     const { settings } = dispatcher;
@@ -78,6 +81,7 @@ export class ServerConnection implements Role, Origin {
     const method = (this.#method = this.#admit(meta));
     this.#dispatcher.checkRoom(method, this.connection.reader.bodySize);
     return (this.#filling = new Filling(method.reader(meta.contentType), message, meta.attachmentSize, {
+      device: this.#dispatcher.settings.device,
       warmBytes: this.connection.warmBytes,
     }));
   }
@@ -98,10 +102,7 @@ export class ServerConnection implements Role, Origin {
           'a request cannot have one',
           0,
         );
-      const size = this.connection.reader.bodySize;
-      // Other calls may have begun while this one was arriving.
-      this.#dispatcher.checkRoom(method, size);
-      outcome = { meta, method, size, payload: filling.take() };
+      outcome = { meta, method, size: this.connection.reader.bodySize, filling };
     } catch (thrown) {
       filling?.abandon();
       outcome = { meta, method, error: asError(thrown) };
@@ -186,29 +187,31 @@ export class ServerConnection implements Role, Origin {
   #holdForVerdict(outcome: Outcome): void {
     if (this.#undecided.push(outcome) > 1) return;
     void this.#gate.decided?.then(() => {
-      for (const held of this.#undecided) this.#answer(this.#rechecked(held));
+      for (const held of this.#undecided) this.#answer(held);
       this.#undecided = [];
       this.onFlushed();
     });
   }
 
-  #rechecked(outcome: Outcome): Outcome {
-    try {
-      if ('size' in outcome) this.#dispatcher.checkRoom(outcome.method, outcome.size);
-      return outcome;
-    } catch (thrown) {
-      return { meta: outcome.meta, method: outcome.method, error: asError(thrown) };
-    }
-  }
-
   #answer(outcome: Outcome): void {
-    if (this.#gate.state === 'refused') {
-      if (!this.#refused) this.responder.refuse(outcome.meta, this.#gate.refusal);
-      this.#refused = this.#finishing = true;
-    } else if ('error' in outcome) {
-      this.responder.refuse(outcome.meta, outcome.error, outcome.method);
-    } else {
-      this.#dispatcher.run(outcome, this);
+    const { meta, method } = outcome;
+    try {
+      if (this.#gate.state === 'refused') {
+        if (!this.#refused) this.responder.refuse(meta, this.#gate.refusal);
+        this.#refused = this.#finishing = true;
+        return;
+      }
+      if ('error' in outcome) throw outcome.error;
+      // Other calls may have begun while this one was arriving, or was held.
+      this.#dispatcher.checkRoom(outcome.method, outcome.size);
+      this.#dispatcher.run(
+        { meta, method: outcome.method, size: outcome.size, payload: outcome.filling.take() },
+        this,
+      );
+    } catch (thrown) {
+      this.responder.refuse(meta, asError(thrown), method);
+    } finally {
+      if ('filling' in outcome) outcome.filling.abandon();
     }
   }
 }

@@ -1,39 +1,29 @@
+import { LinkedList } from '../../base/collections.js';
 import { fieldError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
-import { detachedError } from '../../buffer/bytes.js';
 import { IOBuf } from '../../buffer/iobuf.js';
 import { OpaquePlace } from '../../buffer/opaque-place.js';
 import { sinkOf, type Sink } from '../../wire/attachment.js';
+import type { Run } from './run.js';
 import type { StreamTable } from './table.js';
 
 /** What an unread message is charged beyond its bytes, so that empty ones are bounded too. */
 const MESSAGE_COST = 512;
 const MAX_PARTIAL_BYTES = 2 ** 30;
 
-/** Memory that the next messages fill, in place of being queued. */
-interface Target {
-  readonly bytes: Uint8Array;
-  readonly length: number;
-  filled: number;
-}
-
-function restOf({ bytes, length, filled }: Target): Uint8Array {
-  if (bytes.length !== length) throw detachedError('the destination');
-  return bytes.subarray(filled);
-}
-
 /** The receiving half of a stream: puts frames together into messages, and holds those until they are taken. */
 export class Inbox {
   readonly #table: StreamTable;
   readonly #maxMessageSize: number;
   readonly #onConsumed: (bytes: number) => void;
-  readonly #messages = new Set<IOBuf>();
+  readonly #messages = new LinkedList<IOBuf>();
   #partial = new IOBuf();
   /** What the message being read is charged, with its frame in progress. */
   #partialCost = 0;
   #place: OpaquePlace | undefined;
-  #target: Target | undefined;
-  /** How much of the target the frame being read fills. */
+  /** What the next messages fill, in place of being queued. */
+  #run: Run | undefined;
+  /** How much of the run the frame being read fills. */
   #direct = 0;
   #midMessage = false;
   /** Set once no more will come: null for an orderly end. */
@@ -52,12 +42,12 @@ export class Inbox {
 
   /** Where a DATA frame goes. Throws if it is too large. */
   open(size: number, continues: boolean): Sink {
-    const target = this.#target;
+    const run = this.#run;
     const whole = !continues && !this.#midMessage;
     this.#midMessage = true;
-    if (target && whole && this.#messages.size === 0 && size > 0 && size <= target.length - target.filled) {
+    if (run && !run.copying && whole && this.#messages.size === 0 && size > 0 && size <= run.remaining) {
       this.#direct = size;
-      return sinkOf(restOf(target).subarray(0, size));
+      return sinkOf(run.place(size));
     }
     const cost = size + MESSAGE_COST;
     this.#checkSize(
@@ -79,18 +69,17 @@ export class Inbox {
 
   close(continues: boolean): void {
     this.#midMessage = continues;
-    if (this.#direct > 0 && this.#target) {
-      this.#target.filled += this.#direct;
+    if (this.#direct > 0) {
       this.#onConsumed(this.#direct);
       this.#direct = 0;
-      if (this.#target.filled === this.#target.length) this.#wake?.();
+      this.#wake?.();
       return;
     }
     this.#place?.seal(this.#partial);
     this.#place = undefined;
     if (continues) return;
     const message = this.#takePartial();
-    this.#messages.add(message);
+    this.#messages.push(message);
     this.#table.addUnread(message.length + MESSAGE_COST);
     this.#wake?.();
   }
@@ -101,7 +90,7 @@ export class Inbox {
     this.#ending = error;
     this.#place?.dispose();
     this.#takePartial().dispose();
-    for (const { length } of this.#messages) this.#table.addUnread(-length - MESSAGE_COST);
+    for (const { length } of this.#messages.values()) this.#table.addUnread(-length - MESSAGE_COST);
     this.#wake?.();
   }
 
@@ -119,42 +108,23 @@ export class Inbox {
     }
   }
 
-  /** Fills `bytes` from whole messages: straight from the socket, for those that have not come yet. */
-  async fill(bytes: Uint8Array): Promise<void> {
-    const target = (this.#target = { bytes, length: bytes.length, filled: 0 });
+  /** Fills a run from whole messages: straight from the socket, for those that have not come yet. */
+  async fill(run: Run): Promise<void> {
+    this.#run = run;
     try {
-      while (target.filled < target.length) {
-        const left = target.length - target.filled;
-        const message = this.#shift();
-        if (message) {
-          const { length } = message;
-          try {
-            if (length <= left) target.filled += message.copyTo(restOf(target));
-          } finally {
-            message.dispose();
-          }
-          if (length > left)
-            throw fieldError(
-              'BAD_VARIABLE',
-              "a message's size",
-              length,
-              `only ${left} bytes of the tensor remain`,
-              left,
-            );
-        } else if (this.#ending === null) {
-          throw fieldError(
-            'BAD_VARIABLE',
-            'the bytes received',
-            target.filled,
-            `the stream closed before all ${target.length}`,
-            target.length,
-          );
-        } else {
-          await this.#change();
+      for (let pause; (pause = run.pause) ?? run.remaining > 0;) {
+        const message = pause ? undefined : this.#shift();
+        if (!pause && !message && this.#ending === null) {
+          const rule = `the stream closed before all ${run.size}`;
+          throw fieldError('BAD_VARIABLE', 'the bytes received', run.size - run.remaining, rule, run.size);
         }
+        await (pause ?? (message ? run.copy(message) : this.#change()));
       }
+    } catch (thrown) {
+      run.fail(thrown);
+      throw thrown;
     } finally {
-      this.#target = undefined;
+      this.#run = undefined;
     }
   }
 
@@ -172,9 +142,8 @@ export class Inbox {
   }
 
   #shift(): IOBuf | undefined {
-    const [message] = this.#messages;
+    const message = this.#messages.shift();
     if (message === undefined) return undefined;
-    this.#messages.delete(message);
     if (this.#ending === undefined) {
       this.#table.addUnread(-message.length - MESSAGE_COST);
       this.#onConsumed(message.length);

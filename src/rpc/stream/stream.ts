@@ -1,12 +1,16 @@
+import { ignore } from '../../base/abort.js';
 import { checkObject } from '../../base/checks.js';
 import { asError, limitError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
-import { asBytes, type Bytes } from '../../buffer/bytes.js';
+import { asBytes, NO_BYTES, type Bytes } from '../../buffer/bytes.js';
 import { IOBuf } from '../../buffer/iobuf.js';
 import { Filling } from '../../codec/filling.js';
 import { sharedAttachment } from '../../codec/raw.js';
 import { readTensorInfo, writeTensorInfo } from '../../codec/tensor-info.js';
+import { checkDevice, type Device } from '../../device/device.js';
+import { appendElements } from '../../device/span.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
+import { Run } from './run.js';
 import type { StreamEnd } from './stream-end.js';
 
 export interface NamedTensor {
@@ -54,7 +58,7 @@ export class Stream implements AsyncIterable<IOBuf> {
   async writeTensor(name: string, tensor: TensorLike): Promise<void> {
     const dense = Tensor.from(tensor);
     const info = writeTensorInfo(name, dense);
-    const elements = new IOBuf().appendRef(dense.bytes);
+    const elements = appendElements(new IOBuf(), dense.elements);
     try {
       // All are queued now, so that no other write comes between them.
       const writes = [this.#end.write(new IOBuf().appendCopy(info))];
@@ -66,14 +70,17 @@ export class Stream implements AsyncIterable<IOBuf> {
   }
 
   /**
-   * The next tensor, validated and then read into pooled memory or `into`; undefined once the stream has closed.
+   * The next tensor, validated and then read into `into` or pooled memory on `device`; undefined once the stream has closed.
    * A failure aborts the stream, since its place among the messages is lost.
    */
-  async readTensor(options: { readonly into?: TensorLike } = {}): Promise<NamedTensor | undefined> {
+  async readTensor(
+    options: { readonly into?: TensorLike; readonly device?: Device } = {},
+  ): Promise<NamedTensor | undefined> {
     checkObject('options', options);
     const into = options.into && Tensor.from(options.into);
+    const device = checkDevice(options.device);
     return this.#inTurn(() =>
-      this.#readTensor(into).catch((thrown: unknown) => {
+      this.#readTensor(into, device).catch((thrown: unknown) => {
         this.#end.abort(asError(thrown));
         this.#end.inbox.clear();
         throw thrown;
@@ -119,31 +126,28 @@ export class Stream implements AsyncIterable<IOBuf> {
     return result;
   }
 
-  async #readTensor(into: Tensor | undefined): Promise<NamedTensor | undefined> {
+  async #readTensor(into: Tensor | undefined, device: Device): Promise<NamedTensor | undefined> {
     const { inbox, settings } = this.#end;
     const header = await inbox.take();
     if (header === undefined) return undefined;
-    const bytes = header.cutBytes(Infinity);
+    const info = readTensorInfo(header.cutBytes(Infinity));
+    if (!into && info.byteLength > settings.maxTensorSize)
+      throw limitError("a tensor's size", info.byteLength, settings.maxTensorSize, 'maxTensorSize');
     const filling = new Filling<NamedTensor>(
-      function* (message, placer) {
-        const info = readTensorInfo(message);
-        if (!into && info.byteLength > settings.maxTensorSize)
-          throw limitError("a tensor's size", info.byteLength, settings.maxTensorSize, 'maxTensorSize');
+      function* (_, placer) {
         const tensor = placer.tensor('the tensor', info, info.byteLength);
-        yield tensor.bytes;
+        yield tensor.elements;
         return { name: info.name, tensor };
       },
-      bytes,
-      Infinity,
-      { into, warmBytes: this.#end.warmBytes },
+      NO_BYTES,
+      info.byteLength,
+      { into, device, warmBytes: this.#end.warmBytes },
     );
     try {
-      for (let place; (place = filling.next());) await inbox.fill(place);
+      await inbox.fill(new Run(filling, info.byteLength));
       return filling.take();
     } finally {
       filling.abandon();
     }
   }
 }
-
-const ignore = (): undefined => undefined;

@@ -1,0 +1,36 @@
+// Loads the double of the CUDA driver into this process and its children, and steers it.
+//
+// Knobs: `held` stops every stream; `delayMicros` is how late each operation runs; `capacity` is in bytes.
+// Counters: `allocated`, `pinned`, `imported` and `pending`, each with a `...Peak`; `pageableBytes`; `calls.NAME`;
+// `bytes.NAME`; `waitsOnMainThread`; `contextsOnMainThread`.
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { root } from '../../scripts/tools.js';
+import { defer } from '../support/harness.js';
+
+export const DOUBLE_FOLDER = join(root, 'build/cuda-double');
+export const neighbour = createRequire(import.meta.url)('../../build/Release/cuda_neighbour.node');
+
+export function loadDouble() {
+  neighbour.loadDouble(join(DOUBLE_FOLDER, 'libcuda.so.1'));
+  process.env.LD_LIBRARY_PATH = DOUBLE_FOLDER;
+}
+
+/** Until the current test ends. */
+export function turn(knob, value) {
+  const before = neighbour.get(knob);
+  neighbour.set(knob, value);
+  defer(() => neighbour.set(knob, before));
+}
+
+/** Makes the `nth` call from now fail, and `times` in all. */
+export function failCall(name, nth = 1, times = 1) {
+  turn(`failures.${name}`, times);
+  turn(`fail.${name}`, nth);
+}
+
+/** Returns a function that says how much the counter has grown since. */
+export function counting(counter) {
+  const before = neighbour.get(counter);
+  return () => neighbour.get(counter) - before;
+}
