@@ -158,7 +158,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   }
 
   /** @internal Shares `count` rows from `start` on, for as long as this tensor is not disposed of. */
-  rows(start: number, count: number): Tensor<D> {
+  sliceRows(start: number, count: number): Tensor<D> {
     const [height = 1, ...rest] = this.shape;
     const rowBytes = this.byteLength / height;
     const part = this.elements.subarray(start * rowBytes, (start + count) * rowBytes);

@@ -121,7 +121,7 @@ export function rowsOf(tensor: Tensor, { name, start, rows }: NamedBlock): Tenso
       lod,
       'a tensor with one cannot be split; place it in one block',
     );
-  return tensor.rows(start, rows);
+  return tensor.sliceRows(start, rows);
 }
 
 /** One server's blocks of these parameters, by block name. They share the parameters' memory. */
