@@ -50,6 +50,13 @@ if(BRPC_ROOT)
     interop/brpc/matrix_peer.cc interop/brpc/matrix_client.cc interop/brpc/matrix_server.cc ${matrix_sources})
   target_link_libraries(matrix_peer PRIVATE installed_brpc)
 
+  protobuf_generate_cpp(pipe_sources pipe_headers ${PROJECT_SOURCE_DIR}/proto/tensorwire_pipe.proto)
+  set_source_files_properties(${pipe_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
+  add_executable(pipe_peer interop/brpc/pipe_peer.cc ${pipe_sources} ${CMAKE_CURRENT_BINARY_DIR}/tensorwire.pb.cc)
+  target_link_libraries(pipe_peer PRIVATE installed_brpc)
+  # That generates tensorwire.pb.cc.
+  add_dependencies(pipe_peer matrix_peer)
+
   add_executable(bridge_test native/main.cc native/bridge_test.cc)
   target_link_libraries(bridge_test PRIVATE tensorwire_core installed_brpc)
 

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstring>
 #include <string_view>
 
@@ -71,7 +72,10 @@ std::optional<SocketAddress> address_of(const Endpoint& endpoint) {
     if (endpoint.host.size() >= sizeof local->sun_path) return std::nullopt;
     local->sun_family = AF_UNIX;
     endpoint.host.copy(local->sun_path, endpoint.host.size());
-    address.length = sizeof(sockaddr_un);
+    // Every byte of an abstract name counts, padding included.
+    const bool abstract = endpoint.host.starts_with('\0');
+    address.length = static_cast<socklen_t>(abstract ? offsetof(sockaddr_un, sun_path) + endpoint.host.size()
+                                                     : sizeof(sockaddr_un));
     return address;
   }
   addrinfo hints{};

@@ -2,28 +2,31 @@ import { getSystemErrorMap } from 'node:util';
 import { rpcNameOf } from './rpc-codes.js';
 import { printable, show } from './text.js';
 
+export const ERROR_CODES = [
+  'INVALID_ARGUMENT',
+  'BUFFER_DETACHED',
+  'OUT_OF_MEMORY',
+  'DEVICE',
+  'LIMIT_EXCEEDED',
+  'UNSUPPORTED',
+  'MISMATCH',
+  'BAD_FRAME',
+  'BAD_CHECKSUM',
+  'BAD_MESSAGE',
+  'BAD_VARIABLE',
+  'BAD_FILE',
+  'NOT_FOUND',
+  'IO',
+  'CONNECTION',
+  'TIMEOUT',
+  'ABORTED',
+  'CLOSED',
+  'REMOTE',
+  'INTERNAL',
+] as const;
+
 /** What went wrong. A code keeps its meaning across releases; `docs/errors.md` explains each. */
-export type ErrorCode =
-  | 'INVALID_ARGUMENT'
-  | 'BUFFER_DETACHED'
-  | 'OUT_OF_MEMORY'
-  | 'DEVICE'
-  | 'LIMIT_EXCEEDED'
-  | 'UNSUPPORTED'
-  | 'MISMATCH'
-  | 'BAD_FRAME'
-  | 'BAD_CHECKSUM'
-  | 'BAD_MESSAGE'
-  | 'BAD_VARIABLE'
-  | 'BAD_FILE'
-  | 'NOT_FOUND'
-  | 'IO'
-  | 'CONNECTION'
-  | 'TIMEOUT'
-  | 'ABORTED'
-  | 'CLOSED'
-  | 'REMOTE'
-  | 'INTERNAL';
+export type ErrorCode = (typeof ERROR_CODES)[number];
 
 export interface ErrorDetails {
   /** The argument, option or wire field at fault. */

@@ -165,12 +165,12 @@ export class IOBuf {
 
   /** Drops the first `count` bytes and returns how many there were. */
   popFront(count: number): number {
-    return this.#shrunkBy(addon.iobufPopFront(this.native, checkCount('count', count)));
+    return this.notePopped(addon.iobufPopFront(this.native, checkCount('count', count)));
   }
 
   /** Drops the last `count` bytes and returns how many there were. */
   popBack(count: number): number {
-    return this.#shrunkBy(addon.iobufPopBack(this.native, checkCount('count', count)));
+    return this.notePopped(addon.iobufPopBack(this.native, checkCount('count', count)));
   }
 
   /** A new IOBuf that shares the bytes from `start` up to `end`. Negative positions count from the back. */
@@ -238,7 +238,7 @@ export class IOBuf {
   /** @internal As `writeTo`, unchecked, and with a negative errno for a failure. */
   tryWriteTo(fd: number, maxBytes: number): number {
     const result = addon.iobufWriteTo(this.native, fd, maxBytes);
-    if (result >= 0) return this.#shrunkBy(result);
+    if (result >= 0) return this.notePopped(result);
     return result === WOULD_BLOCK ? 0 : result;
   }
 
@@ -300,10 +300,11 @@ export class IOBuf {
 
   #cutInto(out: IOBuf, count: number): void {
     out.#mayBeOnDevice ||= this.#mayBeOnDevice;
-    if (count > 0) out.#length += this.#shrunkBy(addon.iobufCut(this.native, out.native, count));
+    if (count > 0) out.#length += this.notePopped(addon.iobufCut(this.native, out.native, count));
   }
 
-  #shrunkBy(count: number): number {
+  /** @internal The addon has taken this many bytes. */
+  notePopped(count: number): number {
     this.#length -= count;
     return count;
   }

@@ -6,7 +6,8 @@ import { UsageError, type Values } from './command.js';
 import { choiceFlag, countFlag, durationFlag, encodingFlags, textFlag } from './flags.js';
 import { clientSecurity, clientSecurityFlags } from './security-flags.js';
 
-export const ADDRESS_NOTE = 'ADDRESS is HOST:PORT, unix:PATH, or a naming URL such as list://a:1,b:2.';
+export const ADDRESS_NOTE =
+  'ADDRESS is HOST:PORT, unix:PATH, shm://NAME, or a naming URL such as list://a:1,b:2.';
 
 export const channelFlags = {
   timeout: durationFlag("each call's deadline, as in 5000 or 5s; 0 for none (default 60s)"),

@@ -90,6 +90,8 @@ The server gets --cert, --key and the credential, and the client verifies it as 
       const client = new VariableClient(address, {
         maxBodySize: MAX_BODY_SIZE,
         device,
+        // The demo is of a brpc connection.
+        sharedMemory: false,
         anyDtype: true,
         timeoutMs: Infinity,
         ...security,

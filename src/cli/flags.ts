@@ -1,6 +1,6 @@
 // The flags that commands share.
 import { anyOf, show } from '../base/text.js';
-import type { Device } from '../device/device.js';
+import { isDeviceName, type Device } from '../device/device.js';
 import { WRITABLE_FORMATS } from '../files/formats.js';
 import { MAX_PORT } from '../transport/address.js';
 import { COMPRESSIONS } from '../wire/compression.js';
@@ -132,7 +132,7 @@ export function durationFlag(help: string): Flag<number | undefined> {
 
 export function deviceFlag(what: string): Flag<Device> {
   const parse = (text = 'cpu'): Device => {
-    if (/^(cpu|cuda:(0|[1-9]\d*))$/.test(text)) return text as Device;
+    if (isDeviceName(text)) return text;
     throw new UsageError(`is ${show(text)}; it must be cpu, or a GPU as in cuda:0`);
   };
   return { value: 'DEVICE', help: `where ${what}: cpu, or a GPU as in cuda:0 (default cpu)`, parse };

@@ -28,7 +28,7 @@ export const serve = command({
   flags: {
     port: portFlag(8000),
     host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
-    listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT or unix:PATH'),
+    listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT, unix:PATH or shm://NAME'),
     device: deviceFlag('variables are kept'),
     'max-body-size': maxBodySizeFlag,
     ...serverSecurityFlags,

@@ -39,7 +39,7 @@ export interface Placer {
   /** Memory for bytes that stay bytes. */
   opaque(byteLength: number): OpaquePlace;
   /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
-  tensor(field: string, spec: TensorSpec, byteLength: number, name?: string): Tensor;
+  tensor(field: string, spec: TensorSpec, byteLength: number, name?: string, device?: Device): Tensor;
 }
 
 /** The caller's own tensor, or tensors by name, in place of new memory. */
@@ -59,6 +59,12 @@ export interface Placement extends Target {
   readonly warmBytes: number;
 }
 
+export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
+  if (into.dtype === spec.dtype && sameShape(into.shape, spec.shape)) return;
+  const wanted = typeText(spec.dtype, spec.shape);
+  throw fieldError('MISMATCH', field, typeText(into.dtype, into.shape), `the variable is ${wanted}`, wanted);
+}
+
 /** Written to, and never looked at. */
 const discard = new Uint8Array(16 * 1024);
 
@@ -73,6 +79,8 @@ export class Filling<T> implements Sink, Placer {
   /** Tensors from inside the message, on their way to a GPU. */
   #staged: { host: Tensor; target: DeviceSpan }[] | undefined;
   #stop: AbortController | undefined;
+  #newest: Tensor | undefined;
+  #current: Uint8Array | undefined;
   #read = false;
   #value: T | undefined;
 
@@ -112,9 +120,15 @@ export class Filling<T> implements Sink, Placer {
       );
   }
 
-  tensor(field: string, spec: TensorSpec, byteLength: number, name = ''): Tensor {
+  tensor(
+    field: string,
+    spec: TensorSpec,
+    byteLength: number,
+    name = '',
+    device = this.#placement.device,
+  ): Tensor {
     this.expect(field, byteLength);
-    return this.#place(spec, byteLength, name);
+    return this.#place(spec, byteLength, name, device);
   }
 
   *skip(byteLength: number): Iterable<Uint8Array> {
@@ -130,7 +144,7 @@ export class Filling<T> implements Sink, Placer {
     return tensor;
   }
 
-  #place(spec: TensorSpec, byteLength: number, name: string): Tensor {
+  #place(spec: TensorSpec, byteLength: number, name: string, device = this.#placement.device): Tensor {
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined) {
@@ -138,22 +152,12 @@ export class Filling<T> implements Sink, Placer {
         spec,
         byteLength,
         byteLength <= this.#placement.warmBytes ? 'any' : 'untouched',
-        this.#placement.device,
+        device,
       );
-      (this.#placed ??= []).push(tensor);
+      (this.#placed ??= []).push((this.#newest = tensor));
       return tensor;
     }
-    if (into.dtype !== spec.dtype || !sameShape(into.shape, spec.shape)) {
-      const wanted = typeText(spec.dtype, spec.shape);
-      const argument = into === given ? 'into' : `into[${show(name)}]`;
-      throw fieldError(
-        'MISMATCH',
-        argument,
-        typeText(into.dtype, into.shape),
-        `the variable is ${wanted}`,
-        wanted,
-      );
-    }
+    checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
     (this.#lods ??= []).push([into, spec.lod]);
     return into;
   }
@@ -169,10 +173,18 @@ export class Filling<T> implements Sink, Placer {
     let place = this.nextElements();
     while (place?.length === 0) place = this.nextElements();
     if (place === undefined) return (this.#uploads ?? this.#staged) ? this.#landed() : undefined;
-    if (place instanceof Uint8Array) return place;
+    if (place instanceof Uint8Array) return (this.#current = place);
     const upload = new Upload(place);
     (this.#uploads ??= []).push(upload);
     return upload;
+  }
+
+  /** Only a tensor's elements are ever left in memory that the peer can still write. */
+  adopt(take: () => Uint8Array): boolean {
+    const tensor = this.#newest;
+    if (tensor === undefined || tensor.elements !== this.#current) return false;
+    tensor.replaceMemory(take());
+    return true;
   }
 
   /** As `next`, for a caller that fills device memory itself. */

@@ -40,15 +40,23 @@ export function listGpus(): GpuInfo[] {
   return [...surveyGpus().gpus];
 }
 
+export const isDeviceName = (name: unknown): name is Device =>
+  typeof name === 'string' && /^(cpu|cuda:(0|[1-9]\d*))$/.test(name);
+
 export const ordinalOf = (device: CudaDevice): number => Number(device.slice('cuda:'.length));
 
+/** Checks only the spelling, as for a device of some other machine. */
+export function checkDeviceName(device: unknown, field = 'device'): Device {
+  if (isDeviceName(device)) return device;
+  throw invalid(field, device, 'it must be "cpu", or a GPU as in "cuda:0"');
+}
+
 /** Throws unless the device is there. Nothing ever falls back to the CPU. */
-export function checkDevice(device: unknown = 'cpu', field = 'device'): Device {
+export function checkDevice(given: unknown = 'cpu', field = 'device'): Device {
+  const device = given === 'cpu' ? given : checkDeviceName(given, field);
   if (device === 'cpu') return device;
-  if (typeof device !== 'string' || !/^cuda:(0|[1-9]\d*)$/.test(device))
-    throw invalid(field, device, 'it must be "cpu", or a GPU as in "cuda:0"');
   const { gpus, reason } = surveyGpus();
-  const found = gpus[ordinalOf(device as CudaDevice)];
+  const found = gpus[ordinalOf(device)];
   if (found) return found.device;
   const last = gpus.at(-1)?.device;
   throw fieldError('DEVICE', field, device, last ? `the last GPU is ${last}` : reason, last ?? 'cpu');

@@ -1,10 +1,13 @@
 import { checkDuration, checkFunction } from '../base/checks.js';
 import type { TensorwireError } from '../base/errors.js';
+import { checkSharedMemory } from '../transport/upgrade.js';
 import { checkLimits, type FrameLimits } from '../wire/limits.js';
 
 export interface ConnectionOptions extends FrameLimits {
   /** Closes a connection on which a half-read or half-written frame has not moved for this long: 30 s. */
   readonly stallTimeoutMs?: number;
+  /** With false, a connection to or from tensorwire on this host stays on its socket. `TENSORWIRE_SHM=0` makes that the default. */
+  readonly sharedMemory?: boolean;
 }
 
 export type ConnectionSettings = Required<ConnectionOptions>;
@@ -13,6 +16,7 @@ export function checkConnectionOptions(options: ConnectionOptions): ConnectionSe
   return {
     ...checkLimits(options),
     stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
+    sharedMemory: checkSharedMemory(options.sharedMemory),
   };
 }
 

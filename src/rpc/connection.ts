@@ -1,7 +1,7 @@
 import { asError, TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { NO_BYTES } from '../buffer/bytes.js';
-import { END, type Link, type LinkListener } from '../transport/link.js';
+import { END, SEGMENT_NEXT, type Link, type LinkListener } from '../transport/link.js';
 import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
 import type { ConnectionSettings } from './connection-options.js';
 import { SendQueue, type Outgoing } from './send-queue.js';
@@ -169,7 +169,7 @@ export class Connection implements LinkListener {
     const message = reader.messagePlace();
     const place = message ?? reader.attachment.window();
     if (reader.waiting) return 'none';
-    const filled = message ? 0 : reader.attachment.start;
+    const filled = place && !message ? reader.attachment.start : 0;
     const wanted = place ? place.length - filled : 0;
     const dropping = place === undefined && reader.attachment.remaining > 0;
     const lookahead =
@@ -177,6 +177,12 @@ export class Connection implements LinkListener {
         ? SHORT_LOOKAHEAD
         : scratch.length;
     const count = link.read(place ?? NO_BYTES, filled, scratch, lookahead);
+    if (count === SEGMENT_NEXT && link.sharing) {
+      const { sharing } = link;
+      const size = sharing.nextSize;
+      if (!message && reader.attachment.offer(size, () => sharing.takeNext())) reader.advance(size);
+      return 'full';
+    }
     if (count === END && !failed) this.#onEnd();
     if (count <= 0) return 'none';
     if (wanted > 0) reader.advance(Math.min(count, wanted));

@@ -55,6 +55,11 @@ export class SendQueue {
     return this.#waiting.size;
   }
 
+  /** Whether a frame that can no longer be withdrawn refers to its sender's memory. */
+  get lends(): boolean {
+    return this.#lent.some(({ frame }) => frame.attachment !== undefined);
+  }
+
   push(frame: Outgoing): void {
     frame.waiting = this.#waiting.push(frame);
     this.bytes += frame.size;

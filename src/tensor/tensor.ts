@@ -4,6 +4,7 @@ import { checkBoolean, checkChoice, checkObject, invalid } from '../base/checks.
 import { fieldError } from '../base/errors.js';
 import { asBuffer, asBytes, detachedError } from '../buffer/bytes.js';
 import { allocate, free, type Contents } from '../buffer/pool.js';
+import { isShared, sharedZeros } from '../buffer/shared.js';
 import { copyElements } from '../device/copy.js';
 import { checkDevice, type Device } from '../device/device.js';
 import { pinnedZeros } from '../device/pinned.js';
@@ -31,6 +32,8 @@ export interface ZerosOptions extends TensorOptions {
   readonly device?: Device;
   /** Host memory that a GPU copies to and from directly, with no staging. It needs a GPU. */
   readonly pinned?: boolean;
+  /** Host memory that a connection over shared memory hands over with no copy. Both processes then share it. */
+  readonly shared?: boolean;
 }
 
 /** What a tensor is, apart from its elements. */
@@ -53,7 +56,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   #lod: Lod;
   #elements: Elements | undefined;
   #data: DTypeArrays[D] | undefined;
-  readonly #hold: Hold;
+  #hold: Hold;
+  #shared: boolean;
 
   private constructor(spec: TensorSpec<D>, elements: Elements, hold: Hold) {
     if (!(elements instanceof Uint8Array || elements instanceof DeviceSpan)) {
@@ -66,6 +70,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     this.#lod = spec.lod;
     this.#elements = elements;
     this.#hold = hold;
+    this.#shared = hold !== 'owned' && elements instanceof Uint8Array && isShared(elements);
   }
 
   /**
@@ -130,9 +135,14 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     checkObject('options', options);
     const spec = checkSpec(dtype, shape, options);
     const device = checkDevice(options.device);
-    if (checkBoolean('pinned', options.pinned ?? false)) {
-      if (device !== 'cpu') throw invalid('device', device, 'pinned memory is on the CPU');
-      return Tensor.adopt(spec, pinnedZeros(spec.byteLength));
+    const [pinned, shared] = [
+      checkBoolean('pinned', options.pinned ?? false),
+      checkBoolean('shared', options.shared ?? false),
+    ];
+    if (pinned && shared) throw invalid('shared', shared, 'memory cannot be both pinned and shared');
+    if (pinned || shared) {
+      if (device !== 'cpu') throw invalid('device', device, 'pinned and shared memory is on the CPU');
+      return Tensor.adopt(spec, (pinned ? pinnedZeros : sharedZeros)(spec.byteLength));
     }
     if (device !== 'cpu') return Tensor.adopt(spec, DeviceSpan.zeros(device, spec.byteLength));
     return Tensor.allocate(spec, spec.byteLength, 'zero');
@@ -173,6 +183,17 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   /** @internal */
   setLod(lod: Lod): void {
     this.#lod = lod;
+  }
+
+  /** @internal For a new tensor that nobody has seen: takes a shared segment of its size in place of its own memory. */
+  replaceMemory(segment: Uint8Array): void {
+    this.dispose();
+    [this.#elements, this.#hold, this.#shared] = [segment, 'native', true];
+  }
+
+  /** Whether its memory is shared memory, which another process may have too, and may change. */
+  get shared(): boolean {
+    return this.#shared;
   }
 
   /** The number of elements. */

@@ -12,15 +12,26 @@ export interface HostPort {
 }
 
 /** A TCP address, or the path of a Unix socket. */
-export type Address = HostPort | { readonly path: string };
+export type SocketAddress = HostPort | { readonly path: string };
+
+export const SCHEMES = ['shm'] as const;
+export type Scheme = (typeof SCHEMES)[number];
+
+export type Address = SocketAddress | { readonly scheme: Scheme; readonly name: string };
 
 export const MAX_PORT = 65535;
 /** The least that systems allow in `sun_path`. */
 const MAX_PATH_BYTES = 103;
 
-/** Reads `host:port`, `[ipv6]:port` or `unix:path`. */
+/** Reads `host:port`, `[ipv6]:port`, `unix:path` or `scheme://name`. */
 export function parseAddress(text: unknown, leastPort = 1): Address {
   const trimmed = typeof text === 'string' ? text.trim() : '';
+  const scheme = SCHEMES.find((known) => trimmed.startsWith(`${known}://`));
+  if (scheme) {
+    const name = trimmed.slice(`${scheme}://`.length);
+    if (/^[\w.-]{1,64}$/.test(name)) return { scheme, name };
+    throw invalid('address', text, 'a name is 1 to 64 letters, digits, dots, dashes and underscores', 64);
+  }
   const path = /^unix:(?:\/\/(?=\/))?([^\0]+)$/.exec(trimmed)?.[1];
   if (path !== undefined) {
     if (Buffer.byteLength(path) <= MAX_PATH_BYTES) return { path };
@@ -32,7 +43,7 @@ export function parseAddress(text: unknown, leastPort = 1): Address {
     throw invalid(
       'address',
       text,
-      'it must be HOST:PORT or unix:PATH, as in "127.0.0.1:8000" or "[::1]:8000"',
+      'it must be HOST:PORT, unix:PATH or shm://NAME, as in "127.0.0.1:8000" or "[::1]:8000"',
     );
   }
   const port = Number(parts[3]);
@@ -42,6 +53,7 @@ export function parseAddress(text: unknown, leastPort = 1): Address {
 }
 
 export function addressText(address: Address): string {
+  if ('scheme' in address) return `${address.scheme}://${address.name}`;
   if ('path' in address) return `unix:${address.path}`;
   return address.host.includes(':') ? `[${address.host}]:${address.port}` : `${address.host}:${address.port}`;
 }

@@ -1,8 +1,8 @@
-// Makes links: over TCP or a Unix socket, and with or without TLS.
+// Makes links: by name, or over a socket with or without TLS.
 import { once } from 'node:events';
 import { isIP } from 'node:net';
 import { connect, createSecureContext, type ConnectionOptions } from 'node:tls';
-import { checkObject } from '../base/checks.js';
+import { checkObject, invalid } from '../base/checks.js';
 import { asError, inContext, TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { timerDelay } from '../base/time.js';
@@ -10,6 +10,8 @@ import { addressText, type Address } from './address.js';
 import type { Link } from './link.js';
 import { connectSocket } from './sockets.js';
 import { streamError, StreamLink } from './stream-link.js';
+import { TRANSPORTS } from './transports.js';
+import { connectUpgraded } from './upgrade.js';
 
 /** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
 export type ClientTlsOptions = Omit<
@@ -38,14 +40,19 @@ export interface Destination {
 export interface ConnectSettings {
   readonly tls: ClientTlsOptions | undefined;
   readonly connectTimeoutMs: number;
+  readonly sharedMemory: boolean;
 }
 
 async function open(
   { address, hostname }: Destination,
-  tls: ClientTlsOptions | undefined,
+  { tls, sharedMemory }: ConnectSettings,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<Link> {
+  if (tls && 'scheme' in address) throw invalid('tls', tls, `it cannot be used with ${addressText(address)}`);
+  if ('scheme' in address) return TRANSPORTS[address.scheme].connect(address.name, signal);
+  const upgraded = sharedMemory && !tls ? await connectUpgraded(address, signal) : undefined;
+  if (upgraded) return upgraded;
   const link = await connectSocket(address, signal, keepAlive);
   if (tls === undefined) return link;
   const host = hostname ?? ('host' in address ? address.host : 'localhost');
@@ -73,7 +80,7 @@ export function connectLink(
   abandoned: AbortSignal,
   keepAlive = true,
 ): Promise<Link> {
-  const { tls, connectTimeoutMs: limit } = settings;
+  const { connectTimeoutMs: limit } = settings;
   return new Promise((resolve, reject) => {
     const stop = new AbortController();
     const abandon = (): void => {
@@ -92,7 +99,7 @@ export function connectLink(
     };
     const timer = setTimeout(expire, timerDelay(limit)).unref();
     abandoned.addEventListener('abort', abandon);
-    void open(destination, tls, stop.signal, keepAlive)
+    void open(destination, settings, stop.signal, keepAlive)
       .then(resolve, reject)
       .finally(() => {
         clearTimeout(timer);

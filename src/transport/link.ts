@@ -5,6 +5,18 @@ import type { Address } from './address.js';
 
 /** What `Link.read` returns when the peer will send no more. */
 export const END = -1;
+/** What it returns, once, when the next bytes are a segment that `sharing` can give with no copy. */
+export const SEGMENT_NEXT = -2;
+
+/** What a link over shared memory can do besides. Each view that it gives is the caller's to `free`. */
+export interface Sharing {
+  /** After `SEGMENT_NEXT`: that segment's size, and the segment in place of reading it. */
+  readonly nextSize: number;
+  takeNext(): Uint8Array;
+  /** Passes a whole segment beside the stream. Returns an id for a message to name it by, or 0 if it has to be copied. */
+  lend(bytes: IOBuf): number;
+  claim(id: number, size: number): Uint8Array | undefined;
+}
 
 export interface LinkListener {
   onReadable(): void;
@@ -20,10 +32,11 @@ export interface LinkListener {
 export interface Link {
   /** The other end, for messages. */
   readonly peer: string;
+  readonly sharing?: Sharing;
   listener: LinkListener | undefined;
   /**
    * Fills `first` from `firstStart` on, then up to `secondLength` bytes of `second`. Returns the count, which is
-   * 0 if nothing has arrived, or `END`.
+   * 0 if nothing has arrived; or `END`, or `SEGMENT_NEXT`.
    */
   read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number;
   /** Writes from the front of `bytes`, drops what was written, and returns that count. */
@@ -32,8 +45,8 @@ export interface Link {
   watch(readable: boolean, writable: boolean): void;
   /** Whether the link keeps the process running, as it does at first. */
   keepAlive(wanted: boolean): void;
-  /** Hands the connection to Node, for TLS or HTTP. The link is done with, even if that fails. */
-  toNodeSocket(): Socket;
+  /** Hands a socket to Node, for TLS or HTTP. The link is done with, even if that fails. */
+  toNodeSocket?(): Socket;
   close(): void;
 }
 
@@ -42,4 +55,17 @@ export interface Acceptor {
   /** With the port that was picked, if 0 was asked for. */
   readonly address: Address;
   close(): void;
+}
+
+export interface AcceptListener {
+  onLink(link: Link): void;
+  /** A connection could not be accepted, as when the process is out of descriptors. Listening carries on. */
+  onError(error: TensorwireError): void;
+}
+
+/** A kind of link that is reached by name. To add one, list its scheme in address.ts and itself in transports.ts. */
+export interface Transport {
+  connect(name: string, signal: AbortSignal): Link | Promise<Link>;
+  /** Returns what stops it. */
+  listen(name: string, listener: AcceptListener): (() => void) | Promise<() => void>;
 }

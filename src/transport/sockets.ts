@@ -1,25 +1,20 @@
 // TCP and Unix sockets that the addon owns.
 import { lstatSync, rmSync } from 'node:fs';
-import { constants } from 'node:os';
 import { resolve as absolute } from 'node:path';
 import { asError, TensorwireError } from '../base/errors.js';
-import { addressText, resolveHost, type Address } from './address.js';
-import type { Acceptor } from './link.js';
-import { READABLE, sockets } from './native.js';
+import { acceptOn } from './accept.js';
+import { addressText, resolveHost, type SocketAddress } from './address.js';
+import type { AcceptListener, Acceptor } from './link.js';
+import { sockets } from './native.js';
 import { socketError, SocketLink } from './socket-link.js';
 
-const { EAGAIN, ECONNABORTED } = constants.errno;
-/** How many connections are accepted before other work gets a turn. */
-const ACCEPT_BATCH = 64;
-const ACCEPT_PAUSE_MS = 100;
-
-const portOf = (address: Address): number | undefined => ('port' in address ? address.port : undefined);
-const hostsOf = (address: Address): Promise<string[]> =>
+const portOf = (address: SocketAddress): number | undefined => ('port' in address ? address.port : undefined);
+const hostsOf = (address: SocketAddress): Promise<string[]> =>
   'path' in address ? Promise.resolve([address.path]) : resolveHost(address.host);
 
 function connectTo(
   host: string,
-  address: Address,
+  address: SocketAddress,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<SocketLink> {
@@ -57,7 +52,7 @@ function connectTo(
 
 /** Tries each of the host's addresses in turn, and fails with the first one's error. */
 export async function connectSocket(
-  address: Address,
+  address: SocketAddress,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<SocketLink> {
@@ -71,12 +66,6 @@ export async function connectSocket(
     }
   }
   throw asError(firstError, 'CONNECTION');
-}
-
-export interface AcceptListener {
-  onLink(link: SocketLink): void;
-  /** A connection could not be accepted, as when the process is out of descriptors. Listening carries on. */
-  onError(error: TensorwireError): void;
 }
 
 const socketFileAt = (path: string): number | undefined => {
@@ -108,52 +97,26 @@ async function removeStaleSocket(path: string): Promise<void> {
 }
 
 export async function listenSocket(
-  address: Address,
+  address: SocketAddress,
   sharePort: boolean,
   listener: AcceptListener,
-): Promise<Acceptor> {
+): Promise<Acceptor & { readonly address: SocketAddress }> {
   const [host = ''] = await hostsOf(address);
   const path = 'path' in address ? absolute(address.path) : undefined;
   if (path !== undefined) await removeStaleSocket(host);
   const fd = sockets.socketListen(host, portOf(address), sharePort);
   if (fd < 0) throw socketError(`listen on ${addressText(address)}`, fd);
   const inode = path === undefined ? undefined : socketFileAt(path);
-  let open = true;
-  let pause: NodeJS.Timeout | undefined;
-
-  const acceptOne = (): boolean => {
-    const accepted = sockets.socketAccept(fd);
-    if (accepted === -EAGAIN || accepted === -ECONNABORTED) return false;
-    if (accepted < 0) throw socketError('accept a connection', accepted);
+  const linkOver = (accepted: number): SocketLink => {
     const peer = sockets.socketPeer(accepted);
-    listener.onLink(
-      new SocketLink(
-        accepted,
-        path === undefined && !peer ? 'a peer that has gone' : addressText(peer ?? address),
-      ),
+    return new SocketLink(
+      accepted,
+      path === undefined && !peer ? 'a peer that has gone' : addressText(peer ?? address),
     );
-    return true;
   };
-  const watcher = sockets.watcherOpen(fd, () => {
-    try {
-      for (let count = 0; open && count < ACCEPT_BATCH && acceptOne();) count++;
-    } catch (thrown) {
-      // The connection is still queued, so without a pause this would spin.
-      watch(0);
-      pause = setTimeout(watch, ACCEPT_PAUSE_MS, READABLE);
-      listener.onError(asError(thrown));
-    }
-  });
-  if (typeof watcher === 'number') throw socketError('watch a socket', watcher);
-  const watch = (events: number): void => {
-    sockets.watcherWatch(watcher, events);
-  };
-  watch(READABLE);
-
+  const stop = acceptOn(fd, linkOver, listener);
   const close = (): void => {
-    open = false;
-    clearTimeout(pause);
-    sockets.watcherClose(watcher);
+    stop();
     if (path !== undefined) removeSocketFile(path, inode);
   };
   return { address: sockets.socketLocal(fd) ?? address, close };

@@ -11,6 +11,8 @@ export interface Sink {
    * asked at the start and whenever a place is full. Throwing or rejecting fails this frame only.
    */
   next(): Place | Promise<void> | undefined;
+  /** Offers shared memory, already full, in place of the last place. It returns true if it has called `take`. */
+  adopt?(take: () => Uint8Array): boolean;
 }
 
 /** A sink of one place. */
@@ -43,6 +45,7 @@ export function sinkFrom(steps: Steps<Sink | undefined>): Sink {
       rest = step.value ?? { next: () => DROP };
       return rest.next();
     },
+    adopt: (take) => rest?.adopt?.(take) ?? false,
   };
 }
 
@@ -141,6 +144,12 @@ export class AttachmentReader {
     if (!(this.#place instanceof Uint8Array)) this.#place?.advance(count);
     this.remaining -= count;
     if ((this.#filled += count) === this.#placeLength) this.#nextPlace();
+  }
+
+  /** Offers `size` bytes that need no copy, if they are the whole of the next place. Follow true with `advance`. */
+  offer(size: number, take: () => Uint8Array): boolean {
+    const whole = this.#place instanceof Uint8Array && this.#filled === 0 && size === this.#placeLength;
+    return whole && this.crc === undefined && (this.#sink?.adopt?.(take) ?? false);
   }
 
   #await(promise: Promise<void>): void {

@@ -6,14 +6,17 @@ import { memoryStats, SelectedRows, Tensor, toHost } from 'tensorwire';
 import { readTensors, writeTensors } from 'tensorwire/files';
 import * as paddle from 'tensorwire/paddle';
 import { Channel, loadProto, Server } from 'tensorwire/rpc';
+import { Rendezvous } from 'tensorwire/transfer';
 import { encodeFrame } from 'tensorwire/wire';
 import { certificates, pems } from '../support/certificates.js';
 import { scratch, served, succeeds } from '../support/commands.js';
 import { defer, failure, hex, kept, scratchFolder, until } from '../support/harness.js';
 import { clientOf, rawServer, serverWithClient } from '../support/network.js';
+import { pipePair } from '../support/pipes.js';
 import { doubles } from '../support/ps-doubles.js';
 import { listening } from '../support/rpc.js';
 import { everyKind, floats } from '../support/samples.js';
+import { shmAddress } from '../support/transports.js';
 
 const MiB = 1024 * 1024;
 const deviceOf = (variable) => (variable.values ?? variable).device;
@@ -194,6 +197,43 @@ export function deviceSuite(device, register) {
       await same(tensor, floats(size));
     }
     await stream.close();
+  });
+
+  test('a pipe takes tensors from any mix of devices, to where the sender or the receiver says', async () => {
+    const [near, far] = await pipePair({ listen: { address: shmAddress() } });
+    const [large, shared] = [floats(7 * MiB), kept(Tensor.zeros('float32', [MiB], { shared: true }))];
+    await shared.copyFrom(floats(4 * MiB));
+    const tensors = [
+      await placed(large),
+      floats(8),
+      { tensor: await placed(floats(12)), targetDevice: 'cpu' },
+      shared,
+    ];
+    const written = Promise.all([
+      near.write({ tensors }),
+      near.write({ tensors: [{ tensor: large, targetDevice: device }] }),
+    ]);
+    const { tensors: got, descriptor } = await far.receive({ device });
+    assert.deepEqual(
+      descriptor.tensors.map(({ sourceDevice }) => sourceDevice),
+      [device, 'cpu', device, 'cpu'],
+    );
+    for (const [index, expected] of [large, floats(8), floats(12), shared].entries())
+      await assertSame(kept(got[index]), expected, index === 2 ? 'cpu' : device);
+    await same((await far.receive()).tensors[0], large);
+    await written;
+  });
+
+  test('a rendezvous copies from there to there, here and from a peer', async () => {
+    const [producer, receiver] = [closing(new Rendezvous()), closing(new Rendezvous())];
+    const [{ address: from }, source] = [await producer.listen(), await placed(floats(5 * MiB))];
+    for (const side of [producer, receiver]) {
+      for (const home of [{ device }, { into: await placed(floats(5 * MiB, 1)) }])
+        await same(
+          (await Promise.all([producer.provide(0, 'k', source), side.receive(0, 'k', { from, ...home })]))[1],
+          floats(5 * MiB),
+        );
+    }
   });
 
   test('Paddle 2.x variables', async () => {

@@ -258,7 +258,7 @@ test('bad addresses and options are refused by name', async () => {
     await assert.rejects(client.send('w', floats(8), options), failure('INVALID_ARGUMENT'));
   }
   await assert.rejects(client.send('w'), failure('INVALID_ARGUMENT', /notify/));
-  await assert.rejects(client.get('w', { device: 'cuda:0' }), failure('UNSUPPORTED', /device/));
+  await assert.rejects(client.get('w', { device: 'cuda:99' }), failure('DEVICE', /device/));
 });
 
 test.run();

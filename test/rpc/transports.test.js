@@ -5,23 +5,13 @@ import { get } from 'node:https';
 import { text } from 'node:stream/consumers';
 import { Server } from 'tensorwire/rpc';
 import { OURS } from '../interop/matrix/peers.js';
-import { certificates, NO_OPENSSL, pems } from '../support/certificates.js';
+import { certificates, pems } from '../support/certificates.js';
 import { fileOf, scratch } from '../support/commands.js';
-import { detach, failure, kept, test, testUnless, until } from '../support/harness.js';
+import { detach, failure, kept, test, until } from '../support/harness.js';
 import { rawClient } from '../support/network.js';
 import { gate, matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
 import { floats, pattern } from '../support/samples.js';
-
-const withTls = testUnless(NO_OPENSSL);
-const secure = () => [{ tls: pems(certificates().server) }, { tls: pems({ ca: certificates().ca }) }];
-const onUnix = () => ({ listen: { address: `unix:${scratch('socket')}` } });
-
-const TRANSPORTS = {
-  TCP: [test, () => [{}, {}]],
-  Unix: [test, () => [onUnix(), {}]],
-  TLS: [withTls, secure],
-  'TLS over Unix': [withTls, () => [{ ...secure()[0], ...onUnix() }, secure()[1]]],
-};
+import { secure, TRANSPORTS, withTls } from '../support/transports.js';
 
 for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
   const pair = (more) => {

@@ -97,7 +97,7 @@ test('bad descriptions name the field, the value and the limit', () => {
     () => Tensor.zeros('float32', [2 ** 50]),
     ({ code }) => ['LIMIT_EXCEEDED', 'OUT_OF_MEMORY'].includes(code),
   );
-  assert.throws(() => Tensor.zeros('float32', [1], { device: 'cuda:0' }), failure('UNSUPPORTED', /"cuda:0"/));
+  assert.throws(() => Tensor.zeros('float32', [1], { device: 'cuda:99' }), failure('DEVICE', /"cuda:99"/));
 });
 
 test('a disposed or transferred tensor says so, and a wrapped array is left alone', () => {

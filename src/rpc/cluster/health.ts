@@ -1,17 +1,16 @@
 // Whether a server that was marked down is back.
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
 import { timerDelay } from '../../base/time.js';
 import { connectLink, type ConnectSettings, type Destination } from '../../transport/connect.js';
-import type { Link } from '../../transport/link.js';
 
 export interface HealthSettings extends ConnectSettings {
   readonly healthCheckIntervalMs: number;
   readonly healthCheckPath: string | undefined;
 }
 
-async function answersHttp(link: Link, path: string, signal: AbortSignal): Promise<boolean> {
-  const socket = link.toNodeSocket().unref();
+async function answersHttp(socket: Socket, path: string, signal: AbortSignal): Promise<boolean> {
   try {
     const asking = request({ path, createConnection: () => socket }).on('error', () => undefined);
     const [{ statusCode = 0 }] = (await once(asking.end(), 'response', { signal })) as [IncomingMessage];
@@ -29,9 +28,13 @@ export async function isHealthy(
 ): Promise<boolean> {
   const { healthCheckPath: path, connectTimeoutMs } = settings;
   try {
-    const link = await connectLink(destination, settings, signal, false);
-    if (path !== undefined)
-      return await answersHttp(link, path, AbortSignal.timeout(timerDelay(connectTimeoutMs)));
+    const link = await connectLink(destination, { ...settings, sharedMemory: false }, signal, false);
+    if (path !== undefined && link.toNodeSocket)
+      return await answersHttp(
+        link.toNodeSocket().unref(),
+        path,
+        AbortSignal.timeout(timerDelay(connectTimeoutMs)),
+      );
     link.close();
     return true;
   } catch {

@@ -6,7 +6,7 @@ import { checkText, invalid } from '../../base/checks.js';
 import { asError, inContext, type TensorwireError } from '../../base/errors.js';
 import { decodeText } from '../../base/text.js';
 import { ioError } from '../../files/errors.js';
-import { parseAddress, resolveHost, type Address } from '../../transport/address.js';
+import { parseAddress, resolveHost, SCHEMES, type Address } from '../../transport/address.js';
 import type { Destination } from '../../transport/connect.js';
 
 /**
@@ -52,7 +52,7 @@ function parseEntry(text: string): ServerEntry {
 /** Names become IP addresses, spelt as brpc spells them, because that text is what the consistent hashes hash. */
 async function resolved(entry: ServerEntry, all: boolean): Promise<ServerEntry[]> {
   const { address } = entry;
-  if ('path' in address) return [entry];
+  if (!('host' in address)) return [entry];
   const ips = await resolveHost(address.host);
   return ips
     .filter((ip, index) => (all ? isIP(ip) === isIP(ips[0] ?? '') : index === 0))
@@ -142,7 +142,7 @@ export function namingOf(target: Target): Naming {
   if (Array.isArray(target)) return fixedList(target as string[]);
   const [, scheme, rest = ''] =
     (typeof target === 'string' && /^(?!unix:)(\w+):\/\/(.*)$/s.exec(target.trim())) || [];
-  if (scheme === undefined) {
+  if (scheme === undefined || SCHEMES.some((known) => known === scheme)) {
     // A lone name is looked up at each connection, which then tries all of its addresses.
     const entry = { address: parseAddress(target), tag: '' };
     return (listener) => {

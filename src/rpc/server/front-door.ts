@@ -4,7 +4,7 @@ import { asError, inContext, TensorwireError } from '../../base/errors.js';
 import { timerDelay } from '../../base/time.js';
 import { addressText } from '../../transport/address.js';
 import type { Link } from '../../transport/link.js';
-import type { SocketLink } from '../../transport/socket-link.js';
+import { SocketLink } from '../../transport/socket-link.js';
 import { streamError, StreamLink } from '../../transport/stream-link.js';
 import type { Client, ServerSettings } from './options.js';
 
@@ -47,7 +47,12 @@ export class FrontDoor {
     });
   }
 
-  admit(link: SocketLink): void {
+  admit(link: Link): void {
+    if (link instanceof SocketLink) this.#sniff(link);
+    else this.#entrants.onRpc(link, { peer: link.peer, certificate: undefined });
+  }
+
+  #sniff(link: SocketLink): void {
     const leave = this.#wait(link.close.bind(link));
     const onReadable = (): void => {
       const start = link.peek(2);

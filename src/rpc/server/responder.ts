@@ -170,6 +170,6 @@ export class Responder {
       for (const end of ends) end.abort(error);
       this.report('a stream failed with', error);
     }
-    for (const end of ends) end.finish(true);
+    for (const end of ends) if (!end.outlivesHandler) end.finish(true);
   }
 }

@@ -13,7 +13,7 @@ import type { Bytes } from '../../buffer/bytes.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
 import type { Acceptor } from '../../transport/link.js';
-import { listenSocket } from '../../transport/sockets.js';
+import { listenOn } from '../../transport/listen.js';
 import { Dispatcher } from './dispatcher.js';
 import { FrontDoor } from './front-door.js';
 import { httpService } from './http.js';
@@ -27,7 +27,7 @@ export interface ListenOptions {
   readonly host?: string;
   /** 0, the default, picks a free port. */
   readonly port?: number;
-  /** In place of those: `host:port`, `[ipv6]:port` or `unix:path`. */
+  /** In place of those: `host:port`, `[ipv6]:port`, `unix:path` or `shm://name`. */
   readonly address?: string;
   /** Lets other processes and workers that also set this listen on the port. Linux shares connections among them. */
   readonly reusePort?: boolean;
@@ -36,7 +36,7 @@ export interface ListenOptions {
 export interface Listening {
   /** As a client takes it. */
   readonly address: string;
-  /** For a Unix socket, its path and 0. */
+  /** For a Unix socket its path, and for shared memory its name; and 0. */
   readonly host: string;
   readonly port: number;
 }
@@ -139,13 +139,20 @@ export class Server {
     const reusePort = checkBoolean('reusePort', options.reusePort ?? false);
     if (this.#closing) throw new TensorwireError('CLOSED', 'the server was closed');
     if (this.#acceptor) throw new TensorwireError('INVALID_ARGUMENT', 'the server is listening already');
-    this.#acceptor = listenSocket(wanted, reusePort, {
-      onLink: this.#door.admit.bind(this.#door),
-      onError: this.#dispatcher.settings.report,
-    });
+    const { sharedMemory, requireTls, tls } = this.#dispatcher.settings;
+    if (tls && 'scheme' in wanted) throw invalid('tls', tls, `it cannot be used with ${addressText(wanted)}`);
+    this.#acceptor = listenOn(
+      wanted,
+      { reusePort, sharedMemory: sharedMemory && !requireTls },
+      {
+        onLink: this.#door.admit.bind(this.#door),
+        onError: this.#dispatcher.settings.report,
+      },
+    );
     try {
       const { address } = await this.#acceptor;
-      const { host, port } = 'path' in address ? { host: address.path, port: 0 } : address;
+      const { host, port } =
+        'host' in address ? address : { host: 'path' in address ? address.path : address.name, port: 0 };
       this.#port = port;
       return { address: addressText(address), host, port };
     } catch (thrown) {

@@ -121,7 +121,7 @@ export class Inbox {
         await (pause ?? (message ? run.copy(message) : this.#change()));
       }
     } catch (thrown) {
-      run.fail(thrown);
+      run.drop();
       throw thrown;
     } finally {
       this.#run = undefined;

@@ -1,7 +1,10 @@
-import { asError, fieldError } from '../../base/errors.js';
+import { fieldError, type TensorwireError } from '../../base/errors.js';
 import type { IOBuf } from '../../buffer/iobuf.js';
 import type { StagedPlace } from '../../buffer/place.js';
 import { AttachmentReader, type Sink } from '../../wire/attachment.js';
+
+/** Written to, and never looked at. */
+const dropped = new Uint8Array(64 * 1024);
 
 /** A known number of a stream's bytes, over any number of whole messages, on their way into a sink. */
 export class Run {
@@ -9,10 +12,13 @@ export class Run {
   /** A queued message is half copied, so later ones must queue too. */
   copying = false;
   readonly #reader: AttachmentReader;
+  readonly #onFault: ((error: TensorwireError) => void) | undefined;
   #waiters: (() => void)[] = [];
 
-  constructor(sink: Sink, size: number) {
+  /** With no sink the bytes are dropped. With `onFault` so is the rest after the sink has failed, and the stream can go on. */
+  constructor(sink: Sink | undefined, size: number, onFault?: (error: TensorwireError) => void) {
     this.size = size;
+    this.#onFault = onFault;
     this.#reader = new AttachmentReader(() => {
       for (const resolve of this.#waiters.splice(0)) resolve();
     });
@@ -20,9 +26,12 @@ export class Run {
     this.#reader.fillInto(sink);
   }
 
-  /** Throws if the sink has failed. */
+  /** It is here that a failure of the sink comes out. */
   get remaining(): number {
-    if (this.#reader.fault) throw this.#reader.fault;
+    const { fault } = this.#reader;
+    this.#reader.fault = undefined;
+    if (fault && this.#onFault) this.#onFault(fault);
+    else if (fault) throw (this.#reader.fault = fault);
     return this.#reader.remaining;
   }
 
@@ -72,13 +81,12 @@ export class Run {
   }
 
   /** Nothing more is written to the sink. */
-  fail(error: unknown): void {
-    this.#reader.fail(error);
+  drop(): void {
+    this.#reader.discard();
   }
 
   #window(): Uint8Array | Promise<void> {
     const window = this.#reader.window()?.subarray(this.#reader.start) ?? this.pause;
-    if (window) return window;
-    throw asError(this.#reader.fault);
+    return window ?? dropped.subarray(0, this.remaining);
   }
 }

@@ -2,12 +2,14 @@ import { asError, inContext, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
 import type { IOBuf } from '../../buffer/iobuf.js';
+import type { Sharing } from '../../transport/link.js';
 import type { Sink } from '../../wire/attachment.js';
 import {
   encodeStreamHead,
   type StreamMeta,
   type StreamSettings as WireSettings,
 } from '../../wire/stream-meta.js';
+import type { Connection } from '../connection.js';
 import { plainFrame } from '../send-queue.js';
 import { Inbox } from './inbox.js';
 import type { StreamSettings } from './options.js';
@@ -33,8 +35,12 @@ export class StreamEnd implements FrameTaker {
   readonly settings: StreamSettings;
   readonly peer: string;
   readonly inbox: Inbox;
+  /** Its connection's, which it keeps, since segments that have come can be claimed after that has closed. */
+  sharing: Sharing | undefined;
   /** Resolves when it has ended, with the reason if that was not in order. */
   readonly ended: Promise<TensorwireError | undefined>;
+  /** Set by a handler that has passed it on, so that it is not closed when that returns. */
+  outlivesHandler = false;
   readonly #table: StreamTable;
   readonly #outbox: Outbox;
   #onEnded: (error: TensorwireError | undefined) => void = () => undefined;
@@ -69,8 +75,26 @@ export class StreamEnd implements FrameTaker {
     });
   }
 
+  get connection(): Connection {
+    return this.#table.connection;
+  }
+
   get warmBytes(): number {
     return this.#table.connection.warmBytes;
+  }
+
+  /** After an abort: ends the connection if a frame of this stream may still be half written, and no other stream needs it. */
+  dropUnwritten(): void {
+    if (this.#table.size === 0 && this.connection.queue.lends) this.connection.closeAfterFlush();
+  }
+
+  get over(): boolean {
+    return this.#state === 'ended';
+  }
+
+  /** What it has failed with, if it has. */
+  get error(): TensorwireError | undefined {
+    return this.#error;
   }
 
   /** The largest message that goes in one frame, and that a peer with our own limits takes. */
@@ -80,6 +104,7 @@ export class StreamEnd implements FrameTaker {
 
   connect(remote: WireSettings): void {
     this.#remote = remote;
+    this.sharing = this.connection.link?.sharing;
     this.#outbox.connect(remote.streamId);
   }
 
@@ -91,10 +116,15 @@ export class StreamEnd implements FrameTaker {
     throw this.#errorOf('UNSUPPORTED', 'the peer does not read from it', RpcCode.EBADF);
   }
 
+  /** Drops the messages that have come, and those that come later. */
+  discard(): void {
+    this.#discarding = true;
+    this.inbox.clear();
+  }
+
   /** Sends CLOSE once all has been written. With `discard`, messages are dropped from now on. */
   finish(discard: boolean): void {
-    this.#discarding ||= discard;
-    if (discard) this.inbox.clear();
+    if (discard) this.discard();
     if (this.#state === 'open') this.#state = 'flushing';
     this.#closeIfFlushed();
   }

@@ -32,6 +32,11 @@ export class Stream implements AsyncIterable<IOBuf> {
     this.#end = end;
   }
 
+  /** @internal */
+  get end(): StreamEnd {
+    return this.#end;
+  }
+
   /** The other end's address. */
   get peer(): string {
     return this.#end.peer;

@@ -1,0 +1,200 @@
+// Two ends of a shared-memory channel. While both are honest the bytes must arrive as they were written. Once
+// the input has scribbled on the shared header or sent notes of its own, an end may refuse, and must do no
+// worse.
+#include <fuzzer/FuzzedDataProvider.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cassert>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "shm/channel.h"
+#include "shm/notes.h"
+
+namespace {
+
+using tensorwire::IOBuf;
+using tensorwire::shm::Channel;
+using tensorwire::shm::Note;
+using tensorwire::shm::Segment;
+using tensorwire::shm::Violation;
+
+constexpr size_t kMaxSteps = 200;
+constexpr size_t kMaxBytes = 3 * Channel::kRingSize;
+
+// What the stream holds at each position. Its period is no power of two, so that a lap of the ring shows.
+const std::vector<uint8_t>& text() {
+  static const std::vector<uint8_t> bytes = [] {
+    std::vector<uint8_t> made(2 * kMaxBytes);
+    for (size_t index = 0; index < made.size(); ++index) made[index] = static_cast<uint8_t>(index % 251);
+    return made;
+  }();
+  return bytes;
+}
+
+class Pair {
+ public:
+  explicit Pair(FuzzedDataProvider& input) : input_(input) {
+    // The rings pass through here on their way, which gives the input its own view of them.
+    assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets_.data()) == 0);
+    writer_.emplace(sockets_[0], true);
+    rings_ = tensorwire::shm::receive_note(sockets_[1])->segment;
+    assert(tensorwire::shm::send_note(sockets_[0], {Note::kRings, 0}, rings_.get()));
+    reader_.emplace(sockets_[1], false);
+    reader_->take_notes();
+  }
+
+  ~Pair() {
+    for (const int fd : sockets_) close(fd);
+  }
+
+  void step() {
+    switch (input_.ConsumeIntegralInRange(0, 7)) {
+      case 0:
+        return queue();
+      case 1:
+        return write();
+      case 2:
+        return read();
+      case 3:
+        return lend();
+      case 4:
+        return wait();
+      case 5:
+        return scribble();
+      case 6:
+        return forge();
+      default:
+        return read();
+    }
+  }
+
+  void finish() {
+    while (honest && !unsent_.empty()) {
+      const size_t before = received_;
+      write();
+      drain();
+      assert(received_ > before);
+    }
+    drain();
+    assert(!honest || received_ == queued_);
+  }
+
+  bool honest = true;
+
+ private:
+  size_t size() {
+    return input_.ConsumeIntegralInRange<size_t>(1, size_t{1} << input_.ConsumeIntegralInRange(0, 20));
+  }
+
+  void queue() {
+    const std::span<const uint8_t> bytes(text().data() + queued_, size());
+    if (queued_ > kMaxBytes) return;
+    queued_ += bytes.size();
+    if (input_.ConsumeBool()) return unsent_.append_ref(bytes, nullptr);
+    const auto segment = Segment::create(bytes.size());
+    std::memcpy(segment->bytes().data(), bytes.data(), bytes.size());
+    unsent_.append_ref(segment->bytes(), segment);
+  }
+
+  void write() {
+    const size_t before = unsent_.size();
+    const ssize_t count = writer_->write(unsent_);
+    assert(count >= 0 && static_cast<size_t>(count) == before - unsent_.size());
+  }
+
+  void accept(std::span<const uint8_t> bytes) {
+    assert(!honest || bytes.empty() ||
+           std::memcmp(bytes.data(), text().data() + received_, bytes.size()) == 0);
+    received_ += bytes.size();
+  }
+
+  // The buffers are exact, so that ASan sees a copy that runs over.
+  bool read_into(size_t first_size, size_t second_size, bool takes) {
+    const std::unique_ptr<uint8_t[]> first(new uint8_t[first_size]);
+    const std::unique_ptr<uint8_t[]> second(new uint8_t[second_size]);
+    const ssize_t result = reader_->read({first.get(), first_size}, {second.get(), second_size});
+    if (result == Channel::kSegmentNext && takes) accept(reader_->take_next_segment()->bytes());
+    if (result <= 0) return result == Channel::kSegmentNext;
+    const auto count = static_cast<size_t>(result);
+    assert(count <= first_size + second_size);
+    accept({first.get(), std::min(count, first_size)});
+    accept({second.get(), count - std::min(count, first_size)});
+    return true;
+  }
+
+  void read() {
+    const size_t first = size() - 1;
+    const size_t second = size();
+    read_into(first, second, input_.ConsumeBool());
+  }
+
+  void drain() {
+    while (honest && read_into(1 << 16, 1, true)) {
+    }
+  }
+
+  void lend() {
+    const auto segment = Segment::create(size());
+    if (const uint64_t id = writer_->lend(*segment); id != 0) lent_.emplace_back(id, segment->bytes().size());
+    if (lent_.empty() || input_.ConsumeBool()) return;
+    const auto claimed = reader_->claim(lent_.front().first);
+    assert(!honest || claimed->bytes().size() == lent_.front().second);
+    lent_.pop_front();
+  }
+
+  void wait() {
+    Channel& end = input_.ConsumeBool() ? *reader_ : *writer_;
+    const int events = input_.ConsumeIntegralInRange(0, 3);
+    end.take_notes();
+    assert(end.sleep(events) == (end.ready(events) == 0) || !honest);
+  }
+
+  void scribble() {
+    honest = false;
+    auto* words = reinterpret_cast<uint64_t*>(rings_->bytes().data());
+    uint64_t& word = words[input_.ConsumeIntegralInRange(0, 63)];
+    word = input_.ConsumeBool() ? input_.ConsumeIntegral<uint64_t>() : word + size() - size();
+  }
+
+  void forge() {
+    honest = false;
+    const auto segment = input_.ConsumeBool()
+                             ? Segment::create(input_.ConsumeBool() ? size() : Channel::kSegmentSize)
+                             : nullptr;
+    const Note note{input_.ConsumeIntegralInRange<uint64_t>(0, 4),
+                    input_.ConsumeBool() ? size() - 1 : input_.ConsumeIntegral<uint64_t>()};
+    tensorwire::shm::send_note(sockets_[input_.ConsumeBool() ? 1 : 0], note, segment.get());
+  }
+
+  FuzzedDataProvider& input_;
+  std::array<int, 2> sockets_{};
+  std::shared_ptr<Segment> rings_;
+  std::optional<Channel> writer_;
+  std::optional<Channel> reader_;
+  IOBuf unsent_;
+  size_t queued_ = 0;
+  size_t received_ = 0;
+  std::deque<std::pair<uint64_t, size_t>> lent_;
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  FuzzedDataProvider input(data, size);
+  {
+    Pair pair(input);
+    try {
+      for (size_t steps = 0; steps < kMaxSteps && input.remaining_bytes() > 0; ++steps) pair.step();
+      pair.finish();
+    } catch (const Violation&) {
+      assert(!pair.honest);
+    }
+  }
+  assert(Segment::mapped_bytes() == 0 && tensorwire::Block::live_count() == 0);
+  return 0;
+}

@@ -1,0 +1,284 @@
+// Shared memory for JavaScript. src/buffer/shared.ts and src/transport/shm-link.ts declare each function's
+// signature.
+#include "addon/binding.h"
+
+#if defined(__linux__)
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+
+#include "addon/js_memory.h"
+#include "shm/channel.h"
+#include "shm/notes.h"
+
+namespace tensorwire::addon {
+namespace {
+
+// How long a link looks for more before it sleeps. Waking costs about as much.
+constexpr uint64_t kSpinNanoseconds = 50'000;
+
+class Link;
+// Shared by a Link, its Spinner and its JavaScript handle.
+struct Slot {
+  Link* link;  // Null once closed.
+  shm::LentSegments unclaimed;
+};
+using LinkSlot = std::shared_ptr<Slot>;
+
+// While it runs the event loop does not sleep, and calls the link at every turn; so other work goes on
+// meanwhile.
+class Spinner final : public LoopHandle {
+ public:
+  Spinner(Napi::Env env, LinkSlot link) : LoopHandle(Environment::of(env)), link_(std::move(link)) {
+    uv_idle_init(environment().loop(), &idle_);
+    adopt(&idle_);
+  }
+
+  void start();
+  void stop() { uv_idle_stop(&idle_); }
+  void keep_alive(bool wanted) { wanted ? uv_ref(handle()) : uv_unref(handle()); }
+
+ private:
+  uv_idle_t idle_{};
+  LinkSlot link_;
+};
+
+// Owns a socket and its channel, and tells JavaScript when that is ready, as a Watcher does for a descriptor.
+class Link final : public LoopHandle {
+ public:
+  // Takes `fd`, even if it throws.
+  static LinkSlot open(Napi::Env env, int fd, bool connects, Napi::Function callback) {
+    std::unique_ptr<Link> self;
+    try {
+      self.reset(new Link(env, fd, connects, callback));
+      if (uv_poll_init(self->environment().loop(), &self->poll_, fd) != 0) throw std::bad_alloc();
+    } catch (...) {
+      ::close(fd);
+      throw;
+    }
+    self->adopt(&self->poll_);
+    self->spinner_ = new Spinner(env, self->slot_);
+    uv_poll_start(&self->poll_, UV_READABLE, [](uv_poll_t* poll, int, int) { from<Link>(poll).on_notes(); });
+    return self.release()->slot_;
+  }
+
+  // Runs `action` on the channel. After a violation, this throws that every time.
+  template <typename Action>
+  auto use(const Action& action) {
+    try {
+      if (!channel_) throw shm::Violation(failure_);
+      return action(*channel_);
+    } catch (const shm::Violation& violation) {
+      fail(violation);
+      throw environment().error("CONNECTION",
+                                ("the shared-memory peer broke the rules: " + failure_).c_str());
+    }
+  }
+
+  void watch(int events) {
+    events_ = events;
+    rouse();
+  }
+
+  // An answer is likely soon.
+  void rouse() {
+    if (asleep_ && channel_) channel_->stop_sleeping();
+    asleep_ = false;
+    deadline_ = 0;
+    spinner_->start();
+  }
+
+  void keep_alive(bool wanted) {
+    wanted ? uv_ref(handle()) : uv_unref(handle());
+    spinner_->keep_alive(wanted);
+  }
+
+  void spin() {
+    int ready = events_;
+    guarded([&] { ready = channel_->ready(events_); });
+    if (ready != 0) {
+      deadline_ = 0;
+      environment().call_from_loop(callback_, ready);
+    } else if (deadline_ == 0) {
+      deadline_ = uv_hrtime() + kSpinNanoseconds;
+    } else if (uv_hrtime() < deadline_) {
+      // The peer may be waiting for this very core.
+      sched_yield();
+    } else {
+      asleep_ = events_ == 0;
+      guarded([&] { asleep_ = channel_->sleep(events_); });
+      if (asleep_) spinner_->stop();
+    }
+  }
+
+  void close() override {
+    if (slot_->link == nullptr) return;
+    slot_->link = nullptr;
+    guarded([&] { channel_->take_notes(); });
+    if (channel_) slot_->unclaimed = channel_->take_unclaimed();
+    spinner_->close();
+    LoopHandle::close();
+    channel_.reset();
+    ::close(fd_);
+  }
+
+ private:
+  Link(Napi::Env env, int fd, bool connects, Napi::Function callback)
+      : LoopHandle(Environment::of(env)),
+        fd_(fd),
+        channel_(std::make_unique<shm::Channel>(fd, connects)),
+        callback_(Napi::Persistent(callback)) {}
+
+  void fail(const std::exception& error) {
+    if (channel_) failure_ = error.what();
+    channel_.reset();
+    uv_poll_stop(&poll_);
+  }
+
+  // No exception may unwind through libuv. A failed link is ready for everything, and then says why.
+  template <typename Action>
+  void guarded(const Action& action) {
+    try {
+      if (channel_) action();
+    } catch (const std::exception& error) {
+      fail(error);
+    }
+  }
+
+  void on_notes() {
+    guarded([&] {
+      channel_->take_notes();
+      if (channel_->peer_gone()) uv_poll_stop(&poll_);
+    });
+    rouse();
+    spin();
+  }
+
+  uv_poll_t poll_{};
+  int fd_;
+  std::unique_ptr<shm::Channel> channel_;
+  std::string failure_;
+  Napi::FunctionReference callback_;
+  LinkSlot slot_ = std::make_shared<Slot>(Slot{this, {}});
+  Spinner* spinner_ = nullptr;
+  int events_ = 0;
+  bool asleep_ = false;
+  uint64_t deadline_ = 0;
+};
+
+void Spinner::start() {
+  uv_idle_start(&idle_, [](uv_idle_t* idle) {
+    if (Link* link = from<Spinner>(idle).link_->link) link->spin();
+  });
+}
+
+Link* link_arg(Args args) { return handle_arg<LinkSlot>(args[0])->link; }
+
+Link& open_link(Args args) {
+  if (Link* link = link_arg(args)) return *link;
+  throw Environment::of(args.Env())->error("CONNECTION", "the shared-memory link is closed");
+}
+
+Napi::Value buffer_over(Args args, const std::shared_ptr<shm::Segment>& segment) {
+  return segment ? expose(args.Env(), segment->bytes(), segment) : args.Env().Undefined();
+}
+
+Napi::Value allocate(Args args) { return buffer_over(args, shm::Segment::create(size_arg(args[0]))); }
+
+Napi::Value mapped_bytes(Args args) { return number(args, shm::Segment::mapped_bytes()); }
+
+Napi::Value identify(Args args) {
+  const std::optional<shm::PeerIdentity> peer = shm::peer_identity(int_arg(args[0]));
+  if (!peer) return args.Env().Undefined();
+  Napi::Object result = Napi::Object::New(args.Env());
+  result.Set("pid", peer->pid);
+  result.Set("uid", peer->uid);
+  return result;
+}
+
+Napi::Value open(Args args) {
+  LinkSlot slot = Link::open(args.Env(), int_arg(args[0]), args[1].ToBoolean(), args[2].As<Napi::Function>());
+  return Napi::External<LinkSlot>::New(args.Env(), new LinkSlot(std::move(slot)),
+                                       [](Napi::Env, LinkSlot* dropped) { delete dropped; });
+}
+
+Napi::Value read(Args args) {
+  const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
+  const std::span<uint8_t> second = bytes_of(args.Env(), args[3]);
+  return number(args, open_link(args).use([&](shm::Channel& channel) {
+    return channel.read(first.subspan(std::min(first.size(), size_arg(args[2]))),
+                        second.first(std::min(second.size(), size_arg(args[4]))));
+  }));
+}
+
+Napi::Value write(Args args) {
+  Link& link = open_link(args);
+  link.rouse();
+  return number(args,
+                link.use([&](shm::Channel& channel) { return channel.write(handle_arg<IOBuf>(args[1])); }));
+}
+
+Napi::Value next_size(Args args) {
+  return number(args, open_link(args).use([](shm::Channel& channel) { return channel.next_segment_size(); }));
+}
+
+Napi::Value take_next(Args args) {
+  return buffer_over(args,
+                     open_link(args).use([](shm::Channel& channel) { return channel.take_next_segment(); }));
+}
+
+Napi::Value lend(Args args) {
+  const std::span<const BlockRef> refs = handle_arg<IOBuf>(args[1]).refs();
+  const std::shared_ptr<shm::Segment> segment = refs.size() == 1 ? shm::whole_segment(refs.front()) : nullptr;
+  return number(
+      args, open_link(args).use([&](shm::Channel& channel) { return segment ? channel.lend(*segment) : 0; }));
+}
+
+Napi::Value claim(Args args) {
+  const size_t id = size_arg(args[1]);
+  Slot& slot = *handle_arg<LinkSlot>(args[0]);
+  const auto segment = slot.link != nullptr
+                           ? slot.link->use([&](shm::Channel& channel) { return channel.claim(id); })
+                           : std::move(slot.unclaimed[id]);
+  return buffer_over(args, segment && segment->bytes().size() == size_arg(args[2]) ? segment : nullptr);
+}
+
+Napi::Value watch(Args args) {
+  if (Link* link = link_arg(args)) link->watch(int_arg(args[1]));
+  return args.Env().Undefined();
+}
+
+Napi::Value keep_alive(Args args) {
+  if (Link* link = link_arg(args)) link->keep_alive(args[1].ToBoolean());
+  return args.Env().Undefined();
+}
+
+Napi::Value close_link(Args args) {
+  if (Link* link = link_arg(args)) link->close();
+  return args.Env().Undefined();
+}
+
+}  // namespace
+
+void define_shm(Napi::Object exports) {
+  define<allocate>(exports, "shmAllocate");
+  define<mapped_bytes>(exports, "shmMappedBytes");
+  define<identify>(exports, "shmIdentify");
+  define<open>(exports, "shmOpen");
+  define<read>(exports, "shmRead");
+  define<write>(exports, "shmWrite");
+  define<next_size>(exports, "shmNextSize");
+  define<take_next>(exports, "shmTakeNext");
+  define<lend>(exports, "shmLend");
+  define<claim>(exports, "shmClaim");
+  define<watch>(exports, "shmWatch");
+  define<keep_alive>(exports, "shmKeepAlive");
+  define<close_link>(exports, "shmClose");
+}
+
+}  // namespace tensorwire::addon
+#else
+void tensorwire::addon::define_shm(Napi::Object /*exports*/) {}
+#endif

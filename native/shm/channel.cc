@@ -1,0 +1,207 @@
+#include "shm/channel.h"
+
+#include <cstring>
+#include <utility>
+
+#include "shm/notes.h"
+
+namespace tensorwire::shm {
+namespace {
+
+// Progress is published this often, so that both ends copy at once.
+constexpr size_t kSlice = size_t{64} << 10;
+// What one call may copy before the event loop gets a turn.
+constexpr size_t kMaxCopy = size_t{8} << 20;
+// More than an honest peer can have sent. A flood is taken a batch at a time.
+constexpr int kMaxNotes = 512;
+
+}  // namespace
+
+std::shared_ptr<Segment> whole_segment(const BlockRef& ref) {
+  const auto* held = dynamic_cast<const HeldBlock*>(ref.block.get());
+  return held != nullptr ? Segment::covering({ref.data(), ref.length}) : nullptr;
+}
+
+Channel::Channel(int socket, bool connects) : socket_(socket) {
+  if (!connects) return;
+  attach(Segment::create(kSegmentSize), true);
+  peer_gone_ = !send_note(socket_, {Note::kRings, 0}, rings_.get());
+}
+
+void Channel::attach(std::shared_ptr<Segment> rings, bool connected) {
+  static_assert(2 * sizeof(RingState) <= kHeaderSize);
+  const std::span<uint8_t> bytes = rings->bytes();
+  if (rings_ || bytes.size() != kSegmentSize) throw Violation("it sent rings twice, or of the wrong size");
+  auto* states = reinterpret_cast<RingState*>(bytes.data());
+  const size_t out = connected ? 0 : 1;
+  out_ = {states[out], bytes.subspan(kHeaderSize + out * kRingSize, kRingSize), true};
+  in_ = {states[1 - out], bytes.subspan(kHeaderSize + (1 - out) * kRingSize, kRingSize), false};
+  rings_ = std::move(rings);
+}
+
+void Channel::take_notes() {
+  for (int count = 0; count < kMaxNotes && !peer_gone_; ++count) {
+    std::optional<Delivery> delivery = receive_note(socket_);
+    if (!delivery) return;
+    auto& [closed, note, segment] = *delivery;
+    if (closed) {
+      peer_gone_ = true;
+    } else if (note.kind == Note::kRings && segment) {
+      attach(std::move(segment), false);
+    } else if (note.kind == Note::kInline && segment && rings_ && inline_.size() < kMaxInline) {
+      const uint64_t least = inline_.empty() ? in_.position() : inline_.back().position;
+      if (note.value < least || note.value - in_.position() > kRingSize)
+        throw Violation("a segment's position is outside the ring");
+      inline_.push_back({note.value, std::move(segment)});
+      ++inline_received_;
+    } else if (note.kind == Note::kLent && segment && rings_ && lent_.size() < kMaxLent) {
+      lent_[note.value] = std::move(segment);
+    } else if (note.kind != Note::kWake || segment) {
+      throw Violation("it sent a note that is unknown, or one segment too many");
+    }
+  }
+}
+
+void Channel::wake_peer(const RingEnd& end) {
+  // A socket that is too full to take this will wake the peer anyway.
+  if (end.must_wake()) send_note(socket_, {});
+}
+
+size_t Channel::readable() {
+  if (!rings_) return 0;
+  // In this order: a segment is counted before the bytes that follow it are published.
+  const size_t count = in_.available();
+  if (const uint64_t sent = in_.theirs->inline_segments.load(); sent > inline_received_) {
+    take_notes();
+    if (sent > inline_received_) throw Violation("it counts a segment that it has not sent");
+  }
+  return inline_.empty() ? count : std::min<size_t>(count, inline_.front().position - in_.position());
+}
+
+size_t Channel::read_ring(std::span<uint8_t> out) {
+  size_t done = 0;
+  for (size_t count = 0; done < std::min(out.size(), kMaxCopy) && (count = readable()) > 0;) {
+    const std::span<uint8_t> part = in_.next(std::min({count, out.size() - done, kSlice}));
+    std::memcpy(out.data() + done, part.data(), part.size());
+    in_.advance(part.size());
+    wake_peer(in_);
+    done += part.size();
+  }
+  return done;
+}
+
+size_t Channel::read_segment(std::span<uint8_t> out) {
+  const std::span<uint8_t> rest = inline_.front().segment->bytes().subspan(inline_offset_);
+  const size_t count = std::min({rest.size(), out.size(), kMaxCopy});
+  // The destination may be another mapping of this very segment.
+  if (count > 0) std::memmove(out.data(), rest.data(), count);
+  inline_offset_ += count;
+  if (count == rest.size()) take_next_segment();
+  return count;
+}
+
+ssize_t Channel::read(std::span<uint8_t> first, std::span<uint8_t> second) {
+  // Looked at first, since all that the peer wrote before it went is in the ring by then.
+  const bool gone = peer_gone_;
+  if (readable() > 0) {
+    const size_t count = read_ring(first);
+    return static_cast<ssize_t>(count + (count == first.size() ? read_ring(second) : 0));
+  }
+  if (!at_segment()) return gone ? kEnd : 0;
+  if (!std::exchange(announced_, true)) return kSegmentNext;
+  return static_cast<ssize_t>(read_segment(first.empty() ? second : first));
+}
+
+std::shared_ptr<Segment> Channel::take_next_segment() {
+  if (!announced_) return nullptr;
+  std::shared_ptr<Segment> segment = std::move(inline_.front().segment);
+  inline_.pop_front();
+  announced_ = false;
+  inline_offset_ = 0;
+  in_.ours->inline_segments.store(++inline_taken_);
+  wake_peer(in_);
+  return segment;
+}
+
+size_t Channel::write_ring(IOBuf& bytes, size_t most) {
+  size_t done = 0;
+  for (size_t room = 0; done < most && (room = out_.available()) > 0;) {
+    const size_t count = bytes.pop_front(bytes.copy_to(out_.next(std::min({room, most - done, kSlice}))));
+    out_.advance(count);
+    wake_peer(out_);
+    done += count;
+  }
+  return done;
+}
+
+ssize_t Channel::write(IOBuf& bytes) {
+  if (peer_gone_) return kEnd;
+  awaiting_takes_ = false;
+  size_t done = 0;
+  for (size_t copied = 0; rings_ && !bytes.empty() && copied < kMaxCopy;) {
+    const BlockRef& front = bytes.refs().front();
+    if (done > 0 && front.block->locate() == nullptr) break;
+    if (const std::shared_ptr<Segment> segment = whole_segment(front)) {
+      awaiting_takes_ = inline_sent_ - out_.theirs->inline_segments.load() >= kMaxInline;
+      if (awaiting_takes_) break;
+      if (send_note(socket_, {Note::kInline, out_.position()}, segment.get())) {
+        out_.ours->inline_segments.store(++inline_sent_);
+        done += bytes.pop_front(front.length);
+        continue;
+      }
+    }
+    // A run of small blocks is published at once, so that the reader does not meet half a frame.
+    size_t run = front.length;
+    for (const BlockRef& ref : bytes.refs().subspan(1)) {
+      if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
+      run += ref.length;
+    }
+    const size_t count = write_ring(bytes, std::min(run, kMaxCopy - copied));
+    done += count;
+    copied += count;
+    if (count < run) break;
+  }
+  return static_cast<ssize_t>(done);
+}
+
+uint64_t Channel::lend(const Segment& segment) {
+  if (!rings_ || lent_sent_ - out_.theirs->lent_segments.load() >= kMaxLent) return 0;
+  return send_note(socket_, {Note::kLent, lent_sent_ + 1}, &segment) ? ++lent_sent_ : 0;
+}
+
+std::shared_ptr<Segment> Channel::claim(uint64_t id) {
+  if (!lent_.contains(id)) take_notes();
+  auto entry = lent_.extract(id);
+  if (entry.empty()) return nullptr;
+  in_.ours->lent_segments.store(++lent_taken_);
+  return std::move(entry.mapped());
+}
+
+int Channel::ready(int events) {
+  if (peer_gone_) return events;
+  if (!rings_) return 0;
+  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_segment());
+  const bool writes = (events & kWritable) != 0 &&
+                      (awaiting_takes_ ? inline_sent_ - out_.theirs->inline_segments.load() < kMaxInline
+                                       : out_.available() > 0);
+  return (reads ? kReadable : 0) | (writes ? kWritable : 0);
+}
+
+bool Channel::sleep(int events) {
+  if (rings_) {
+    in_.ours->asleep.store((events & kReadable) != 0 ? 1 : 0);
+    out_.ours->asleep.store((events & kWritable) != 0 ? 1 : 0);
+  }
+  // After saying so, or the peer could publish in between and not wake us.
+  if (ready(events) == 0) return true;
+  stop_sleeping();
+  return false;
+}
+
+void Channel::stop_sleeping() {
+  if (!rings_) return;
+  in_.ours->asleep.store(0);
+  out_.ours->asleep.store(0);
+}
+
+}  // namespace tensorwire::shm

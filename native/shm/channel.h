@@ -1,0 +1,103 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "core/iobuf.h"
+#include "shm/ring.h"
+
+namespace tensorwire::shm {
+
+// The segment that `ref` covers, if it covers one whole.
+std::shared_ptr<Segment> whole_segment(const BlockRef& ref);
+
+// Segments that have come beside the stream, by id.
+using LentSegments = std::map<uint64_t, std::shared_ptr<Segment>>;
+
+// One end of a byte stream in both directions: two rings in one segment, and a socket that it does not own.
+// It never blocks. Whatever looks at the peer's doings can throw Violation, after which the channel must be
+// dropped.
+class Channel {
+ public:
+  static constexpr size_t kRingSize = size_t{1} << 20;
+  static constexpr size_t kHeaderSize = 4096;
+  static constexpr size_t kSegmentSize = kHeaderSize + 2 * kRingSize;
+  // How many segments may be on their way, in the stream and beside it.
+  static constexpr uint64_t kMaxInline = 64;
+  static constexpr uint64_t kMaxLent = 128;
+
+  static constexpr int kReadable = 1;
+  static constexpr int kWritable = 2;
+  static constexpr ssize_t kEnd = -1;
+  static constexpr ssize_t kSegmentNext = -2;
+
+  // The end that `connects` makes the rings. The other has none until they have come.
+  Channel(int socket, bool connects);
+
+  // Fills `first` and then `second`, and returns the count; or kEnd. Once before each inline segment it
+  // returns kSegmentNext: that can then be taken, and otherwise is read like any other bytes.
+  ssize_t read(std::span<uint8_t> first, std::span<uint8_t> second);
+  size_t next_segment_size() const {
+    return announced_ && inline_offset_ == 0 ? inline_.front().segment->bytes().size() : 0;
+  }
+  std::shared_ptr<Segment> take_next_segment();
+
+  // Pops what it writes. A reference to a whole segment is passed and not copied. Returns the count, or kEnd.
+  // It stops short of a block that it cannot read, and throws only when that block is at the front.
+  ssize_t write(IOBuf& bytes);
+
+  // Passes a segment beside the stream, and returns its id; or 0 if too many are on their way.
+  uint64_t lend(const Segment& segment);
+  std::shared_ptr<Segment> claim(uint64_t id);
+  // For a channel that is about to be dropped: the messages that name these may have yet to be read.
+  LentSegments take_unclaimed() { return std::exchange(lent_, {}); }
+
+  // Takes the notes that have come. Call it when the socket is readable.
+  void take_notes();
+  bool peer_gone() const { return peer_gone_; }
+  // Which of `events` hold.
+  int ready(int events);
+  // Asks to be woken through the socket. False if one of `events` holds already.
+  bool sleep(int events);
+  void stop_sleeping();
+
+ private:
+  struct Inline {
+    uint64_t position;
+    std::shared_ptr<Segment> segment;
+  };
+
+  void attach(std::shared_ptr<Segment> rings, bool connected);
+  void wake_peer(const RingEnd& end);
+  // Ring bytes before the next inline segment.
+  size_t readable();
+  bool at_segment() const { return !inline_.empty() && inline_.front().position == in_.position(); }
+  size_t read_ring(std::span<uint8_t> out);
+  size_t read_segment(std::span<uint8_t> out);
+  size_t write_ring(IOBuf& bytes, size_t most);
+
+  int socket_;
+  std::shared_ptr<Segment> rings_;
+  RingEnd in_;
+  RingEnd out_;
+  bool peer_gone_ = false;
+
+  std::deque<Inline> inline_;
+  bool announced_ = false;
+  size_t inline_offset_ = 0;
+  LentSegments lent_;
+  uint64_t inline_received_ = 0;
+  uint64_t inline_taken_ = 0;
+  uint64_t lent_taken_ = 0;
+  uint64_t inline_sent_ = 0;
+  uint64_t lent_sent_ = 0;
+  // The last write stopped because too many inline segments are on their way.
+  bool awaiting_takes_ = false;
+};
+
+}  // namespace tensorwire::shm

@@ -1,0 +1,74 @@
+// A ring of bytes between one writer and one reader, in memory that both can write. Each end keeps its own
+// position to itself, reads the other's once, and checks it before use; so a peer can garble the bytes, but
+// not steer a copy.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "shm/segment.h"
+
+namespace tensorwire::shm {
+
+// What one end publishes. Counts only grow.
+struct alignas(128) EndState {
+  std::atomic<uint64_t> position;
+  // Segments that the writer has sent, and that the reader has taken: in the stream, and beside it.
+  std::atomic<uint64_t> inline_segments;
+  std::atomic<uint64_t> lent_segments;
+  // On a line of its own, since the other end reads it at every step and it rarely changes.
+  alignas(64) std::atomic<uint64_t> asleep;
+};
+
+struct RingState {
+  EndState writer;
+  EndState reader;
+};
+
+class RingEnd {
+ public:
+  RingEnd() = default;
+  // The size of `data` is a power of two.
+  RingEnd(RingState& state, std::span<uint8_t> data, bool writes)
+      : ours(writes ? &state.writer : &state.reader),
+        theirs(writes ? &state.reader : &state.writer),
+        data_(data),
+        writes_(writes) {}
+
+  uint64_t position() const { return position_; }
+
+  // Bytes to read, or room to write. Throws Violation.
+  size_t available() const {
+    const uint64_t other = theirs->position.load();
+    const uint64_t used = writes_ ? position_ - other : other - position_;
+    if (used > data_.size()) {
+      throw Violation("its position leaves " + std::to_string(used) + " bytes in a ring of " +
+                      std::to_string(data_.size()));
+    }
+    return writes_ ? data_.size() - used : used;
+  }
+
+  // The next contiguous bytes: at most `count`, which `available` has allowed.
+  std::span<uint8_t> next(size_t count) const {
+    const size_t start = position_ & (data_.size() - 1);
+    return data_.subspan(start, std::min(count, data_.size() - start));
+  }
+
+  void advance(size_t count) { ours->position.store(position_ += count); }
+
+  // Call after publishing anything. True once for each time that the peer has gone to sleep.
+  bool must_wake() const { return theirs->asleep.load() != 0 && theirs->asleep.exchange(0) != 0; }
+
+  EndState* ours = nullptr;
+  EndState* theirs = nullptr;
+
+ private:
+  std::span<uint8_t> data_;
+  bool writes_ = false;
+  uint64_t position_ = 0;
+};
+
+}  // namespace tensorwire::shm

@@ -1,0 +1,55 @@
+// How a pipe's stream is opened and accepted.
+import { TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import { NO_BYTES } from '../../buffer/bytes.js';
+import type { Channel } from '../../rpc/client/channel.js';
+import type { BaseCallOptions } from '../../rpc/client/options.js';
+import { rawImplementation, type Implementation } from '../../rpc/server/services.js';
+import type { StreamEnd } from '../../rpc/stream/stream-end.js';
+import type { RequestMeta } from '../../wire/meta.js';
+import { streamOptionsOf, type PipeSettings } from './options.js';
+import { Pipe } from './pipe.js';
+
+export async function openStream(
+  channel: Channel,
+  { service, method }: RequestMeta,
+  settings: PipeSettings,
+  options: BaseCallOptions,
+): Promise<{ end: StreamEnd; reply: Uint8Array }> {
+  const { streams, message, attachment } = await channel.call(service, method, NO_BYTES, {
+    ...options,
+    streams: streamOptionsOf(settings),
+  });
+  attachment.dispose();
+  const [stream] = streams;
+  if (stream) return { end: stream.end, reply: message };
+  throw new TensorwireError('INTERNAL', 'a call came back without its stream');
+}
+
+/** A method that makes a pipe of its call's stream. `admit` can refuse it by throwing, and gives the reply's message. */
+export function pipeMethod(
+  settings: PipeSettings,
+  admit: () => Uint8Array,
+  serve: (pipe: Pipe) => unknown,
+): Implementation {
+  return rawImplementation((call) => {
+    call.attachment.dispose();
+    if (call.streamCount !== 1) {
+      const details = { field: 'streams', value: call.streamCount, limit: 1, rpcCode: RpcCode.EREQUEST };
+      throw new TensorwireError(
+        'INVALID_ARGUMENT',
+        `the call offers ${call.streamCount} streams; a pipe is 1`,
+        details,
+      );
+    }
+    return {
+      message: admit(),
+      streamOptions: streamOptionsOf(settings),
+      onStream(stream) {
+        // Unlike a handler's own stream, this one's messages are to outlive it.
+        stream.end.outlivesHandler = true;
+        return serve(new Pipe(stream.end, settings));
+      },
+    };
+  });
+}

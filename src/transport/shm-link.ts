@@ -1,0 +1,101 @@
+import { constants } from 'node:os';
+import type { IOBuf } from '../buffer/iobuf.js';
+import { addon, type NativeIOBuf } from '../buffer/native.js';
+import { countCopy } from '../buffer/pool.js';
+import { sharedView } from '../buffer/shared.js';
+import { END, type Link, type LinkListener, type Sharing } from './link.js';
+import { READABLE, WRITABLE } from './native.js';
+import { socketError } from './socket-link.js';
+
+declare const brand: unique symbol;
+interface NativeLink {
+  readonly [brand]: 'ShmLink';
+}
+
+/** native/shm/channel.h has the contracts. A peer that breaks the rules makes these throw `CONNECTION`. */
+interface ShmAddon {
+  shmIdentify(fd: number): { pid: number; uid: number } | undefined;
+  /** Takes the descriptor, even on failure. */
+  shmOpen(fd: number, connects: boolean, callback: (events: number) => void): NativeLink;
+  shmRead(
+    link: NativeLink,
+    first: Uint8Array,
+    firstStart: number,
+    second: Uint8Array,
+    secondLength: number,
+  ): number;
+  shmWrite(link: NativeLink, bytes: NativeIOBuf): number;
+  shmNextSize(link: NativeLink): number;
+  shmTakeNext(link: NativeLink): ArrayBuffer | undefined;
+  shmLend(link: NativeLink, bytes: NativeIOBuf): number;
+  shmClaim(link: NativeLink, id: number, size: number): ArrayBuffer | undefined;
+  shmWatch(link: NativeLink, events: number): void;
+  shmKeepAlive(link: NativeLink, wanted: boolean): void;
+  shmClose(link: NativeLink): void;
+}
+
+export const shm = addon as unknown as ShmAddon;
+
+/** A link over two rings in shared memory. */
+export class ShmLink implements Link, Sharing {
+  readonly peer: string;
+  readonly sharing: Sharing = this;
+  listener: LinkListener | undefined;
+  readonly #native: NativeLink;
+  #open = true;
+  #events = 0;
+  #keepsAlive = true;
+
+  /** Takes the descriptor of a Unix socket, even if this throws. */
+  constructor(fd: number, peer: string, connects: boolean) {
+    this.peer = peer;
+    this.#native = shm.shmOpen(fd, connects, (events) => {
+      if (events & READABLE) this.listener?.onReadable();
+      if (events & WRITABLE) this.listener?.onWritable();
+    });
+  }
+
+  read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number {
+    const count = this.#open ? shm.shmRead(this.#native, first, firstStart, second, secondLength) : END;
+    if (count > 0) countCopy(Math.min(count, first.length - firstStart));
+    return count;
+  }
+
+  write(bytes: IOBuf): number {
+    const count = shm.shmWrite(this.#native, bytes.native);
+    if (count < 0) throw socketError('write', -constants.errno.EPIPE);
+    return bytes.notePopped(count);
+  }
+
+  get nextSize(): number {
+    return shm.shmNextSize(this.#native);
+  }
+
+  takeNext(): Uint8Array {
+    return sharedView(shm.shmTakeNext(this.#native));
+  }
+
+  lend(bytes: IOBuf): number {
+    return shm.shmLend(this.#native, bytes.native);
+  }
+
+  claim(id: number, size: number): Uint8Array | undefined {
+    const buffer = shm.shmClaim(this.#native, id, size);
+    return buffer && sharedView(buffer);
+  }
+
+  watch(readable: boolean, writable: boolean): void {
+    const events = (readable ? READABLE : 0) | (writable ? WRITABLE : 0);
+    if (events !== this.#events) shm.shmWatch(this.#native, (this.#events = events));
+  }
+
+  keepAlive(wanted: boolean): void {
+    if (wanted !== this.#keepsAlive) shm.shmKeepAlive(this.#native, (this.#keepsAlive = wanted));
+  }
+
+  close(): void {
+    this.#open = false;
+    this.listener = undefined;
+    shm.shmClose(this.#native);
+  }
+}

@@ -1,0 +1,47 @@
+// `shm://NAME`. The name leads to an abstract Unix socket, which goes when its process does. Such a socket has no
+// permissions, so each end checks the other's user.
+import { closeSync } from 'node:fs';
+import { TensorwireError } from '../base/errors.js';
+import { RpcCode } from '../base/rpc-codes.js';
+import { HAS_SHARED_MEMORY, noSharedMemory } from '../buffer/shared.js';
+import { acceptOn } from './accept.js';
+import type { Transport } from './link.js';
+import { sockets } from './native.js';
+import { shm, ShmLink } from './shm-link.js';
+import { socketError } from './socket-link.js';
+
+/** Changes with the rings' layout, so that two releases that differ in it never meet. */
+const VERSION = 1;
+
+function socketName(name: string): string {
+  if (!HAS_SHARED_MEMORY) throw noSharedMemory();
+  return `\0tensorwire/${VERSION}/${process.geteuid?.() ?? ''}/${name}`;
+}
+
+/** Takes the descriptor. */
+function linkOver(fd: number, connectedTo?: string): ShmLink {
+  const { pid = 0, uid } = shm.shmIdentify(fd) ?? {};
+  const own = process.geteuid?.();
+  if (uid === own) return new ShmLink(fd, connectedTo ?? `shm:process-${pid}`, connectedTo !== undefined);
+  closeSync(fd);
+  const text = `the shared-memory peer, process ${pid}, is of user ${uid ?? 'unknown'}; it must be of user ${own ?? ''}`;
+  throw new TensorwireError('CONNECTION', text, {
+    field: 'uid',
+    value: uid,
+    limit: own,
+    rpcCode: RpcCode.ERPCAUTH,
+  });
+}
+
+export const shmTransport: Transport = {
+  connect(name) {
+    const fd = sockets.socketConnect(socketName(name), undefined);
+    if (fd < 0) throw socketError(`connect to shm://${name}`, fd);
+    return linkOver(fd, `shm://${name}`);
+  },
+  listen(name, listener) {
+    const fd = sockets.socketListen(socketName(name), undefined, false);
+    if (fd < 0) throw socketError(`listen on shm://${name}`, fd);
+    return acceptOn(fd, linkOver, listener);
+  },
+};
