@@ -23,7 +23,8 @@ class Link;
 // Shared by a Link, its Spinner and its JavaScript handle.
 struct Slot {
   Link* link;  // Null once closed.
-  shm::LentSegments unclaimed;
+  bool keeps_unclaimed = false;
+  shm::LentSegments unclaimed{};
 };
 using LinkSlot = std::shared_ptr<Slot>;
 
@@ -116,8 +117,7 @@ class Link final : public LoopHandle {
   void close() override {
     if (slot_->link == nullptr) return;
     slot_->link = nullptr;
-    guarded([&] { channel_->take_notes(); });
-    if (channel_) slot_->unclaimed = channel_->take_unclaimed();
+    if (slot_->keeps_unclaimed) guarded([&] { slot_->unclaimed = channel_->take_unclaimed(); });
     spinner_->close();
     LoopHandle::close();
     channel_.reset();
@@ -161,7 +161,7 @@ class Link final : public LoopHandle {
   std::unique_ptr<shm::Channel> channel_;
   std::string failure_;
   Napi::FunctionReference callback_;
-  LinkSlot slot_ = std::make_shared<Slot>(Slot{this, {}});
+  LinkSlot slot_ = std::make_shared<Slot>(Slot{this});
   Spinner* spinner_ = nullptr;
   int events_ = 0;
   bool asleep_ = false;
@@ -245,6 +245,13 @@ Napi::Value claim(Args args) {
   return buffer_over(args, segment && segment->bytes().size() == size_arg(args[2]) ? segment : nullptr);
 }
 
+Napi::Value keep_unclaimed(Args args) {
+  Slot& slot = *handle_arg<LinkSlot>(args[0]);
+  slot.keeps_unclaimed = args[1].ToBoolean();
+  if (!slot.keeps_unclaimed) slot.unclaimed.clear();
+  return args.Env().Undefined();
+}
+
 Napi::Value watch(Args args) {
   if (Link* link = link_arg(args)) link->watch(int_arg(args[1]));
   return args.Env().Undefined();
@@ -273,6 +280,7 @@ void define_shm(Napi::Object exports) {
   define<take_next>(exports, "shmTakeNext");
   define<lend>(exports, "shmLend");
   define<claim>(exports, "shmClaim");
+  define<keep_unclaimed>(exports, "shmKeepUnclaimed");
   define<watch>(exports, "shmWatch");
   define<keep_alive>(exports, "shmKeepAlive");
   define<close_link>(exports, "shmClose");

@@ -55,7 +55,10 @@ class Channel {
   uint64_t lend(const Segment& segment);
   std::shared_ptr<Segment> claim(uint64_t id);
   // For a channel that is about to be dropped: the messages that name these may have yet to be read.
-  LentSegments take_unclaimed() { return std::exchange(lent_, {}); }
+  LentSegments take_unclaimed() {
+    take_notes();
+    return std::exchange(lent_, {});
+  }
 
   // Takes the notes that have come. Call it when the socket is readable.
   void take_notes();

@@ -16,6 +16,8 @@ export interface Sharing {
   /** Passes a whole segment beside the stream. Returns an id for a message to name it by, or 0 if it has to be copied. */
   lend(bytes: IOBuf): number;
   claim(id: number, size: number): Uint8Array | undefined;
+  /** Whether segments that have come can still be claimed once the link has closed. At first they cannot. */
+  keepUnclaimed(wanted: boolean): void;
 }
 
 export interface LinkListener {

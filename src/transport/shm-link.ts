@@ -29,6 +29,7 @@ interface ShmAddon {
   shmTakeNext(link: NativeLink): ArrayBuffer | undefined;
   shmLend(link: NativeLink, bytes: NativeIOBuf): number;
   shmClaim(link: NativeLink, id: number, size: number): ArrayBuffer | undefined;
+  shmKeepUnclaimed(link: NativeLink, wanted: boolean): void;
   shmWatch(link: NativeLink, events: number): void;
   shmKeepAlive(link: NativeLink, wanted: boolean): void;
   shmClose(link: NativeLink): void;
@@ -82,6 +83,10 @@ export class ShmLink implements Link, Sharing {
   claim(id: number, size: number): Uint8Array | undefined {
     const buffer = shm.shmClaim(this.#native, id, size);
     return buffer && sharedView(buffer);
+  }
+
+  keepUnclaimed(wanted: boolean): void {
+    shm.shmKeepUnclaimed(this.#native, wanted);
   }
 
   watch(readable: boolean, writable: boolean): void {

@@ -142,8 +142,7 @@ test('segments that nobody takes are bounded, and over a socket a shared tensor 
   tensor.data.fill(9);
   const before = descriptors();
   for (let count = 0; count < 300; count++) await near.write({ tensors: [tensor] });
-  await sleep(20);
-  assert.ok(descriptors() - before <= 128);
+  await until(() => descriptors() - before === 128);
   for (let count = 0; count < 300; count++) assert.ok(kept((await far.receive()).tensors[0]).equals(tensor));
   const [from, to] = await pipePair({}, { sharedMemory: false });
   await from.write({ tensors: [tensor] });

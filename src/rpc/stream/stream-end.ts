@@ -2,7 +2,6 @@ import { asError, inContext, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
 import type { IOBuf } from '../../buffer/iobuf.js';
-import type { Sharing } from '../../transport/link.js';
 import type { Sink } from '../../wire/attachment.js';
 import {
   encodeStreamHead,
@@ -35,8 +34,6 @@ export class StreamEnd implements FrameTaker {
   readonly settings: StreamSettings;
   readonly peer: string;
   readonly inbox: Inbox;
-  /** Its connection's, which it keeps, since segments that have come can be claimed after that has closed. */
-  sharing: Sharing | undefined;
   /** Resolves when it has ended, with the reason if that was not in order. */
   readonly ended: Promise<TensorwireError | undefined>;
   /** Set by a handler that has passed it on, so that it is not closed when that returns. */
@@ -104,7 +101,6 @@ export class StreamEnd implements FrameTaker {
 
   connect(remote: WireSettings): void {
     this.#remote = remote;
-    this.sharing = this.connection.link?.sharing;
     this.#outbox.connect(remote.streamId);
   }
 

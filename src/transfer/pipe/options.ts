@@ -14,7 +14,10 @@ export interface PipeOptions {
   readonly maxDescriptorSize?: number;
 }
 
-export type PipeSettings = Required<PipeOptions>;
+export interface PipeSettings extends Required<PipeOptions> {
+  /** Only a pipe with a connection to itself hands shared tensors over: those that it never reads go with that. */
+  readonly handsOver: boolean;
+}
 
 const MiB = 1024 * 1024;
 
@@ -27,6 +30,7 @@ export function pipeSettings(options: PipeOptions): PipeSettings {
     maxDescriptorSize = 16 * MiB,
   } = options;
   return {
+    handsOver: true,
     windowSize: checkInteger('windowSize', windowSize, 1),
     maxQueued: checkInteger('maxQueued', maxQueued, 1),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize),

@@ -9,6 +9,7 @@ import { checkDeviceName, type Device } from '../../device/device.js';
 import { appendElements, type Elements } from '../../device/span.js';
 import type { StreamEnd } from '../../rpc/stream/stream-end.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
+import type { Sharing } from '../../transport/link.js';
 
 export interface OutgoingPayload {
   readonly data: Bytes;
@@ -86,10 +87,10 @@ export class Outgoing {
   }
 
   /** Queues all of it on the stream, and adds to `writes` a promise for each stream message. Returns the bytes queued. */
-  send(end: StreamEnd, writes: Promise<void>[]): number {
+  send(end: StreamEnd, sharing: Sharing | undefined, writes: Promise<void>[]): number {
     const data = new IOBuf();
     try {
-      const [sharing, first] = [end.sharing, this.#descriptor.payloads.length];
+      const first = this.#descriptor.payloads.length;
       const segments = this.#descriptor.tensors.map(({ tensor }, index) => {
         const part = this.#parts[first + index];
         const id = part && tensor.shared ? (sharing?.lend(part) ?? 0) : 0;

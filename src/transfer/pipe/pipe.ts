@@ -176,8 +176,9 @@ export class Pipe implements AsyncIterable<Message> {
       setImmediate(this.#release);
     });
     if (this.#closing) end.discard();
-    this.#writer.attach(end);
-    this.#reader.attach(end);
+    const sharing = this.#settings.handsOver ? end.connection.link?.sharing : undefined;
+    this.#writer.attach(end, sharing);
+    this.#reader.attach(end, sharing);
   }
 
   /** The stream has ended. Returns the error that sticks. */

@@ -6,6 +6,7 @@ import type { Filling } from '../../codec/filling.js';
 import type { Descriptor } from '../../codec/pipe-descriptor.js';
 import { Run } from '../../rpc/stream/run.js';
 import type { StreamEnd } from '../../rpc/stream/stream-end.js';
+import type { Sharing } from '../../transport/link.js';
 import { Incoming, type Allocation, type Message } from './incoming.js';
 import type { PipeSettings } from './options.js';
 
@@ -27,6 +28,7 @@ export class PipeReader {
   readonly #listener: ReaderListener;
   readonly #askers = new LinkedList<Asker>();
   #end: StreamEnd | undefined;
+  #sharing: Sharing | undefined;
   /** The message whose data is next, and whether its descriptor has been given out. */
   #next: Incoming | undefined;
   #announced = false;
@@ -40,7 +42,9 @@ export class PipeReader {
     this.#listener = listener;
   }
 
-  attach(end: StreamEnd): void {
+  attach(end: StreamEnd, sharing: Sharing | undefined): void {
+    this.#sharing = sharing;
+    sharing?.keepUnclaimed(this.#error === undefined);
     this.#end = end;
     this.#pump();
   }
@@ -119,6 +123,7 @@ export class PipeReader {
 
   fail(error: TensorwireError): void {
     this.#error ??= error;
+    this.#sharing?.keepUnclaimed(false);
     this.#interrupt?.(error);
     this.#next?.dispose();
     this.#next = undefined;
@@ -189,7 +194,7 @@ export class PipeReader {
       return;
     }
     try {
-      this.#next = new Incoming(message.cutBytes(Infinity), end.sharing);
+      this.#next = new Incoming(message.cutBytes(Infinity), this.#sharing);
     } catch (thrown) {
       this.#listener.onBroken(inContext(`a descriptor from ${end.peer}`, asError(thrown)));
       return;

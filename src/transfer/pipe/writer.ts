@@ -2,6 +2,7 @@ import { abortError, ignore, onAbort } from '../../base/abort.js';
 import { LinkedList, type Link } from '../../base/collections.js';
 import { asError, limitError, type TensorwireError } from '../../base/errors.js';
 import type { StreamEnd } from '../../rpc/stream/stream-end.js';
+import type { Sharing } from '../../transport/link.js';
 import type { Outgoing } from './outgoing.js';
 
 /** Messages are given to the stream only this far ahead, so that the rest can still be withdrawn. */
@@ -25,6 +26,7 @@ export class PipeWriter {
   #begunBytes = 0;
   #last: Promise<void> = Promise.resolve();
   #end: StreamEnd | undefined;
+  #sharing: Sharing | undefined;
   #onIdle: (() => void) | undefined;
 
   constructor(limit: number, onBroken: (error: TensorwireError) => void) {
@@ -32,7 +34,8 @@ export class PipeWriter {
     this.#onBroken = onBroken;
   }
 
-  attach(end: StreamEnd): void {
+  attach(end: StreamEnd, sharing: Sharing | undefined): void {
+    this.#sharing = sharing;
     this.#end = end;
     this.#pump();
   }
@@ -115,7 +118,7 @@ export class PipeWriter {
       this.#onBroken(asError(thrown));
     };
     try {
-      const size = write.message.send(end, parts);
+      const size = write.message.send(end, this.#sharing, parts);
       this.#begunBytes += size;
       this.#last = Promise.all(parts).then(() => {
         this.#begunBytes -= size;

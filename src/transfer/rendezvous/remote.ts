@@ -115,7 +115,6 @@ export async function receiveOver(
     try {
       if (!(home instanceof Tensor) && wanted.byteLength > maxTensorSize)
         throw limitError("a tensor's size", wanted.byteLength, maxTensorSize, 'maxTensorSize');
-      // With a place of its own, even a tensor in shared memory is copied.
       const into =
         home instanceof Tensor ? home : (made = Tensor.allocate(wanted, wanted.byteLength, 'any', home));
       await pipe.read({ tensors: [into], signal });

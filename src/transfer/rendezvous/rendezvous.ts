@@ -55,7 +55,7 @@ interface Peer {
   incarnation?: bigint | undefined;
 }
 
-const PIPES = pipeSettings({});
+const PIPES = { ...pipeSettings({}), handsOver: false };
 
 function checkIncarnation(whose: string, found: bigint, expected: unknown): void {
   if (expected === undefined || found === expected) return;
