@@ -10,3 +10,4 @@ export { SelectedRows } from './tensor/selected-rows.js';
 export type { Shape } from './tensor/shape.js';
 export { Tensor, type TensorLike, type TensorOptions, type ZerosOptions } from './tensor/tensor.js';
 export { NcclId, type Variable, type VariableLike } from './tensor/variable.js';
+export type { MessageLimits } from './codec/limits.js';

@@ -83,6 +83,12 @@ export function sizeFlag(help: string, fallback: number): Flag<number> {
   return { value: 'BYTES', help, parse };
 }
 
+export function optionalSizeFlag(help: string): Flag<number | undefined> {
+  const parse = (text: string | undefined): number | undefined =>
+    text === undefined ? undefined : quantity(text, SIZE_UNITS, 1, Number.MAX_SAFE_INTEGER, '4GiB');
+  return { value: 'BYTES', help, parse };
+}
+
 export const maxBodySizeFlag = sizeFlag(
   `the largest frame, as in 268435456 or 256MiB (default 64MiB, at most ${MAX_BODY_SIZE})`,
   DEFAULT_BODY_SIZE,

@@ -1,6 +1,6 @@
 import { VariableServer } from '../paddle/variable-server.js';
 import { command, UsageError } from './command.js';
-import { deviceFlag, maxBodySizeFlag, portFlag, textFlag } from './flags.js';
+import { countFlag, deviceFlag, maxBodySizeFlag, optionalSizeFlag, portFlag, textFlag } from './flags.js';
 import { print, printError } from './output.js';
 import { serverSecurity, serverSecurityFlags } from './security-flags.js';
 
@@ -31,6 +31,11 @@ export const serve = command({
     listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT, unix:PATH or shm://NAME'),
     device: deviceFlag('variables are kept'),
     'max-body-size': maxBodySizeFlag,
+    'max-store-size': optionalSizeFlag('the most that clients may store (default half of the memory)'),
+    'max-receiving-size': optionalSizeFlag(
+      'the most that is half received, over all connections (default 1GiB)',
+    ),
+    'max-connections': countFlag('the most connections at once (default 10000)', 1, 2 ** 30),
     ...serverSecurityFlags,
   },
   notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
@@ -38,6 +43,9 @@ export const serve = command({
     const { port, host, listen, 'max-body-size': maxBodySize } = values;
     const server = new VariableServer({
       maxBodySize,
+      maxStoreBytes: values['max-store-size'],
+      maxReceivingBytes: values['max-receiving-size'],
+      maxConnections: values['max-connections'],
       device: values.device,
       ...serverSecurity(values),
       onError(error) {

@@ -1,5 +1,5 @@
 // Describe, place, fill: the one way in which tensors are received, with or without a socket.
-import { fieldError } from '../base/errors.js';
+import { fieldError, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { OpaquePlace } from '../buffer/opaque-place.js';
@@ -9,10 +9,11 @@ import { copyElements, queueUpload } from '../device/copy.js';
 import type { Device } from '../device/device.js';
 import { DeviceSpan, type Elements } from '../device/span.js';
 import { Upload } from '../device/upload.js';
-import type { Lod } from '../tensor/lod.js';
+import { offsetCount, type Lod } from '../tensor/lod.js';
 import { sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorSpec } from '../tensor/tensor.js';
 import { checkPlace, type Sink } from '../wire/attachment.js';
+import type { MessageLimits } from './limits.js';
 
 export type Fills<T> = Generator<Elements, T, void>;
 
@@ -26,6 +27,7 @@ export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fill
 export interface Placer {
   /** The attachment's bytes that no yield has covered yet. */
   readonly remaining: number;
+  readonly limits: Required<MessageLimits>;
   /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
   expect(field: string, byteLength: number): void;
   /** Throws if the caller gave a destination, which this kind of value cannot use. */
@@ -36,6 +38,8 @@ export interface Placer {
   skip(byteLength: number): Iterable<Uint8Array>;
   /** As `tensor`, for one whose elements are in the message. `fill` writes them, at once, to a tensor on the host. */
   inMessage(spec: TensorSpec, byteLength: number, name: string, fill: (host: Tensor) => void): Tensor;
+  /** Has it freed along with the tensors, should the value never be taken. */
+  own<T extends { dispose(): void }>(thing: T): T;
   /** Memory for bytes that stay bytes. */
   opaque(byteLength: number): OpaquePlace;
   /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
@@ -52,6 +56,7 @@ export interface Target {
 }
 
 export interface Placement extends Target {
+  readonly limits: Required<MessageLimits>;
   /**
    * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
    * so that a peer that announces much and sends little pins only the pages it has filled.
@@ -81,6 +86,8 @@ export class Filling<T> implements Sink, Placer {
   #stop: AbortController | undefined;
   #newest: Tensor | undefined;
   #current: Uint8Array | undefined;
+  #tensorCount = 0;
+  #offsetCount = 0;
   #read = false;
   #value: T | undefined;
 
@@ -88,6 +95,10 @@ export class Filling<T> implements Sink, Placer {
     this.remaining = size;
     this.#placement = placement;
     this.#steps = reader(message, this);
+  }
+
+  get limits(): Required<MessageLimits> {
+    return this.#placement.limits;
   }
 
   expect(field: string, byteLength: number): void {
@@ -145,6 +156,12 @@ export class Filling<T> implements Sink, Placer {
   }
 
   #place(spec: TensorSpec, byteLength: number, name: string, device = this.#placement.device): Tensor {
+    const { maxRank, maxTensors, maxLodOffsets } = this.limits;
+    if (spec.shape.length > maxRank) throw limitError('shape.length', spec.shape.length, maxRank, 'maxRank');
+    if (++this.#tensorCount > maxTensors)
+      throw limitError('the number of tensors', this.#tensorCount, maxTensors, 'maxTensors');
+    if (spec.lod.length > 0 && (this.#offsetCount += offsetCount(spec.lod)) > maxLodOffsets)
+      throw limitError('the number of LoD offsets', this.#offsetCount, maxLodOffsets, 'maxLodOffsets');
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined) {
@@ -154,8 +171,7 @@ export class Filling<T> implements Sink, Placer {
         byteLength <= this.#placement.warmBytes ? 'any' : 'untouched',
         device,
       );
-      (this.#placed ??= []).push((this.#newest = tensor));
-      return tensor;
+      return this.own((this.#newest = tensor));
     }
     checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
     (this.#lods ??= []).push([into, spec.lod]);
@@ -163,9 +179,12 @@ export class Filling<T> implements Sink, Placer {
   }
 
   opaque(byteLength: number): OpaquePlace {
-    const place = new OpaquePlace(byteLength, this.#placement.warmBytes);
-    (this.#placed ??= []).push(place);
-    return place;
+    return this.own(new OpaquePlace(byteLength, this.#placement.warmBytes));
+  }
+
+  own<Thing extends { dispose(): void }>(thing: Thing): Thing {
+    (this.#placed ??= []).push(thing);
+    return thing;
   }
 
   next(): Place | Promise<void> | undefined {
@@ -238,13 +257,9 @@ export function fillFrom<T>(
   reader: PayloadReader<T>,
   message: Uint8Array,
   attachment: IOBuf,
-  target: Target,
+  placement: Placement,
 ): T {
-  const filling = new Filling(reader, message, attachment.length, {
-    into: target.into,
-    device: target.device,
-    warmBytes: Infinity,
-  });
+  const filling = new Filling(reader, message, attachment.length, placement);
   try {
     for (let position = 0; ;) {
       const place = filling.nextElements();

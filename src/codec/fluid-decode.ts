@@ -23,9 +23,10 @@ import {
 } from './fluid-message.js';
 import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
+import type { MessageLimits } from './limits.js';
 import { decodeWith } from './raw.js';
 
-export interface DecodeOptions {
+export interface DecodeOptions extends MessageLimits {
   /**
    * Receives the elements in place of pooled memory: a dense tensor, or the values of selected rows. Its dtype
    * and shape must be the variable's, and it takes the variable's LoD. After a failure its contents are unspecified.
@@ -215,8 +216,5 @@ export function decodeVariable(
   options: DecodeOptions = {},
 ): DecodedVariable {
   checkObject('options', options);
-  return decodeWith(fluidReader(options.strictLod), message, attachment, {
-    into: destinationOf(options),
-    device: options.device,
-  });
+  return decodeWith(fluidReader(options.strictLod), message, attachment, options, destinationOf(options));
 }

@@ -10,6 +10,7 @@ import { checkLod, checkLodSize, offsetCount } from '../tensor/lod.js';
 import { byteLengthOf, MAX_RANK, sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
 import type { Fills, Placer } from './filling.js';
+import { MESSAGE_LIMITS } from './limits.js';
 
 type Integers = ArrayLike<number | bigint>;
 
@@ -60,7 +61,7 @@ export function tensorMap(field: string, tensors: Tensors): Map<string, Tensor> 
   return new Map(entries.map(([name, tensor]) => [name, Tensor.from(tensor)]));
 }
 
-const MAX_PARTS = 65536;
+const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 
 export interface CheckedTensor extends TensorSpec {
   readonly name: string;

@@ -27,6 +27,7 @@ import {
   type VariableMessage,
 } from './fluid-message.js';
 import { tensorMap, type Tensors } from './layout.js';
+import { MESSAGE_LIMITS, type MessageLimits } from './limits.js';
 import { decodeWith, type Packed } from './raw.js';
 
 export interface MultiVariables {
@@ -41,14 +42,14 @@ export interface EncodeVariablesOptions extends Pick<EncodeOptions, 'anyDtype' |
   readonly recvNames?: readonly string[];
 }
 
-export interface DecodeVariablesOptions extends Pick<EncodeOptions, 'strictLod'> {
+export interface DecodeVariablesOptions extends MessageLimits, Pick<EncodeOptions, 'strictLod'> {
   /** By name, tensors to fill in place of pooled memory. For selected rows it is their values. */
   readonly into?: Tensors;
   /** Where new memory is allocated. */
   readonly device?: Device;
 }
 
-const MAX_VARIABLES = 65536;
+const MAX_VARIABLES = MESSAGE_LIMITS.maxTensors;
 
 const writer = new ProtoWriter();
 
@@ -200,8 +201,11 @@ export function decodeVariables(
   options: DecodeVariablesOptions = {},
 ): MultiVariables {
   checkObject('options', options);
-  return decodeWith(multiVariableReader(options.strictLod), message, attachment, {
-    into: options.into && tensorMap('into', options.into),
-    device: options.device,
-  });
+  return decodeWith(
+    multiVariableReader(options.strictLod),
+    message,
+    attachment,
+    options,
+    options.into && tensorMap('into', options.into),
+  );
 }

@@ -7,9 +7,10 @@ import type { Tensor } from '../tensor/tensor.js';
 import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { CheckedTensor } from './layout.js';
+import { MESSAGE_LIMITS } from './limits.js';
 import { readTensorInfo, writeTensorInfo } from './tensor-info.js';
 
-const MAX_PARTS = 65536;
+const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 
 export interface PayloadDescriptor {
   readonly byteLength: number;

@@ -4,7 +4,8 @@ import { asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { checkDevice } from '../device/device.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { fillFrom, type PayloadReader, type Placer, type Target } from './filling.js';
+import { fillFrom, type Destinations, type PayloadReader, type Placer, type Target } from './filling.js';
+import { checkMessageLimits, type MessageLimits } from './limits.js';
 
 /** What a call or a reply carries. The receiver owns the attachment and the tensors. */
 export interface Payload<M> {
@@ -32,12 +33,18 @@ export function decodeWith<T>(
   reader: PayloadReader<T>,
   message: Bytes,
   attachment: IOBuf | Bytes | undefined,
-  { into, device }: Target = {},
+  options: MessageLimits & Pick<Target, 'device'> = {},
+  into?: Destinations,
 ): T {
-  const target = { into, device: checkDevice(device) };
+  const placement = {
+    into,
+    device: checkDevice(options.device),
+    limits: checkMessageLimits(options),
+    warmBytes: Infinity,
+  };
   const source = sharedAttachment(attachment);
   try {
-    return fillFrom(reader, asBytes('message', message), source, target);
+    return fillFrom(reader, asBytes('message', message), source, placement);
   } finally {
     source.dispose();
   }
@@ -54,7 +61,7 @@ export function* readOpaque<M>(message: M, placer: Placer): Generator<Uint8Array
   if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
   const attachment = placer.opaque(placer.remaining);
   yield attachment.place;
-  return { message, attachment: attachment.seal(), tensors: new Map() };
+  return { message, attachment: placer.own(attachment.seal()), tensors: new Map() };
 }
 
 export const rawReader: PayloadReader<Payload<Uint8Array>> = (message, placer) =>

@@ -9,6 +9,7 @@ import { DELIMITED, ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { PayloadReader, Placer } from './filling.js';
 import { checkName, MAX_NAME_BYTES } from './fluid-message.js';
+import { MESSAGE_LIMITS } from './limits.js';
 import type { Packed } from './raw.js';
 import {
   decodeServingTensor,
@@ -37,7 +38,7 @@ export interface ServingReply {
   readonly profileTimes: readonly number[];
 }
 
-const MAX_ITEMS = 65536;
+const MAX_ITEMS = MESSAGE_LIMITS.maxTensors;
 
 const writer = new ProtoWriter();
 

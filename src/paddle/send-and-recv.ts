@@ -5,6 +5,7 @@ import { RpcCode } from '../base/rpc-codes.js';
 import { suggestion } from '../base/suggest.js';
 import { show } from '../base/text.js';
 import { tensorMap } from '../codec/layout.js';
+import type { MessageLimits } from '../codec/limits.js';
 import {
   encodeVariables,
   multiVariableReader,
@@ -26,7 +27,8 @@ import { PS_SERVICE, SEND_AND_RECV } from './services.js';
 type CodecOptions = Omit<EncodeVariablesOptions, 'recvNames'>;
 
 export interface SendAndRecvClientOptions extends BaseChannelOptions, CodecOptions {}
-export interface SendAndRecvOptions extends BaseCallOptions, EncodeVariablesOptions, DecodeVariablesOptions {}
+export interface SendAndRecvOptions
+  extends BaseCallOptions, EncodeVariablesOptions, Omit<DecodeVariablesOptions, keyof MessageLimits> {}
 
 /** Unless `repeatable` is set, a call is retried only if none of it has been sent. */
 export class SendAndRecvClient {

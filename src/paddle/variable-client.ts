@@ -3,6 +3,7 @@ import { TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import { destinationOf, fluidReader, voidReader, type DecodeOptions } from '../codec/fluid-decode.js';
 import { encodeFluid, type EncodeOptions } from '../codec/fluid-encode.js';
+import type { MessageLimits } from '../codec/limits.js';
 import { protobufOnly } from '../codec/raw.js';
 import { Caller, NO_OPTIONS, type Traffic } from '../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
@@ -15,7 +16,10 @@ type CodecDefaults = Pick<EncodeOptions, 'anyDtype' | 'strictLod' | 'trainerId'>
 export interface VariableClientOptions extends BaseChannelOptions, CodecDefaults {}
 export interface SendOptions extends BaseCallOptions, CodecDefaults, Pick<EncodeOptions, 'copy'> {}
 export interface GetOptions
-  extends Omit<BaseCallOptions, 'onRelease'>, DecodeOptions, Pick<EncodeOptions, 'trainerId'> {}
+  extends
+    Omit<BaseCallOptions, 'onRelease'>,
+    Omit<DecodeOptions, keyof MessageLimits>,
+    Pick<EncodeOptions, 'trainerId'> {}
 
 const VOID_REPLY = protobufOnly(voidReader);
 

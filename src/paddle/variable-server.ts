@@ -5,9 +5,10 @@ import type { BaseServerOptions } from '../rpc/server/options.js';
 import type { Answer } from '../rpc/server/services.js';
 import { dialectMethod, ServiceHost } from './service-host.js';
 import { FLUID_SERVICE } from './services.js';
+import { StoreBudget, type StoreLimits } from './store-budget.js';
 import { VariableStore } from './variable-store.js';
 
-export interface VariableServerOptions extends BaseServerOptions {
+export interface VariableServerOptions extends BaseServerOptions, StoreLimits {
   /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
   readonly strictLod?: boolean;
 }
@@ -17,10 +18,11 @@ const EMPTY_REPLY: Answer = { message: NO_BYTES };
 /** Paddle Fluid's `SendVariable` and `GetVariable` over an in-memory store. */
 export class VariableServer extends ServiceHost {
   /** It keeps its variables when the server closes. */
-  readonly store = new VariableStore();
+  readonly store: VariableStore;
 
   constructor(options: VariableServerOptions = {}) {
     super(options);
+    this.store = new VariableStore(new StoreBudget(options));
     const reader = fluidReader(options.strictLod);
     this.serve(FLUID_SERVICE, {
       SendVariable: dialectMethod(reader, this.#receive.bind(this)),

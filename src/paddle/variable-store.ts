@@ -1,5 +1,6 @@
 import { checkName } from '../codec/fluid-message.js';
 import { toVariable, type Variable, type VariableLike } from '../tensor/variable.js';
+import type { StoreBudget } from './store-budget.js';
 
 interface Entry {
   readonly variable: Variable;
@@ -10,6 +11,12 @@ interface Entry {
 /** A server's variables by name. It never disposes of one that it was given by `set` or gave out by `get`. */
 export class VariableStore {
   readonly #entries = new Map<string, Entry>();
+  readonly #budget: StoreBudget;
+
+  /** @internal */
+  constructor(budget: StoreBudget) {
+    this.#budget = budget;
+  }
 
   get size(): number {
     return this.#entries.size;
@@ -33,11 +40,13 @@ export class VariableStore {
   /** Shares the variable: fetches are written straight from its memory. */
   set(name: string, variable: VariableLike): this {
     this.#replace(checkName('name', name), { variable: toVariable(variable), private: false });
+    this.#budget.forget(name);
     return this;
   }
 
   delete(name: string): boolean {
     this.#release(name);
+    this.#budget.forget(name);
     return this.#entries.delete(name);
   }
 
@@ -45,8 +54,9 @@ export class VariableStore {
     for (const name of this.names()) this.delete(name);
   }
 
-  /** @internal Takes a variable that has just been received. */
+  /** @internal Takes a variable that has just been received. Throws if there is no room for it. */
   adopt(name: string, variable: Variable): void {
+    this.#budget.admit(name, variable);
     this.#replace(name, { variable, private: true });
   }
 

@@ -1,9 +1,10 @@
 import { checkDuration, checkFunction } from '../base/checks.js';
 import type { TensorwireError } from '../base/errors.js';
+import { checkMessageLimits, type MessageLimits } from '../codec/limits.js';
 import { checkSharedMemory } from '../transport/upgrade.js';
 import { checkLimits, type FrameLimits } from '../wire/limits.js';
 
-export interface ConnectionOptions extends FrameLimits {
+export interface ConnectionOptions extends FrameLimits, MessageLimits {
   /** Closes a connection on which a half-read or half-written frame has not moved for this long: 30 s. */
   readonly stallTimeoutMs?: number;
   /** With false, a connection to or from tensorwire on this host stays on its socket. `TENSORWIRE_SHM=0` makes that the default. */
@@ -15,6 +16,7 @@ export type ConnectionSettings = Required<ConnectionOptions>;
 export function checkConnectionOptions(options: ConnectionOptions): ConnectionSettings {
   return {
     ...checkLimits(options),
+    ...checkMessageLimits(options),
     stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
     sharedMemory: checkSharedMemory(options.sharedMemory),
   };

@@ -4,6 +4,7 @@ import { NO_BYTES } from '../buffer/bytes.js';
 import { END, SEGMENT_NEXT, type Link, type LinkListener } from '../transport/link.js';
 import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
 import type { ConnectionSettings } from './connection-options.js';
+import type { ReceiveBudget, Receiver, Share } from './receive-budget.js';
 import { SendQueue, type Outgoing } from './send-queue.js';
 import { StallWatch } from './stall-watch.js';
 
@@ -31,11 +32,15 @@ const MAX_SALVAGE_BYTES = 64 * 1024 * 1024;
 const MIN_WARM_BYTES = 128 * 1024;
 
 /** Frames over a link, in both directions. Frames can be queued before there is a link. */
-export class Connection implements LinkListener {
+export class Connection implements LinkListener, Receiver {
   readonly reader: FrameReader;
   readonly queue = new SendQueue();
   readonly settings: ConnectionSettings;
+  /** Bytes of stream messages that have begun and not ended, counting the whole of a frame that is being read. */
+  partialBytes = 0;
   readonly #role: Role;
+  readonly #budget: ReceiveBudget | undefined;
+  readonly #share: Share | undefined;
   readonly #stall: StallWatch;
   #link: Link | undefined;
   #closed = false;
@@ -47,7 +52,9 @@ export class Connection implements LinkListener {
   #flushing = false;
   #flushScheduled = false;
 
-  constructor(role: Role, settings: ConnectionSettings) {
+  constructor(role: Role, settings: ConnectionSettings, budget?: ReceiveBudget) {
+    this.#budget = budget;
+    this.#share = budget?.join(this);
     this.settings = settings;
     this.#role = role;
     this.reader = new FrameReader(role, settings, { onReady: this.#resume.bind(this) });
@@ -75,7 +82,7 @@ export class Connection implements LinkListener {
   }
 
   get #wantsBytes(): boolean {
-    return this.#reading && !this.reader.waiting;
+    return this.#reading && !this.reader.waiting && !this.#share?.held;
   }
 
   attach(link: Link): void {
@@ -119,6 +126,7 @@ export class Connection implements LinkListener {
     this.queue.clear();
     this.#link?.close();
     this.#link = undefined;
+    this.#charge(true);
     this.#role.onClosed(error);
   }
 
@@ -138,13 +146,24 @@ export class Connection implements LinkListener {
     try {
       const limit = this.reader.received + READ_BATCH_BYTES;
       for (let more = true; more && this.#link && this.#wantsBytes;) {
+        const { frameOffset } = this.reader;
         more = this.#read(this.#link) === 'full' && this.reader.received < limit;
+        this.#charge(this.reader.frameOffset > frameOffset);
       }
-      if (this.reader.waiting) this.#link?.watch(false, this.#blocked);
+      if (!this.#wantsBytes) this.#link?.watch(false, this.#blocked);
       else if (this.reader.midFrame && !this.#closed) this.#stall.start();
     } catch (thrown) {
       this.closeAfterFlush(asError(thrown));
     }
+  }
+
+  progress(): number | undefined {
+    return this.#wantsBytes ? this.reader.received : undefined;
+  }
+
+  onHeldChanged(): void {
+    this.#link?.watch(this.#wantsBytes, this.#blocked);
+    if (this.reader.midFrame && !this.#closed) this.#stall.start();
   }
 
   onWritable(): void {
@@ -196,8 +215,19 @@ export class Connection implements LinkListener {
     } catch (thrown) {
       this.closeAfterFlush(asError(thrown));
     }
-    this.#link?.watch(this.#wantsBytes, this.#blocked);
-    if (this.reader.midFrame && !this.#closed) this.#stall.start();
+    this.#charge(false);
+    this.onHeldChanged();
+  }
+
+  #charge(frameEnded: boolean): void {
+    const { reader } = this;
+    const share = this.#share;
+    if (share === undefined || (share.bytes === 0 && this.partialBytes === 0 && !reader.midFrame)) return;
+    // A stream frame's own size is only a claim until it has come.
+    const earlier = Math.max(0, this.partialBytes - (reader.midFrame ? reader.bodySize : 0));
+    const large = (reader.frameEnd ?? 0) - reader.frameOffset > scratch.length;
+    const bytes = this.#closed ? 0 : earlier + (large ? reader.received - reader.frameOffset : 0);
+    this.#budget?.charge(share, bytes, frameEnded && earlier === 0);
   }
 
   #onEnd(): void {

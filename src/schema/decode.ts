@@ -56,10 +56,16 @@ class Numbers {
 class Decoder {
   /** The fields that lead to what is being read, for an error. */
   readonly path: string[] = [];
+  readonly #maxDepth: number;
   #overhead = 0;
 
+  constructor(maxDepth: number) {
+    this.#maxDepth = maxDepth;
+  }
+
   message(plan: Plan, bytes: Uint8Array): Message {
-    if (this.path.length > MAX_DEPTH) throw limitError("a message's depth", this.path.length, MAX_DEPTH);
+    if (this.path.length > this.#maxDepth)
+      throw limitError("a message's depth", this.path.length, this.#maxDepth, 'maxNesting');
     this.#charge(COST.object + COST.slot * plan.fields.length);
     const found = new Map<Field, unknown>();
     for (const reader = new ProtoReader(plan.name, bytes); reader.more;) {
@@ -145,8 +151,8 @@ class Decoder {
 }
 
 /** A message that shares no memory with `bytes`. Unknown fields are skipped. */
-export function decodeMessage(plan: Plan, bytes: Uint8Array): Message {
-  const decoder = new Decoder();
+export function decodeMessage(plan: Plan, bytes: Uint8Array, maxDepth = MAX_DEPTH): Message {
+  const decoder = new Decoder(maxDepth);
   try {
     return decoder.message(plan, bytes);
   } catch (thrown) {

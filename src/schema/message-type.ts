@@ -7,6 +7,7 @@ import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import type { Fills, PayloadReader, Placer } from '../codec/filling.js';
 import { readDescribed, tensorMap, writeDescribed, type Layout, type Tensors } from '../codec/layout.js';
+import type { MessageLimits } from '../codec/limits.js';
 import { decodeWith, readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
 import type { Device } from '../device/device.js';
 import { contentTypeOf, type ContentType } from '../wire/content-type.js';
@@ -22,7 +23,7 @@ export interface Attachments {
   readonly tensors?: Tensors | undefined;
 }
 
-export interface UnpackOptions {
+export interface UnpackOptions extends MessageLimits {
   readonly contentType?: ContentType;
   /** By name, tensors to fill in place of pooled memory. Each must be in the message, with its dtype and shape. */
   readonly into?: Tensors;
@@ -77,10 +78,7 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, {
-      into,
-      device: options.device,
-    });
+    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, options, into);
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */
@@ -118,7 +116,9 @@ export class MessageType<Output = Message, Input = Message> {
   readonly reader =
     (contentType: number): PayloadReader<Payload<Output>> =>
     (bytes, placer) =>
-      this.#read(this.#decode(bytes, contentType), placer) as Fills<Payload<Output>>;
+      this.#read(this.#decode(bytes, contentType, placer.limits.maxNesting), placer) as Fills<
+        Payload<Output>
+      >;
 
   *#read(message: Message, placer: Placer): Fills<Payload<Message>> {
     if (this.#layout)
@@ -145,15 +145,15 @@ export class MessageType<Output = Message, Input = Message> {
     }
   }
 
-  #decode(bytes: Uint8Array, contentType: number): Message {
-    if (checkReadable(contentType) === 0) return decodeMessage(this.#plan, bytes);
+  #decode(bytes: Uint8Array, contentType: number, maxNesting?: number): Message {
+    if (checkReadable(contentType) === 0) return decodeMessage(this.#plan, bytes, maxNesting);
     return this.#fromJson(() => {
       if (!isUtf8(bytes)) throw new Error('it is not UTF-8');
       const text = bytes.length === 0 ? '{}' : asBuffer(bytes).toString();
       return contentType === 1
         ? encodeMessage(this.#plan, fromBrpcJson(this.#plan, parseJson(text)))
         : this.#fromProtoJson(text, true);
-    });
+    }, maxNesting);
   }
 
   #fromProtoJson(text: string, ignoreUnknownFields: boolean): Uint8Array {
@@ -163,9 +163,9 @@ export class MessageType<Output = Message, Input = Message> {
   }
 
   /** JSON goes by way of binary, so that every content type gives the same values and meets the same checks. */
-  #fromJson(toBinary: () => Uint8Array): Message {
+  #fromJson(toBinary: () => Uint8Array, maxNesting?: number): Message {
     try {
-      return decodeMessage(this.#plan, toBinary());
+      return decodeMessage(this.#plan, toBinary(), maxNesting);
     } catch (thrown) {
       const error = asError(thrown);
       throw inContext(`the JSON for ${this.name}`, error, {

@@ -1,10 +1,11 @@
 // A message type reduced to what encoding and decoding need. protobufjs parses schemas, but its own codec gives no
 // bigint or typed array, names no field in an error, and cannot bound what a peer makes it allocate.
 import protobuf from 'protobufjs';
+import { MESSAGE_LIMITS } from '../codec/limits.js';
 import { enumScalar, SCALARS, type Scalar } from '../wire/proto-scalars.js';
 
 /** protobuf's own limit on nesting. */
-export const MAX_DEPTH = 100;
+export const MAX_DEPTH = MESSAGE_LIMITS.maxNesting;
 
 /** A decoded message, or one to encode. */
 export type Message = Record<string, unknown>;

@@ -11,7 +11,7 @@ export const NO_LOD: Lod = Object.freeze([]);
 
 const MAX_LOD_LEVELS = 64;
 /** An offset can be one byte on the wire and is eight in memory; this bounds a LoD at 32 MiB. */
-const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
+export const MAX_LOD_OFFSETS = 4 * 1024 * 1024;
 
 export function offsetCount(lod: readonly ArrayLike<unknown>[]): number {
   return lod.reduce((sum, level) => sum + level.length, 0);

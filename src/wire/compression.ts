@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import { promisify } from 'node:util';
 import { deflate, deflateSync, gunzip, gunzipSync, gzip, gzipSync, inflate, inflateSync } from 'node:zlib';
 import type * as Snappy from 'snappy';
+import { ignore } from '../base/abort.js';
 import { checkChoice } from '../base/checks.js';
 import { asError, fieldError, limitError, TensorwireError } from '../base/errors.js';
 
@@ -91,8 +92,20 @@ export function decompress(compressType: number, message: Uint8Array, maxSize: n
   }
 }
 
-/** As that, on another thread. */
-export async function decompressLater(
+let lastTurn: Promise<unknown> = Promise.resolve();
+
+/** As that, on another thread. They take turns, since each of many small inputs could otherwise fill `maxSize` at once. */
+export function decompressLater(
+  compressType: number,
+  message: Uint8Array,
+  maxSize: number,
+): Promise<Uint8Array> {
+  const result = lastTurn.then(() => decompressAside(compressType, message, maxSize));
+  lastTurn = result.then(ignore, ignore);
+  return result;
+}
+
+async function decompressAside(
   compressType: number,
   message: Uint8Array,
   maxSize: number,

@@ -29,11 +29,12 @@ import { checkLimits } from '../../wire/limits.js';
 import { selectRows } from '../rows.js';
 import { dialectMethod, ServiceHost } from '../service-host.js';
 import { FLUID_SERVICE } from '../services.js';
+import { StoreBudget, type StoreLimits } from '../store-budget.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
 import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
 import { refusal, SyncLoop } from './sync-loop.js';
 
-export interface FluidServerOptions extends BaseServerOptions {
+export interface FluidServerOptions extends BaseServerOptions, StoreLimits {
   /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
   readonly optimize: Optimize;
   /** This server's blocks, by name, which are changed in place: see `shardOf`. A trainer can also send them. */
@@ -59,6 +60,7 @@ export class FluidServer extends ServiceHost {
   readonly finished: Promise<void>;
   readonly #optimize: Optimize;
   readonly #device: Device;
+  readonly #budget: StoreBudget;
   readonly #trainers: number;
   readonly #maxBodySize: number;
   readonly #checkpointDir: string | undefined;
@@ -77,6 +79,7 @@ export class FluidServer extends ServiceHost {
     // Gradients are merged on the host, and only then moved to their parameter.
     checkObject('options', options);
     super({ ...options, device: 'cpu' });
+    this.#budget = new StoreBudget(options);
     this.#device = checkDevice(options.device);
     const {
       optimize,
@@ -150,16 +153,18 @@ export class FluidServer extends ServiceHost {
       const [, base, block = '', suffix] = GRADIENT_NAME.exec(name) ?? [];
       const trainer = this.#trainerOf(suffix ? { ...request, trainerId: Number(suffix) } : request, call);
       if (value === undefined) await this.#signal(name, trainer, call.signal);
-      else if (base === undefined)
-        await this.#inTurn(async () =>
-          this.parameters.set(name, value.kind === 'nccl-id' ? value : await movedTo(value, this.#device)),
-        );
+      else if (base === undefined) await this.#inTurn(() => this.#keep(name, value));
       else await this.#push(base + block, value, trainer, call.signal);
       return EMPTY;
     } catch (thrown) {
       value?.dispose();
       throw thrown;
     }
+  }
+
+  async #keep(name: string, value: Variable): Promise<void> {
+    this.#budget.admit(name, value);
+    this.parameters.set(name, value.kind === 'nccl-id' ? value : await movedTo(value, this.#device));
   }
 
   async #signal(name: string, trainer: number, signal: AbortSignal): Promise<void> {

@@ -34,6 +34,7 @@ export class ReplyReader implements FrameHandler {
     const { reply, into } = attempt.call.request;
     return (this.#filling = new Filling(reply(meta.contentType), message, meta.attachmentSize, {
       into,
+      limits: attempt.connection.connection.settings,
       device: attempt.call.device,
       warmBytes: this.#listener.warmBytes(),
     }));

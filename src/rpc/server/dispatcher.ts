@@ -5,6 +5,7 @@ import { RpcCode } from '../../base/rpc-codes.js';
 import type { Payload } from '../../codec/raw.js';
 import type { RpcMeta } from '../../wire/meta.js';
 import { SERVER_END, SERVER_START, type CallEvent } from '../diagnostics.js';
+import { ReceiveBudget } from '../receive-budget.js';
 import { isThenable } from './gate.js';
 import type { ServerSettings } from './options.js';
 import type { Responder } from './responder.js';
@@ -61,11 +62,13 @@ function sendReply(
 export class Dispatcher {
   readonly services = new Services();
   readonly settings: ServerSettings;
+  readonly budget: ReceiveBudget;
   running = 0;
   #runningBytes = 0;
 
   constructor(settings: ServerSettings) {
     this.settings = settings;
+    this.budget = new ReceiveBudget(settings.maxReceivingBytes);
   }
 
   /** Throws 2004 if there is no room for another call. */

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { createServer, type Server as TlsServer, type TLSSocket } from 'node:tls';
-import { asError, inContext, TensorwireError } from '../../base/errors.js';
+import { asError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { timerDelay } from '../../base/time.js';
 import { addressText } from '../../transport/address.js';
 import type { Link } from '../../transport/link.js';
@@ -14,7 +14,8 @@ const HTTP_START = /^([GHDO]|P[OUA])/;
 const HANDSHAKE_MS = 10_000;
 
 export interface Entrants {
-  onRpc(link: Link, client: Client): void;
+  /** `onClosed` is to run when the connection ends. */
+  onRpc(link: Link, client: Client, onClosed?: () => void): void;
   onHttp(socket: Socket, client: Client): void;
 }
 
@@ -31,6 +32,8 @@ export class FrontDoor {
   readonly #waiting = new Set<() => void>();
   /** Every connection that has been handed to Node. */
   readonly #sockets = new Set<Socket>();
+  /** Connections that are not in `#sockets`. */
+  #ownCount = 0;
   #shut = false;
 
   constructor(settings: ServerSettings, entrants: Entrants) {
@@ -48,16 +51,36 @@ export class FrontDoor {
   }
 
   admit(link: Link): void {
-    if (link instanceof SocketLink) this.#sniff(link);
-    else this.#entrants.onRpc(link, { peer: link.peer, certificate: undefined });
+    const [count, { maxConnections }] = [this.#ownCount + this.#sockets.size + 1, this.#settings];
+    if (count > maxConnections) {
+      link.close();
+      this.#report(
+        link.peer,
+        limitError('the number of connections', count, maxConnections, 'maxConnections'),
+      );
+    } else if (link instanceof SocketLink) {
+      this.#sniff(link);
+    } else {
+      this.#admitPlain(link);
+    }
+  }
+
+  #admitPlain(link: Link): void {
+    this.#ownCount++;
+    this.#entrants.onRpc(link, { peer: link.peer, certificate: undefined }, () => this.#ownCount--);
   }
 
   #sniff(link: SocketLink): void {
-    const leave = this.#wait(link.close.bind(link));
+    this.#ownCount++;
+    const leave = this.#wait(() => {
+      this.#ownCount--;
+      link.close();
+    });
     const onReadable = (): void => {
       const start = link.peek(2);
       if (start === undefined) return;
       leave();
+      this.#ownCount--;
       try {
         this.#route(link, start);
       } catch (thrown) {
@@ -115,7 +138,7 @@ export class FrontDoor {
     else if (this.#settings.requireTls)
       throw new TensorwireError('CONNECTION', 'it is not TLS, which this server requires (requireTls)');
     else if (this.#isHttp(start)) this.#entrants.onHttp(this.#handOver(link), client);
-    else this.#entrants.onRpc(link, client);
+    else this.#admitPlain(link);
   }
 
   #admitSecure(socket: TLSSocket): void {

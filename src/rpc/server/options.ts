@@ -16,6 +16,7 @@ import {
   type ConnectionSettings,
 } from '../connection-options.js';
 import { checkInterceptors } from '../message-options.js';
+import { MAX_STREAMS } from '../stream/options.js';
 import type { ServerInterceptor } from './server-call.js';
 
 export interface Client {
@@ -41,6 +42,12 @@ export interface BaseServerOptions extends ConnectionOptions {
   readonly maxConcurrency?: number;
   /** The same for the bytes of those calls: 2 GiB. One call is always let in. */
   readonly maxConcurrentBytes?: number;
+  /** Connections at once, beyond which new ones are closed: 10,000. */
+  readonly maxConnections?: number;
+  /** Streams on one connection: 1024. */
+  readonly maxStreams?: number;
+  /** The bytes of unfinished frames over all connections, beyond which they are read one at a time: 1 GiB. */
+  readonly maxReceivingBytes?: number;
   /** Closes a connection that has had no call, stream or byte for this long: never. */
   readonly idleTimeoutMs?: number;
   /** Where the tensors of calls are placed: `cpu`. */
@@ -65,6 +72,9 @@ export interface ServerSettings
         | 'requireTls'
         | 'maxConcurrency'
         | 'maxConcurrentBytes'
+        | 'maxConnections'
+        | 'maxStreams'
+        | 'maxReceivingBytes'
         | 'idleTimeoutMs'
         | 'http'
         | 'interceptors'
@@ -95,6 +105,9 @@ export function serverSettings(options: ServerOptions): ServerSettings {
     authenticate,
     maxConcurrency: checkLimit('maxConcurrency', options.maxConcurrency ?? 10_000),
     maxConcurrentBytes: checkLimit('maxConcurrentBytes', options.maxConcurrentBytes ?? 2 ** 31),
+    maxConnections: checkLimit('maxConnections', options.maxConnections ?? 10_000),
+    maxStreams: checkLimit('maxStreams', options.maxStreams ?? MAX_STREAMS),
+    maxReceivingBytes: checkLimit('maxReceivingBytes', options.maxReceivingBytes ?? 2 ** 30),
     idleTimeoutMs: checkDuration('idleTimeoutMs', options.idleTimeoutMs ?? Infinity),
     device: checkDevice(options.device),
     http: checkBoolean('http', options.http ?? true),

@@ -16,7 +16,7 @@ import {
 } from '../../wire/stream-meta.js';
 import { checkChecksum, checksumOf, setChecksum, userFieldMap } from '../message-options.js';
 import { plainFrame } from '../send-queue.js';
-import { checkStreamOptions, MAX_STREAMS } from '../stream/options.js';
+import { checkStreamOptions } from '../stream/options.js';
 import { idsIn, offerOf, StreamEnd } from '../stream/stream-end.js';
 import { Stream } from '../stream/stream.js';
 import { newStreamId, type StreamTable } from '../stream/table.js';
@@ -143,7 +143,8 @@ export class Responder {
     checkFunction('onStream', onStream);
     const settings = checkStreamOptions(streamOptions, this.#settings.maxBodySize);
     const count = this.#streams.size + 1 + offer.extraStreamIds.length;
-    if (count > MAX_STREAMS) throw limitError("a connection's streams", count, MAX_STREAMS);
+    const { maxStreams } = this.#settings;
+    if (count > maxStreams) throw limitError("a connection's streams", count, maxStreams, 'maxStreams');
     const ends = idsIn(offer).map(() => new StreamEnd(this.#streams, newStreamId(), settings, this.#peer));
     meta.streamSettings = offerOf(
       ends.map(({ id }) => id),

@@ -55,7 +55,7 @@ export class ServerConnection implements Role, Origin {
     this.#dispatcher = dispatcher;
     this.#onClosed = onClosed;
     this.#gate = new Gate(settings.authenticate, client);
-    this.connection = new Connection(this, settings);
+    this.connection = new Connection(this, settings, dispatcher.budget);
     this.#streams = new StreamTable(this.connection, this.onFlushed.bind(this));
     this.responder = new Responder(this.#streams, settings, this.peer);
     let busyTicks = 0;
@@ -82,6 +82,7 @@ export class ServerConnection implements Role, Origin {
     this.#dispatcher.checkRoom(method, this.connection.reader.bodySize);
     return (this.#filling = new Filling(method.reader(meta.contentType), message, meta.attachmentSize, {
       device: this.#dispatcher.settings.device,
+      limits: this.connection.settings,
       warmBytes: this.connection.warmBytes,
     }));
   }

@@ -81,8 +81,9 @@ export class Server {
     const settings = serverSettings(options);
     const dispatcher = (this.#dispatcher = new Dispatcher(settings));
     this.#door = new FrontDoor(settings, {
-      onRpc: (link, client) => {
+      onRpc: (link, client, onClosed) => {
         const connection: ServerConnection = new ServerConnection(link, client, dispatcher, () => {
+          onClosed?.();
           this.#connections.delete(connection);
           if (this.#connections.size === 0) this.#onEmpty?.();
         });

@@ -58,10 +58,10 @@ export class Inbox {
     );
     this.#checkSize(
       "the size of a connection's unfinished messages",
-      this.#table.partialBytes + cost,
+      this.#table.connection.partialBytes + cost,
       MAX_PARTIAL_BYTES + this.#maxMessageSize,
     );
-    this.#table.partialBytes += cost;
+    this.#table.connection.partialBytes += cost;
     this.#partialCost += cost;
     this.#place = new OpaquePlace(size, this.#table.connection.warmBytes);
     return sinkOf(this.#place.place);
@@ -136,7 +136,7 @@ export class Inbox {
   #takePartial(): IOBuf {
     const message = this.#partial;
     this.#partial = new IOBuf();
-    this.#table.partialBytes -= this.#partialCost;
+    this.#table.connection.partialBytes -= this.#partialCost;
     this.#partialCost = 0;
     return message;
   }

@@ -12,7 +12,7 @@ export interface StreamOptions {
 
 export type StreamSettings = Required<StreamOptions>;
 
-/** On one connection, and so in one call. */
+/** In one call; and on one connection, unless a server sets `maxStreams`. */
 export const MAX_STREAMS = 1024;
 
 export function checkStreamOptions(options: StreamOptions, maxBodySize: number): StreamSettings {

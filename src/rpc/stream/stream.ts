@@ -146,7 +146,7 @@ export class Stream implements AsyncIterable<IOBuf> {
       },
       NO_BYTES,
       info.byteLength,
-      { into, device, warmBytes: this.#end.warmBytes },
+      { into, device, limits: this.#end.connection.settings, warmBytes: this.#end.warmBytes },
     );
     try {
       await inbox.fill(new Run(filling, info.byteLength));

@@ -27,8 +27,6 @@ export const newStreamId = (): bigint => ++lastId;
 /** The streams of one connection. An id means nothing on any other, so no peer can reach another's stream. */
 export class StreamTable {
   readonly connection: Connection;
-  /** Bytes of messages that have begun and not ended. */
-  partialBytes = 0;
   readonly #takers = new Map<bigint, FrameTaker>();
   /** Takers that still get their frames, but are not work that the connection waits for. */
   readonly #aside = new Map<bigint, FrameTaker>();

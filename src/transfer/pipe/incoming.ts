@@ -12,6 +12,7 @@ import {
 } from '../../codec/pipe-descriptor.js';
 import { copyElements } from '../../device/copy.js';
 import { checkDevice, type Device } from '../../device/device.js';
+import type { Connection } from '../../rpc/connection.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
 import type { Sharing } from '../../transport/link.js';
 
@@ -114,12 +115,13 @@ export class Incoming {
     return { payloads, tensors };
   }
 
-  filling(plan: Plan, warmBytes: number): Filling<Message> {
+  filling(plan: Plan, { warmBytes, settings: limits }: Connection): Filling<Message> {
     const into = new Map<string, Tensor>();
     for (const [index, home] of plan.tensors.entries())
       if (home instanceof Tensor) into.set(String(index), home);
     return new Filling((_, placer) => this.#read(plan, placer), NO_BYTES, this.wire.dataLength, {
       into,
+      limits,
       warmBytes,
     });
   }

@@ -12,7 +12,14 @@ import type { Pipe } from './pipe.js';
 /** What a listener takes of a server's options. */
 export type HostOptions = Pick<
   BaseServerOptions,
-  'tls' | 'requireTls' | 'authenticate' | 'sharedMemory' | 'stallTimeoutMs' | 'onError'
+  | 'tls'
+  | 'requireTls'
+  | 'authenticate'
+  | 'sharedMemory'
+  | 'stallTimeoutMs'
+  | 'onError'
+  | 'maxConnections'
+  | 'maxReceivingBytes'
 >;
 
 export interface ListenOptions extends PipeOptions, HostOptions {

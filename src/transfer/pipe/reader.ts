@@ -82,7 +82,10 @@ export class PipeReader {
   /** Throws, and leaves the message to be read, if the allocation does not fit. After any later failure it is gone. */
   read(allocation: Allocation, signal: AbortSignal | undefined): Promise<Message> {
     const [incoming, end] = this.#outstanding();
-    const filling = incoming.filling(incoming.plan(allocation, this.#settings.maxMessageSize), end.warmBytes);
+    const filling = incoming.filling(
+      incoming.plan(allocation, this.#settings.maxMessageSize),
+      end.connection,
+    );
     const copying = new AbortController();
     return new Promise((resolve, reject) => {
       let failed = false;
