@@ -1,6 +1,6 @@
-// Loads the addon, and declares its buffer half. Nothing here validates: callers do.
-import { createRequire } from 'node:module';
-import { asError, TensorwireError, type ErrorCode } from '../base/errors.js';
+// Declares the addon's buffer half. Nothing here validates: callers do.
+import { TensorwireError, type ErrorCode } from '../base/errors.js';
+import { loadAddon } from './load-addon.js';
 
 declare const brand: unique symbol;
 /** A native IOBuf, freed when this handle is collected. */
@@ -55,17 +55,7 @@ interface BufferAddon {
   iobufReadFrom(buf: NativeIOBuf, fd: number, limit: number): number;
 }
 
-function load(): unknown {
-  try {
-    return createRequire(import.meta.url)('../../build/Release/tensorwire.node');
-  } catch (cause) {
-    const reason = asError(cause).message.split('\n')[0] ?? '';
-    const remedy = 'run "npm run build" in the tensorwire folder, which needs CMake and a C++ compiler';
-    throw new TensorwireError('INTERNAL', `cannot load the native addon (${reason}); ${remedy}`, { cause });
-  }
-}
-
-export const addon = load() as BufferAddon;
+export const addon = loadAddon() as BufferAddon;
 
 const releaseCallbacks = new Map<number, () => void>();
 let lastToken = 0;
