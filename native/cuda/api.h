@@ -66,6 +66,7 @@ struct CUipcMemHandle {
   X(cuIpcOpenMemHandle, "cuIpcOpenMemHandle_v2", (CUdeviceptr*, CUipcMemHandle, unsigned int)) \
   X(cuIpcCloseMemHandle, "cuIpcCloseMemHandle", (CUdeviceptr))
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `ours` is a name
 #define TENSORWIRE_CONSTANT(ours, theirs, value) constexpr unsigned int ours = value;
 TENSORWIRE_CUDA_CONSTANTS(TENSORWIRE_CONSTANT)
 #undef TENSORWIRE_CONSTANT

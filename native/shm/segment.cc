@@ -35,7 +35,7 @@ Registry& registry() {
 }  // namespace
 
 std::shared_ptr<Segment> Segment::create(size_t size) {
-  const std::shared_ptr<Segment> segment(
+  std::shared_ptr<Segment> segment(
       new Segment(memfd_create("tensorwire", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
   if (ftruncate(segment->fd_, static_cast<off_t>(size)) != 0 || fcntl(segment->fd_, F_ADD_SEALS, kSeals) != 0)
     throw OutOfMemory(size);
@@ -44,7 +44,7 @@ std::shared_ptr<Segment> Segment::create(size_t size) {
 }
 
 std::shared_ptr<Segment> Segment::open(int fd) {
-  const std::shared_ptr<Segment> segment(new Segment(fd));
+  std::shared_ptr<Segment> segment(new Segment(fd));
   struct stat file {};
   struct statfs system {};
   // Touching huge pages, or a page that has been cut off, can raise SIGBUS.

@@ -2,13 +2,12 @@
 import assert from 'node:assert/strict';
 import { Tensor } from 'tensorwire';
 import { parsePsConfig, PsClient } from 'tensorwire/paddle';
-import { loadProto, rpcError, Server } from 'tensorwire/rpc';
+import { rpcError } from 'tensorwire/rpc';
 import { parseFrames } from 'tensorwire/wire';
 import { decoded, fails, fileOf, scratch, succeeds } from '../support/commands.js';
-import { defer, failure, fixture, fixturePath, hex, kept, test } from '../support/harness.js';
-import { CONFIG, doubles, OK, schema } from '../support/ps-doubles.js';
+import { failure, fixture, fixturePath, hex, kept, test } from '../support/harness.js';
+import { CONFIG, doubles, OK } from '../support/ps-doubles.js';
 import { seeded } from '../support/random.js';
-import { listening } from '../support/rpc.js';
 import { saveSafetensors } from '../support/safetensors.js';
 
 const recorded = (name) =>

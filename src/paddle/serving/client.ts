@@ -116,7 +116,7 @@ export class ServingClient {
     const given: unknown[] =
       inputs instanceof Map
         ? [...(inputs as ReadonlyMap<string, unknown>).values()]
-        : Object.values({ ...inputs });
+        : Object.values(Object(inputs) as object);
     if (!given.some(onGpu)) return this.#predict(inputs, options);
     return withEncodable(tensorsOf(inputs, this.config?.feed), (tensors) =>
       this.#predict(new Map(tensors.map(({ alias, value }) => [alias, value])), options),

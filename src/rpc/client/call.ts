@@ -116,22 +116,16 @@ export class Call implements Pending, AttemptListener {
       CLIENT_START.publish((this.#event = { ...this.#method, peer: undefined }));
     const sealing = this.#seal();
     if (this.#settled) return;
+    // Two replies could not share one destination.
+    const { backupRequestMs, timeoutMs } = this.#settings;
+    if (backupRequestMs < timeoutMs && this.#repeatable && !this.request.into)
+      this.#backupTimer = setTimeout(this.#backUp.bind(this), timerDelay(backupRequestMs)).unref();
     if (cluster.starting === undefined && sealing === undefined) {
       this.#launch(this.#startedAt);
     } else {
       // Nothing else may be keeping the process running meanwhile.
       this.#retryTimer = setInterval(() => undefined, timerDelay(Infinity));
       void Promise.all([cluster.starting, sealing]).then(this.#relaunch.bind(this));
-    }
-    // Two replies could not share one destination.
-    const { backupRequestMs } = this.#settings;
-    if (
-      backupRequestMs < this.#settings.timeoutMs &&
-      this.#repeatable &&
-      !this.request.into &&
-      !this.#settled
-    ) {
-      this.#backupTimer = setTimeout(this.#backUp.bind(this), timerDelay(backupRequestMs)).unref();
     }
   }
 

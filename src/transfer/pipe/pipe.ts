@@ -41,7 +41,7 @@ export class Pipe implements AsyncIterable<Message> {
   readonly #settings: PipeSettings;
   readonly #writer: PipeWriter;
   readonly #reader: PipeReader;
-  readonly #opened: Promise<void>;
+  readonly #opened: Promise<void> = Promise.resolve();
   /** Frees what the pipe has to itself. */
   readonly #release: () => void;
   #end: StreamEnd | undefined;
@@ -66,10 +66,8 @@ export class Pipe implements AsyncIterable<Message> {
         else this.#reader.fail(this.#error ?? this.#stop(error));
       },
     });
-    this.#opened =
-      stream instanceof Promise
-        ? stream.then(this.#attach.bind(this))
-        : Promise.resolve(this.#attach(stream));
+    if (stream instanceof Promise) this.#opened = stream.then(this.#attach.bind(this));
+    else this.#attach(stream);
     this.#opened.catch((thrown: unknown) => {
       this.#fail(asError(thrown));
     });

@@ -41,9 +41,12 @@ function errorFrom(given: unknown, source: number): Error {
   const error = own
     ? new TensorwireError(own, message)
     : new (BUILT_IN.find((type) => type.name === name) ?? Error)(message);
-  return Object.assign(error, error.name !== name && { name }, code && { code }, stack && { stack }, {
-    source,
-  });
+  return Object.assign(
+    error,
+    error.name !== name && { name },
+    { source, ...(code && { code }) },
+    stack && { stack },
+  );
 }
 
 /** `open` gives the pipe when it is first needed. `lost` explains a pipe that has failed. */

@@ -113,7 +113,8 @@ export class Prefetcher<T> implements AsyncIterable<T> {
     this.#checkAlive();
     this.#paused = true;
     this.#wake();
-    while (this.state === 'paused' && this.#lanes?.some((lane) => lane.asking)) await this.#change();
+    while (this.state === 'paused' && this.#lanes?.some((lane) => lane.asking !== undefined))
+      await this.#change();
   }
 
   /** The next loop goes on where the last one stopped, for another `limit` items. */
