@@ -7,14 +7,17 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion)
-# Programs land beside the addon whichever tool configured the build.
+# The addon and the programs land in one folder, whatever the generator.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/Release)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/Release)
 
 option(TENSORWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 if(TENSORWIRE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
   add_link_options(-fsanitize=address,undefined)
 endif()
+
+option(TENSORWIRE_PORTABLE "Build an addon that needs no C++ runtime from the system" OFF)
 
 find_package(Threads REQUIRED)
 
@@ -27,18 +30,31 @@ add_library(tensorwire_core STATIC ${core_sources} ${shm_sources})
 target_include_directories(tensorwire_core PUBLIC native)
 target_link_libraries(tensorwire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# cmake-js defines CMAKE_JS_INC. UV_INCLUDE_DIR is Node's own include/node, the one place that has uv.h.
-if(CMAKE_JS_INC)
+# scripts/cmake.js defines NODE_INCLUDE_DIRS: the headers of node-addon-api, Node-API and libuv.
+if(NODE_INCLUDE_DIRS)
+  set(CMAKE_JS_INC ${NODE_INCLUDE_DIRS})
+  # Node itself supplies the napi_ and uv_ functions.
+  if(APPLE)
+    add_link_options(-undefined dynamic_lookup)
+  endif()
   file(GLOB addon_sources CONFIGURE_DEPENDS native/addon/*.cc)
   add_library(tensorwire SHARED ${addon_sources})
   set_target_properties(tensorwire PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(tensorwire SYSTEM PRIVATE ${CMAKE_JS_INC} ${UV_INCLUDE_DIR})
+  target_include_directories(tensorwire SYSTEM PRIVATE ${NODE_INCLUDE_DIRS})
   target_compile_definitions(tensorwire PRIVATE
     NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_DISABLE_DEPRECATED NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
-  target_link_libraries(tensorwire PRIVATE tensorwire_core ${CMAKE_JS_LIB})
+  target_link_libraries(tensorwire PRIVATE tensorwire_core)
   if(NOT APPLE)
     # Node unloads an addon with the last worker that used it, which would strand the pool's memory.
     target_link_options(tensorwire PRIVATE -Wl,-z,nodelete)
+  endif()
+  if(TENSORWIRE_PORTABLE)
+    # Only Node's two entry points are exported, so that our libstdc++ and the process's cannot bind to each other.
+    set(exports ${CMAKE_BINARY_DIR}/exports.map)
+    file(GENERATE OUTPUT ${exports}
+      CONTENT "{ global: napi_register_module_v1; node_api_module_get_api_version_v1; local: *; };\n")
+    target_link_options(tensorwire PRIVATE
+      -static-libstdc++ -static-libgcc -Wl,--version-script=${exports} -Wl,--gc-sections -Wl,--strip-debug)
   endif()
 endif()
 

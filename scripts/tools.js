@@ -1,6 +1,6 @@
 // What the build, lint and test scripts share. Only Node's own modules may be imported: nothing is installed yet.
 import { spawnSync } from 'node:child_process';
-import { existsSync, readdirSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -9,6 +9,22 @@ export const root = fileURLToPath(new URL('..', import.meta.url));
 export function fail(message) {
   console.error(`tensorwire: ${message}`);
   process.exit(1);
+}
+
+export function checkNode() {
+  const [major, minor] = process.versions.node.split('.').map(Number);
+  if (major < 20 || (major === 20 && minor < 19))
+    fail(`Node 20.19 or later is needed; this is ${process.version}`);
+}
+
+/** The package's entry points: what a user imports, and the files that package.json gives for it. */
+export function entries() {
+  const { name, exports } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
+  return new Map(
+    Object.entries(exports)
+      .filter(([, files]) => files.types && existsSync(join(root, files.default)))
+      .map(([path, files]) => [name + path.slice(1), files]),
+  );
 }
 
 export function hasCommand(command) {

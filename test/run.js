@@ -1,13 +1,16 @@
-// Usage: node test/run.js [TEXT]...  Runs each *.test.js whose path holds any TEXT, in a process of its own, so
-// that a crash or a hang is one file's failure and the block counters start at zero.
-import { stripVTControlCharacters } from 'node:util';
+// Usage: node test/run.js [--install] [TEXT]...  Runs each *.test.js whose path holds any TEXT, in a process of its
+// own, so that a crash or a hang is one file's failure and the block counters start at zero. With --install it runs
+// each *.install.js instead: those need a registry, and compile the addon several times.
+import { parseArgs, stripVTControlCharacters } from 'node:util';
 import { fail, filesUnder, root } from '../scripts/tools.js';
 import { run } from './support/processes.js';
 
-const TIMEOUT_MS = 300_000;
-
-const wanted = process.argv.slice(2);
-const files = filesUnder(['test'], /\.test\.js$/).filter(
+const { values, positionals: wanted } = parseArgs({
+  options: { install: { type: 'boolean' } },
+  allowPositionals: true,
+});
+const [pattern, timeout] = values.install ? [/\.install\.js$/, 900_000] : [/\.test\.js$/, 300_000];
+const files = filesUnder(['test'], pattern).filter(
   (file) => wanted.length === 0 || wanted.some((text) => file.includes(text)),
 );
 if (files.length === 0) fail(`no test file matches ${wanted.join(' or ')}`);
@@ -17,7 +20,7 @@ for (const file of files) {
   const start = performance.now();
   const result = await run(process.execPath, ['--expose-gc', file], {
     cwd: root,
-    timeout: TIMEOUT_MS,
+    timeout,
     killSignal: 'SIGKILL',
   });
   const output = stripVTControlCharacters(result.stdout);

@@ -1,11 +1,4 @@
-export { decodeVariable, type DecodedVariable, type DecodeOptions } from '../codec/fluid-decode.js';
-export { encodeVariable, type EncodedVariable, type EncodeOptions } from '../codec/fluid-encode.js';
-export { decodeVariables, encodeVariables } from '../codec/multi-variable.js';
-export type {
-  DecodeVariablesOptions,
-  EncodeVariablesOptions,
-  MultiVariables,
-} from '../codec/multi-variable.js';
+export * from '../codec/index.js';
 export type { KeyedRows } from '../codec/ps-command.js';
 export type { ServingValue, StringTensor } from '../codec/serving-tensor.js';
 export { sgd, type Gradient, type Optimize, type Update } from './fluid/gradients.js';

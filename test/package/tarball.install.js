@@ -1,0 +1,132 @@
+// Packs this checkout, and installs the tarball with no scripts and no compiler.
+import assert from 'node:assert/strict';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { suite } from 'uvu';
+import { condaEnvironment, OLDEST_GLIBC } from '../../scripts/conda.js';
+import { hasCommand, root } from '../../scripts/tools.js';
+import { checkCommand, checkExample, emptyProject, pathWithout, succeed } from './project.js';
+import { SETUPS, typeCheck } from './types.js';
+
+const test = suite('');
+const portable = process.platform === 'linux' && process.arch === 'x64' && hasCommand('micromamba');
+const portableTest = portable
+  ? test
+  : (name) => console.log(`skipped: ${name} (a portable addon is built on linux-x64, with micromamba)`);
+
+const project = emptyProject();
+const installed = join(project, 'node_modules/tensorwire');
+const prebuilt = `prebuilds/${process.platform}-${process.arch}/tensorwire.node`;
+const noCompiler = {
+  PATH: pathWithout(['cc', 'c++', 'gcc', 'g++', 'clang', 'clang++', 'cmake', 'make', 'ninja']),
+};
+
+const [{ filename, files }] = Object.values(
+  JSON.parse(await succeed(root, ['npm', 'pack', '--json', '--pack-destination', project])),
+);
+const install = (...specs) =>
+  succeed(project, ['npm', 'install', '--ignore-scripts', '--prefer-offline', ...specs], noCompiler);
+await install(`./${filename}`);
+
+const readelf = (...flags) => succeed(installed, ['readelf', '--wide', ...flags, prebuilt]);
+const captured = (text, pattern) => [...text.matchAll(pattern)].map(([, found]) => found);
+
+test("the README's example runs", () => checkExample(project, noCompiler));
+test('npx tensorwire runs', () => checkCommand(project, noCompiler));
+
+test('require() works', async () => {
+  const source = "console.log(require('tensorwire').Tensor.wrap(Int32Array.of(7)))";
+  assert.equal(await succeed(project, [process.execPath, '--eval', source]), 'Tensor int32 [1] [7]\n');
+});
+
+test('it has one addon, and no script that runs on install', () => {
+  assert.deepEqual(
+    files.map(({ path }) => path).filter((path) => /\.(node|so|a|o)$|^(build|test)\//.test(path)),
+    [prebuilt],
+  );
+  const { packages } = JSON.parse(readFileSync(join(project, 'package-lock.json'), 'utf8'));
+  assert.equal(packages['node_modules/tensorwire'].hasInstallScript, undefined);
+});
+
+portableTest(`the addon needs glibc ${OLDEST_GLIBC} at most, and no other library`, async () => {
+  const versions = captured(await readelf('--version-info'), /Name: (\S+) +Flags/g);
+  assert.ok(versions.length > 0);
+  const newest = Number(OLDEST_GLIBC.split('.')[1]);
+  assert.deepEqual(
+    versions.filter((name) => !(Number(/^GLIBC_2\.(\d+)/.exec(name)?.[1]) <= newest)),
+    [],
+  );
+  const dynamic = await readelf('--dynamic');
+  const libraries = captured(dynamic, /\(NEEDED\).*\[(.*)\]/g);
+  assert.ok(libraries.includes('libc.so.6'));
+  assert.deepEqual(
+    libraries.filter((name) => !/^(libc|libm|libdl|librt|libpthread|ld-linux-x86-64)\.so/.test(name)),
+    [],
+  );
+  assert.doesNotMatch(dynamic, /RPATH|RUNPATH/);
+});
+
+portableTest("the addon exports Node's entry points only, and takes no C++ from the process", async () => {
+  const symbols = await readelf('--dyn-syms');
+  assert.deepEqual(captured(symbols, /(?:GLOBAL|WEAK|UNIQUE) +\w+ +\d+ (\S+)/g).sort(), [
+    'napi_register_module_v1',
+    'node_api_module_get_api_version_v1',
+  ]);
+  // A function that the old glibc lacks would be left here with no version, and fail only when called.
+  const unversioned = captured(symbols, /GLOBAL +\w+ +UND ([^@\s]+)$/gm);
+  assert.ok(unversioned.includes('napi_create_function'));
+  assert.deepEqual(
+    unversioned.filter((name) => !/^(napi|node_api|uv)_/.test(name)),
+    [],
+  );
+});
+
+portableTest('the addon is compiled with the flags of the normal build', () => {
+  const flagsIn = (folder) =>
+    JSON.parse(readFileSync(join(root, folder, 'compile_commands.json'), 'utf8'))
+      .filter(({ file }) => file.startsWith(join(root, 'native')))
+      .map(({ file, command }) => `${file}: ${command.match(/(?<= )-[ODfm]\S+/g).join(' ')}`)
+      .sort();
+  assert.match(flagsIn('build/portable')[0], / -O3 /);
+  assert.deepEqual(flagsIn('build/portable'), flagsIn('build'));
+});
+
+portableTest(`the README's example runs on glibc ${OLDEST_GLIBC} itself`, async () => {
+  const glibc = join(condaEnvironment('toolchain'), 'x86_64-conda-linux-gnu/sysroot/lib64');
+  const node = [
+    join(glibc, 'ld-linux-x86-64.so.2'),
+    '--library-path',
+    glibc,
+    join(condaEnvironment('newest-node'), 'bin/node'),
+  ];
+  const version = await succeed(project, [
+    ...node,
+    '--print',
+    'process.report.getReport().header.glibcVersionRuntime',
+  ]);
+  assert.equal(version, `${OLDEST_GLIBC}\n`);
+  await checkExample(project, noCompiler, node);
+});
+
+test('types resolve for ES modules and CommonJS', async () => {
+  const { devDependencies } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
+  await install(...['@types/node', 'fast-check'].map((name) => `${name}@${devDependencies[name]}`));
+  for (const setup of Object.keys(SETUPS)) {
+    const { code, stdout } = await typeCheck(project, setup);
+    assert.equal(code, 0, `${setup}: ${stdout}`);
+  }
+});
+
+test('with no prebuilt addon, doing what the error says builds one', async () => {
+  rmSync(join(installed, 'prebuilds'), { recursive: true });
+  const { message } = await checkExample(project).then(
+    () => assert.fail('it ran with no addon'),
+    (error) => error,
+  );
+  const [, command, folder] = /; run "([^"]+)" in (\S+), /.exec(message);
+  await succeed(folder, command.split(' '));
+  assert.ok(existsSync(join(installed, 'build/Release/tensorwire.node')));
+  await checkExample(project);
+});
+
+test.run();
