@@ -1,23 +1,17 @@
 // Embedding lookups from one real Paddle parameter server, with the CPU time that each side spends on them.
 import assert from 'node:assert/strict';
 import { randomFillSync } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import { Tensor } from 'tensorwire';
 import { PsClient } from 'tensorwire/paddle';
-import { paddlePython } from '../test/interop/paddle/environment.js';
+import { NO_PADDLE, paddlePython } from '../test/interop/paddle/environment.js';
 import { startCluster } from '../test/interop/paddle/processes.js';
 import { checked, until } from '../test/support/harness.js';
+import { cpuSeconds } from './measure.js';
 
 const [KEYS_A_LOOKUP, LOOKUPS, WIDTH] = [100_000, 10, 4];
 
-/** User and system time of all its threads. Linux counts hundredths. */
-function cpuSeconds(pid) {
-  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').replace(/.*\) /, '').split(' ');
-  return (Number(fields[11]) + Number(fields[12])) / 100;
-}
-
 /** For each run: keys a second, and each side's CPU seconds for a million keys. The table has a million random keys. */
-export async function lookupRuns(runs, seconds) {
+async function lookupRuns(runs, seconds) {
   const results = [];
   await checked(async () => {
     const {
@@ -51,3 +45,17 @@ export async function lookupRuns(runs, seconds) {
   });
   return results;
 }
+
+/** Our client and Paddle's server serve the same lookups, so the ratio is of the CPU time that each takes. */
+export const EMBEDDING = {
+  name: 'embedding',
+  unit: 'million keys a CPU second',
+  missing: NO_PADDLE,
+  peers: [{ name: 'paddle-ps', target: 1 }],
+  async samples({ runs, seconds }) {
+    const results = await lookupRuns(runs, seconds);
+    return ['ours', 'theirs'].map((side) =>
+      results.map((result) => ({ value: 1 / result[side], keysPerSecond: result.keysPerSecond })),
+    );
+  },
+};

@@ -53,5 +53,5 @@ const [toGpu, toCpu] = ['cuda:0', 'cpu'].map((device) => ({
   command: script('tensorwire.js', `--device=${device}`),
 }));
 await compare('wire to GPU, 16 MiB', { toGpu, 'wire to CPU': toCpu }, (peer) =>
-  measure(peer, { bytes: 16 * MiB, inFlight: 2 }, values.seconds),
+  measure(peer, { bytes: 16 * MiB, inFlight: 2 }, values.seconds).then(({ value }) => value),
 );

@@ -1,9 +1,12 @@
 // What the benchmarks share.
-import { execFile } from 'node:child_process';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
+import { createInterface } from 'node:readline';
+import { openTensorFile } from 'tensorwire/files';
 import { root } from '../scripts/tools.js';
-import { startServer } from '../test/support/processes.js';
+import { peakResident, startServer } from '../test/support/processes.js';
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
@@ -12,18 +15,62 @@ export const median = (values) => values.toSorted((a, b) => a - b)[values.length
 export const rounded = (value) => Number(value.toPrecision(4));
 export const script = (file, ...args) => [process.execPath, join(root, 'bench/peers', file), ...args];
 
-/** One run on a fresh server and a fresh client: calls a second for empty calls, else GB/s. */
-export async function measure({ command: [file, ...args] }, { bytes, inFlight }, seconds) {
-  const server = await startServer(file, [...args, 'serve']);
+/** The size of each of a model's tensors, in floats. */
+export async function sizesOf(model) {
+  const file = await openTensorFile(model);
+  await file.close();
+  return file.entries.map(({ byteLength }) => Math.ceil(byteLength / 4));
+}
+
+/** User and system time of all its threads. Linux counts hundredths. */
+export function cpuSeconds(pid) {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').replace(/.*\) /, '').split(' ');
+  return (Number(fields[11]) + Number(fields[12])) / 100;
+}
+
+/**
+ * One run on a fresh server and a fresh client. `value` is calls a second for empty calls, else GB/s. `cpu` is both
+ * processes' seconds for a million calls or a GB, and `peakMiB` the sum of their largest resident sizes.
+ */
+export async function measure({ command, server: serverCommand = command }, workload, seconds) {
+  const { bytes, inFlight, action = 'push' } = workload;
+  const server = await startServer(serverCommand[0], [...serverCommand.slice(1), 'serve']);
   try {
-    const words = [...args, 'bench', server.address, bytes, inFlight, seconds].map(String);
-    const rate = Number(
-      (await promisify(execFile)(file, words, { timeout: 60_000 + 2000 * seconds })).stdout,
-    );
-    return bytes === 0 ? rate : (rate * bytes) / 1e9;
+    const words = [...command.slice(1), action, server.address, bytes, inFlight, seconds].map(String);
+    const client = spawn(command[0], words, {
+      stdio: ['pipe', 'pipe', 'inherit'],
+      timeout: 60_000 + 2000 * seconds,
+    });
+    const closed = once(client, 'close');
+    const marks = [];
+    for await (const line of createInterface(client.stdout)) {
+      const total = (figure) => figure(client.pid) + figure(server.child.pid);
+      if (
+        marks.push({
+          line,
+          at: performance.now(),
+          cpu: total(cpuSeconds),
+          peakMiB: total(peakResident) / MiB,
+        }) === 2
+      )
+        client.stdin.end();
+    }
+    if ((await closed)[0] !== 0) throw new Error(`${command.join(' ')} failed`);
+    const [start, end] = marks;
+    const [rate, p99Micros] = end.line.split(' ').map(Number);
+    const value = bytes === 0 ? rate : (rate * bytes) / 1e9;
+    const work = ((bytes === 0 ? rate / 1e6 : value) * (end.at - start.at)) / 1000;
+    return { value, p99Micros, cpu: (end.cpu - start.cpu) / work, peakMiB: end.peakMiB };
   } finally {
     await server.stop();
   }
+}
+
+export async function perSecond(action, seconds) {
+  const start = performance.now();
+  let count = 0;
+  for (; performance.now() < start + 1000 * seconds; count++) await action(count);
+  return (1000 * count) / (performance.now() - start);
 }
 
 /** Each contender's samples. The order turns each run, so that none always follows the same other. */

@@ -58,7 +58,7 @@ const CASES = {
   'repeated messages': [
     50_000,
     (count) => {
-      const type = schema.type('matrix.Everything');
+      const type = schema.message('matrix.Everything');
       const bytes = repeated(type.encode({ children: [{ sleepMs: 1 }] }), count);
       return () => type.decode(bytes);
     },

@@ -1,22 +1,9 @@
-// Shared memory against our own TCP, and prefetching against asking in turn. Each gives `{ ours, theirs }` samples.
+// Shared memory against our own TCP, and prefetching against asking in turn.
 import { Tensor } from 'tensorwire';
 import { connect, prefetch, workerSource } from 'tensorwire/transfer';
 import { startServer } from '../test/support/processes.js';
-import { interleaved, measure, MiB, script } from './measure.js';
-
-const [SHM, TCP] = [script('tensorwire.js', '--shm'), script('tensorwire.js')].map((command) => ({
-  command,
-}));
-
-export const shmAgainstTcp = (workload, { runs, seconds }) =>
-  interleaved([SHM, TCP], runs, (peer) => measure(peer, workload, seconds));
-
-async function perSecond(action, seconds) {
-  const start = performance.now();
-  let count = 0;
-  for (; performance.now() < start + 1000 * seconds; count++) await action(count);
-  return (1000 * count) / (performance.now() - start);
-}
+import { calls, LOADS, tensorwire } from './calls.js';
+import { interleaved, MiB, perSecond, script } from './measure.js';
 
 /** Round trips a second. The far end reads the tensor's last byte, which is checked. */
 async function pipeTrips(options, tensor, seconds) {
@@ -30,28 +17,21 @@ async function pipeTrips(options, tensor, seconds) {
   };
   try {
     await perSecond(trip, seconds / 2);
-    return await perSecond(trip, seconds);
+    return { value: await perSecond(trip, seconds) };
   } finally {
     await pipe.close();
     await server.stop();
   }
 }
 
-export const pipeRoundTrips = ({ runs, seconds }) =>
-  interleaved([true, false], runs, (sharedMemory) => pipeTrips({ sharedMemory }, undefined, seconds));
-
-export async function handovers({ runs, seconds }) {
-  const tensors = [1024 * MiB, MiB].map((size) => Tensor.zeros('uint8', [size], { shared: true }));
-  for (const tensor of tensors) tensor.data.fill(1);
-  const samples = await interleaved(tensors, runs, (tensor) =>
-    pipeTrips({ sharedMemory: true }, tensor, seconds),
-  );
-  for (const tensor of tensors) tensor.dispose();
-  return samples;
-}
+const handover = (size) => async (seconds) => {
+  const tensor = Tensor.zeros('uint8', [size], { shared: true });
+  tensor.data.fill(1);
+  return pipeTrips({ sharedMemory: true }, tensor, seconds / 2).finally(() => tensor.dispose());
+};
 
 /** Items a second from eight worker threads that each wait 10 ms an item. */
-export async function prefetching({ runs, seconds }) {
+async function prefetching({ runs, seconds }) {
   const sources = Array.from({ length: 8 }, () =>
     workerSource(new URL('peers/slow-source.js', import.meta.url)),
   );
@@ -68,5 +48,22 @@ export async function prefetching({ runs, seconds }) {
     return perSecond((count) => iterators[count % 8].next(), seconds);
   };
   const prefetcher = prefetch(sources);
-  return interleaved([ahead, inTurn], runs, (sample) => sample()).finally(() => prefetcher.terminate());
+  return interleaved([ahead, inTurn], runs, async (sample) => ({ value: await sample() })).finally(() =>
+    prefetcher.terminate(),
+  );
 }
+
+const overShm = (name, target) =>
+  calls(`shm-${name}`, LOADS[name], tensorwire('--shm'), { ...tensorwire(), name: 'our-tcp', target });
+
+export const TRANSFER = [
+  overShm('16MiB', 2),
+  overShm('empty-1', 3),
+  {
+    name: 'handover-1GiB',
+    unit: 'round trips/s',
+    ours: handover(1024 * MiB),
+    peers: [{ name: '1MiB', target: 0.5, sample: handover(MiB) }],
+  },
+  { name: 'prefetch', unit: 'items/s', samples: prefetching, peers: [{ name: 'in-turn', target: 7 }] },
+];

@@ -2,20 +2,26 @@
 import { randomFillSync } from 'node:crypto';
 import { parseArgs } from 'node:util';
 
-async function pushFor(push, inFlight, seconds) {
+/** Calls a second, and their 99th percentile in microseconds. */
+async function repeat(action, inFlight, seconds) {
   const start = performance.now();
   const end = start + seconds * 1000;
-  let calls = 0;
+  const latencies = [];
   const lane = async () => {
-    for (; performance.now() < end; calls++) await push();
+    for (let now = start; now < end;) {
+      await action();
+      latencies.push(-(now - (now = performance.now())));
+    }
   };
   await Promise.all(Array.from({ length: inFlight }, lane));
-  return calls / ((performance.now() - start) / 1000);
+  const rate = latencies.length / ((performance.now() - start) / 1000);
+  return [rate, 1000 * Float64Array.from(latencies).sort()[Math.floor(0.99 * latencies.length)]];
 }
 
 /**
- * Runs the command line `[--NAME=VALUE]... serve` or `bench ADDRESS BYTES IN_FLIGHT SECONDS`.
- * `serve()` gives an address. `connect(address, values)` gives `{ push, fetch, close }`; no values means an empty call.
+ * Runs the command line `[--NAME=VALUE]... serve`, or `push` or `fetch` with `ADDRESS BYTES IN_FLIGHT SECONDS`.
+ * `serve()` gives an address. `connect(address, values)` gives `{ push, fetch, contents, close }`; no values means an
+ * empty call. The timed part lies between the two lines of output, and the contents are checked once stdin has ended.
  */
 export async function drive({ serve, connect }) {
   const { values: flags, positionals } = parseArgs({ strict: false });
@@ -26,14 +32,17 @@ export async function drive({ serve, connect }) {
   }
   const [bytes, inFlight, seconds] = numbers.map(Number);
   const values = new Float32Array(bytes / 4);
-  const client = connect(address, bytes > 0 ? values : undefined, flags);
+  const client = await connect(address, bytes > 0 ? values : undefined, flags);
+  await client.push();
   randomFillSync(values);
-  await pushFor(client.push, inFlight, seconds / 2);
-  // New contents, so that only a timed push can have left what the check below expects.
+  await repeat(client[role], inFlight, seconds / 2);
+  // New contents, so that only a timed call can have left what the check below expects.
   randomFillSync(values);
-  const rate = await pushFor(client.push, inFlight, seconds);
-  if (bytes > 0 && !Buffer.from(values.buffer).equals(await client.fetch()))
+  if (role === 'fetch') await client.push();
+  console.log('started');
+  console.log((await repeat(client[role], inFlight, seconds)).join(' '));
+  await process.stdin.toArray();
+  if (bytes > 0 && !Buffer.from(values.buffer).equals(await client.contents(role)))
     throw new Error('other bytes came back');
   client.close();
-  console.log(rate);
 }

@@ -65,7 +65,7 @@ await drive({
     const message = { varname: 'w', ...tensor };
     return {
       push: () => send(message),
-      fetch: async () => (await get({ varname: 'w' })).serialized,
+      contents: async () => (await get({ varname: 'w' })).serialized,
       close: () => client.close(),
     };
   },

@@ -109,6 +109,7 @@ void Environment::report_memory() {
 
 void Environment::shut_down() {
   ending_ = true;
+  socket_spinner = nullptr;
   make_error_.Reset();
   on_release_.Reset();
   for (LoopHandle* handle : handles_) handle->close();

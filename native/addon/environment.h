@@ -15,6 +15,7 @@ namespace tensorwire::addon {
 
 class Environment;
 class Mailbox;
+class Spinner;
 struct OwnedBuffer;
 
 // A libuv handle on an environment's loop. It deletes itself once closed, and is closed at the latest when
@@ -25,6 +26,7 @@ class LoopHandle {
   LoopHandle& operator=(const LoopHandle&) = delete;
 
   virtual void close();
+  void keep_alive(bool wanted) { wanted ? uv_ref(handle_) : uv_unref(handle_); }
 
  protected:
   explicit LoopHandle(std::shared_ptr<Environment> environment) : environment_(std::move(environment)) {}
@@ -70,6 +72,9 @@ class Environment : public std::enable_shared_from_this<Environment> {
   // Tells the collector about memory that only IOBufs hold, so that forgotten ones are collected in time.
   void report_memory();
 
+  // The longest spin, and the one spinner that serves all sockets.
+  uint64_t spin_nanoseconds = 0;
+  Spinner* socket_spinner = nullptr;
   // Made when a GPU is first asked for.
   std::shared_ptr<Mailbox> mailbox;
   // The native memory behind this thread's ArrayBuffers, by address.

@@ -3,21 +3,18 @@
 #include "addon/binding.h"
 
 #if defined(__linux__)
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <string>
 
 #include "addon/js_memory.h"
+#include "addon/spinner.h"
 #include "shm/channel.h"
 #include "shm/notes.h"
 
 namespace tensorwire::addon {
 namespace {
-
-// How long a link looks for more before it sleeps. Waking costs about as much.
-constexpr uint64_t kSpinNanoseconds = 50'000;
 
 class Link;
 // Shared by a Link, its Spinner and its JavaScript handle.
@@ -27,24 +24,6 @@ struct Slot {
   shm::LentSegments unclaimed{};
 };
 using LinkSlot = std::shared_ptr<Slot>;
-
-// While it runs the event loop does not sleep, and calls the link at every turn; so other work goes on
-// meanwhile.
-class Spinner final : public LoopHandle {
- public:
-  Spinner(Napi::Env env, LinkSlot link) : LoopHandle(Environment::of(env)), link_(std::move(link)) {
-    uv_idle_init(environment().loop(), &idle_);
-    adopt(&idle_);
-  }
-
-  void start();
-  void stop() { uv_idle_stop(&idle_); }
-  void keep_alive(bool wanted) { wanted ? uv_ref(handle()) : uv_unref(handle()); }
-
- private:
-  uv_idle_t idle_{};
-  LinkSlot link_;
-};
 
 // Owns a socket and its channel, and tells JavaScript when that is ready, as a Watcher does for a descriptor.
 class Link final : public LoopHandle {
@@ -60,7 +39,9 @@ class Link final : public LoopHandle {
       throw;
     }
     self->adopt(&self->poll_);
-    self->spinner_ = new Spinner(env, self->slot_);
+    self->spinner_ = new Spinner(env, [slot = self->slot_] {
+      if (slot->link != nullptr) slot->link->spin();
+    });
     uv_poll_start(&self->poll_, UV_READABLE, [](uv_poll_t* poll, int, int) { from<Link>(poll).on_notes(); });
     return self.release()->slot_;
   }
@@ -87,12 +68,11 @@ class Link final : public LoopHandle {
   void rouse() {
     if (asleep_ && channel_) channel_->stop_sleeping();
     asleep_ = false;
-    deadline_ = 0;
-    spinner_->start();
+    spinner_->renew();
   }
 
-  void keep_alive(bool wanted) {
-    wanted ? uv_ref(handle()) : uv_unref(handle());
+  void keep_both_alive(bool wanted) {
+    keep_alive(wanted);
     spinner_->keep_alive(wanted);
   }
 
@@ -100,17 +80,12 @@ class Link final : public LoopHandle {
     int ready = events_;
     guarded([&] { ready = channel_->ready(events_); });
     if (ready != 0) {
-      deadline_ = 0;
+      spinner_->renew();
       environment().call_from_loop(callback_, ready);
-    } else if (deadline_ == 0) {
-      deadline_ = uv_hrtime() + kSpinNanoseconds;
-    } else if (uv_hrtime() < deadline_) {
-      // The peer may be waiting for this very core.
-      sched_yield();
-    } else {
+    } else if (!spinner_->wait()) {
       asleep_ = events_ == 0;
       guarded([&] { asleep_ = channel_->sleep(events_); });
-      if (asleep_) spinner_->stop();
+      if (!asleep_) spinner_->renew();
     }
   }
 
@@ -165,14 +140,7 @@ class Link final : public LoopHandle {
   Spinner* spinner_ = nullptr;
   int events_ = 0;
   bool asleep_ = false;
-  uint64_t deadline_ = 0;
 };
-
-void Spinner::start() {
-  uv_idle_start(&idle_, [](uv_idle_t* idle) {
-    if (Link* link = from<Spinner>(idle).link_->link) link->spin();
-  });
-}
 
 Link* link_arg(Args args) { return handle_arg<LinkSlot>(args[0])->link; }
 
@@ -258,7 +226,7 @@ Napi::Value watch(Args args) {
 }
 
 Napi::Value keep_alive(Args args) {
-  if (Link* link = link_arg(args)) link->keep_alive(args[1].ToBoolean());
+  if (Link* link = link_arg(args)) link->keep_both_alive(args[1].ToBoolean());
   return args.Env().Undefined();
 }
 

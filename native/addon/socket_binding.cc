@@ -1,14 +1,23 @@
 // Sockets for JavaScript. src/transport/native.ts declares each function's signature.
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "addon/binding.h"
 #include "addon/js_memory.h"
+#include "addon/spinner.h"
+#include "core/lender.h"
 #include "core/socket.h"
 
 namespace tensorwire::addon {
 namespace {
+
+// The loop's own poll does the looking.
+void spin(Environment& environment) {
+  if (environment.spin_nanoseconds > 0 && environment.socket_spinner != nullptr)
+    environment.socket_spinner->renew();
+}
 
 class Watcher;
 // Shared by a Watcher and its JavaScript handle, either of which may end first. Null once closed.
@@ -35,15 +44,20 @@ class Watcher final : public LoopHandle {
     uv_poll_start(&poll_, events, [](uv_poll_t* poll, int status, int ready) {
       const Watcher& self = from<Watcher>(poll);
       self.environment().call_from_loop(self.callback_, status < 0 ? -1 : ready);
+      spin(self.environment());
     });
   }
 
-  void keep_alive(bool wanted) { wanted ? uv_ref(handle()) : uv_unref(handle()); }
+  ssize_t lend(IOBuf& bytes, IOBuf& loan, bool may_lend) {
+    if (!lender_) lender_ = std::make_unique<net::Lender>();
+    return lender_->write(bytes, loan, fd_, may_lend);
+  }
 
   void close() override {
     if (*slot_ == nullptr) return;
     *slot_ = nullptr;
     LoopHandle::close();
+    lender_.reset();
     ::close(fd_);
   }
 
@@ -53,6 +67,7 @@ class Watcher final : public LoopHandle {
 
   uv_poll_t poll_{};
   int fd_;
+  std::unique_ptr<net::Lender> lender_;
   Napi::FunctionReference callback_;
   WatcherSlot slot_ = std::make_shared<Watcher*>(this);
 };
@@ -111,6 +126,26 @@ Napi::Value watcher_watch(Args args) {
   return args.Env().Undefined();
 }
 
+Napi::Value watcher_lend(Args args) {
+  Watcher* open = watcher(args);
+  if (open == nullptr) return number(args, -ECONNRESET);
+  return number(args,
+                open->lend(handle_arg<IOBuf>(args[1]), handle_arg<IOBuf>(args[2]), args[3].ToBoolean()));
+}
+
+Napi::Value finish(Args args) { return number(args, shutdown(int_arg(args[0]), SHUT_WR)); }
+
+Napi::Value set_spin(Args args) {
+  Environment& environment = *Environment::of(args.Env());
+  environment.spin_nanoseconds = 1000 * size_arg(args[0]);
+  if (environment.socket_spinner == nullptr) {
+    environment.socket_spinner =
+        new Spinner(args.Env(), [&environment] { environment.socket_spinner->wait(); });
+    environment.socket_spinner->keep_alive(false);
+  }
+  return args.Env().Undefined();
+}
+
 Napi::Value watcher_keep_alive(Args args) {
   if (Watcher* open = watcher(args)) open->keep_alive(args[1].As<Napi::Boolean>());
   return args.Env().Undefined();
@@ -135,6 +170,9 @@ void define_socket(Napi::Object exports) {
   define<read_into>(exports, "socketRead");
   define<watcher_open>(exports, "watcherOpen");
   define<watcher_watch>(exports, "watcherWatch");
+  define<watcher_lend>(exports, "watcherLend");
+  define<finish>(exports, "socketFinish");
+  define<set_spin>(exports, "setSpin");
   define<watcher_keep_alive>(exports, "watcherKeepAlive");
   define<watcher_close>(exports, "watcherClose");
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -63,8 +65,11 @@ class IOBuf {
   // By content, whatever the blocks.
   bool equals(const IOBuf& other) const;
 
-  // One writev of at most `limit` bytes, which pops what was written. Returns that count, or -errno. It stops
-  // short of a block that it cannot read, and throws only when that block is at the front.
+  using Parts = std::array<iovec, 256>;
+  // Points `parts` at up to `limit` bytes from the front, and returns how many it used. It stops short of a
+  // block that it cannot read, and throws only when that block is at the front.
+  size_t gather(Parts& parts, size_t limit) const;
+  // One writev of what `gather` gives, which pops what was written. Returns that count, or -errno.
   ssize_t write_to(int fd, size_t limit = SIZE_MAX);
   // One readv of at most `limit` bytes onto the back. Returns the count, 0 at the end of input, or -errno.
   ssize_t read_from(int fd, size_t limit);

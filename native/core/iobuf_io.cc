@@ -13,7 +13,6 @@
 namespace tensorwire {
 namespace {
 
-constexpr size_t kMaxWriteRefs = 256;
 // macOS refuses a longer writev, and Linux shortens it.
 constexpr size_t kMaxWriteBytes = INT_MAX;
 // A read uses several blocks rather than one, so that a short read does not pin a large one.
@@ -22,8 +21,7 @@ constexpr size_t kMaxReadBlocks = 16;
 
 }  // namespace
 
-ssize_t IOBuf::write_to(int fd, size_t limit) {
-  std::array<iovec, kMaxWriteRefs> parts;
+size_t IOBuf::gather(Parts& parts, size_t limit) const {
   size_t count = 0;
   size_t left = std::min(limit, kMaxWriteBytes);
   for (const BlockRef& ref : refs()) {
@@ -34,6 +32,12 @@ ssize_t IOBuf::write_to(int fd, size_t limit) {
     parts[count++] = {start + ref.offset, take};
     left -= take;
   }
+  return count;
+}
+
+ssize_t IOBuf::write_to(int fd, size_t limit) {
+  Parts parts;
+  const size_t count = gather(parts, limit);
   if (count == 0) return 0;
   const ssize_t written = retry([&] { return writev(fd, parts.data(), static_cast<int>(count)); });
   if (written > 0) pop_front(static_cast<size_t>(written));

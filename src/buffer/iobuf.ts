@@ -303,6 +303,12 @@ export class IOBuf {
     if (count > 0) out.#length += this.notePopped(addon.iobufCut(this.native, out.native, count));
   }
 
+  /** @internal The addon may have added bytes. */
+  noteGrowth(): number {
+    const before = this.#length;
+    return (this.#length = addon.iobufAppendShared(this.native, this.native, 0, 0)) - before;
+  }
+
   /** @internal The addon has taken this many bytes. */
   notePopped(count: number): number {
     this.#length -= count;

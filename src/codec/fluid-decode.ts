@@ -187,11 +187,7 @@ function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
 
 // eslint-disable-next-line require-yield -- a VoidMessage describes no attachment
 export const voidReader: PayloadReader<void> = function* (message) {
-  if (message.length === 0) return;
-  for (const reader = new ProtoReader('VoidMessage', message); reader.more;) {
-    reader.field();
-    reader.skip();
-  }
+  if (message.length > 0) new ProtoReader('VoidMessage', message).skipAll();
 };
 
 const LAX = readerFor(false);

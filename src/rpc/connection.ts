@@ -124,7 +124,8 @@ export class Connection implements LinkListener, Receiver {
     this.#stall.stop();
     this.reader.stop();
     this.queue.clear();
-    this.#link?.close();
+    if (this.queue.loan) this.queue.loan.close(this.#link);
+    else this.#link?.close();
     this.#link = undefined;
     this.#charge(true);
     this.#role.onClosed(error);

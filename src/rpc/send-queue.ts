@@ -4,6 +4,7 @@ import { detachedError } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { Download } from '../device/download.js';
 import type { Link } from '../transport/link.js';
+import type { Loan } from './loan.js';
 
 /** A frame on its way out. */
 export interface Outgoing {
@@ -16,8 +17,8 @@ export interface Outgoing {
   waiting?: ListLink<Outgoing> | undefined;
   /** The attachment's memory was taken away before it was written, or could not be copied from its GPU. */
   onDetached?(error: TensorwireError): void;
-  /** It can no longer be withdrawn, and its bytes may leave at any moment. */
-  onCommitted?(): void;
+  /** It can no longer be withdrawn, and its bytes may leave at any moment. `end` is its end in the stream. */
+  onCommitted?(end: number): void;
   /** The kernel has its last byte. */
   readonly onWritten?: (() => void) | undefined;
 }
@@ -30,6 +31,8 @@ export function plainFrame(head: Uint8Array): Outgoing {
 const COMMIT_BYTES = 256 * 1024;
 /** What one flush may write before the event loop gets a turn. */
 const FLUSH_BYTES = 8 * 1024 * 1024;
+/** Fewer bytes than this are copied faster than they are lent. */
+const LEND_FROM = 32 * 1024;
 
 /** Heads are gathered here, so that a run of small frames crosses into the addon once. */
 const staging = new Uint8Array(64 * 1024);
@@ -44,7 +47,8 @@ export class SendQueue {
   readonly #committed = new IOBuf();
   /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
   readonly #lent: { frame: Outgoing; end: number }[] = [];
-
+  /** Set on a client that sends large calls with no copy. */
+  loan: Loan | undefined;
   #download: Download | undefined;
   #cleared = false;
   /** Set by a flush that stopped for a GPU and not for the link. Flush again when it resolves. */
@@ -122,7 +126,7 @@ export class SendQueue {
         continue;
       }
       this.#unlink(frame);
-      frame.onCommitted?.();
+      frame.onCommitted?.(this.written + out.length + staged + frame.size);
       if (staged + head.length > staging.length) unstage();
       if (head.length > staging.length) {
         out.appendRef(head);
@@ -139,10 +143,19 @@ export class SendQueue {
     unstage();
   }
 
+  #writeFromHost(link: Link): number {
+    const { loan } = this;
+    const bytes = this.#committed;
+    if (loan === undefined || link.lending === undefined) return link.write(bytes);
+    // A stream's writer is told that its memory is free once it is written.
+    const mayLend = bytes.length >= LEND_FROM && this.#lent.every(({ frame }) => !frame.onWritten);
+    return loan.write(link.lending, bytes, this.written, mayLend);
+  }
+
   #writeFromDevice(link: Link): number {
     const download = (this.#download ??= new Download(this.#committed));
     const front = download.front();
-    if (front === undefined) return link.write(this.#committed);
+    if (front === undefined) return this.#writeFromHost(link);
     if (front instanceof Promise) {
       this.awaited = front;
       return 0;
@@ -159,7 +172,7 @@ export class SendQueue {
 
   #write(link: Link, mixed: boolean): number {
     try {
-      return mixed ? this.#writeFromDevice(link) : link.write(this.#committed);
+      return mixed ? this.#writeFromDevice(link) : this.#writeFromHost(link);
     } catch (thrown) {
       if (!(thrown instanceof TensorwireError) || thrown.code === 'CONNECTION') throw thrown;
       // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.

@@ -119,7 +119,7 @@ class Decoder {
       return ((earlier as Map<unknown, unknown> | undefined) ?? new Map()).set(key, value);
     }
     const items = (earlier as unknown[] | undefined) ?? [];
-    // A single message that comes twice is merged, which is the same as reading its parts joined.
+    // A single message that comes twice is merged, which is the same as reading its parts joined, if each is whole.
     if (form === 'single') this.#charge(earlier ? COST.buffer : 0);
     items.push(form === 'single' ? bytes : this.message(plan, bytes));
     return items;
@@ -137,6 +137,7 @@ class Decoder {
       }
       if (value === undefined || !(type instanceof Plan)) return value ?? fallback;
       const parts = value as [Uint8Array, ...Uint8Array[]];
+      if (parts.length > 1) for (const part of parts) new ProtoReader(type.name, part).skipAll();
       return this.message(type, parts.length > 1 ? Buffer.concat(parts) : parts[0]);
     }
     const array = type instanceof Plan ? undefined : type.array;

@@ -20,6 +20,14 @@ export interface Sharing {
   keepUnclaimed(wanted: boolean): void;
 }
 
+/** What a plain socket can do besides: send memory with no copy, which leaves it in use until the peer has read it. */
+export interface Lending {
+  /** As `write`, but what was lent moves to `loan`. Once this has been used, `bytes` is written by no other means. */
+  lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number;
+  /** In place of `close`: ends the stream, and runs `onClosed` once the peer has closed too. */
+  linger(onClosed: () => void): void;
+}
+
 export interface LinkListener {
   onReadable(): void;
   onWritable(): void;
@@ -35,6 +43,7 @@ export interface Link {
   /** The other end, for messages. */
   readonly peer: string;
   readonly sharing?: Sharing;
+  readonly lending?: Lending;
   listener: LinkListener | undefined;
   /**
    * Fills `first` from `firstStart` on, then up to `secondLength` bytes of `second`. Returns the count, which is

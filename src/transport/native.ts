@@ -1,5 +1,5 @@
 // The addon's socket half. Nothing here validates: callers do.
-import { addon } from '../buffer/native.js';
+import { addon, type NativeIOBuf } from '../buffer/native.js';
 import type { HostPort } from './address.js';
 
 declare const brand: unique symbol;
@@ -18,6 +18,8 @@ interface SocketAddon {
   socketConnect(host: string, port: number | undefined): number;
   socketDuplicate(fd: number): number;
   socketPeek(fd: number, out: Uint8Array): number;
+  /** Sends the end of the stream, and leaves reading open. */
+  socketFinish(fd: number): number;
   socketAccept(fd: number): number;
   socketError(fd: number): number;
   socketLocal(fd: number): HostPort | undefined;
@@ -33,8 +35,17 @@ interface SocketAddon {
   /** Takes the descriptor, even on failure. `events` is negative once the socket has an error; watching then stops. */
   watcherOpen(fd: number, callback: (events: number) => void): Watcher | number;
   watcherWatch(watcher: Watcher, events: number): void;
+  /** native/core/lender.h has the contract. */
+  watcherLend(watcher: Watcher, bytes: NativeIOBuf, loan: NativeIOBuf, mayLend: boolean): number;
   watcherKeepAlive(watcher: Watcher, wanted: boolean): void;
   watcherClose(watcher: Watcher): void;
+
+  /** How long this thread's event loop stays awake after an event on a link. */
+  setSpin(microseconds: number): void;
 }
 
 export const sockets = addon as unknown as SocketAddon;
+
+/** Waking a thread costs about this much. */
+const SPIN_MICROSECONDS = 50;
+sockets.setSpin(process.env.TENSORWIRE_SPIN === '0' ? 0 : SPIN_MICROSECONDS);

@@ -1,19 +1,23 @@
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
+import { ignore } from '../base/abort.js';
 import { systemError, type TensorwireError } from '../base/errors.js';
+import { NO_BYTES } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
-import { END, type Link, type LinkListener } from './link.js';
+import { END, type Lending, type Link, type LinkListener } from './link.js';
 import { READABLE, sockets, WRITABLE, type Watcher } from './native.js';
 
 const { EAGAIN, ECONNRESET } = constants.errno;
+const DRAIN_BYTES = 64 * 1024;
 
 export function socketError(action: string, errno: number): TensorwireError {
   return systemError('CONNECTION', action, errno, -errno);
 }
 
 /** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
-export class SocketLink implements Link {
+export class SocketLink implements Link, Lending {
   readonly peer: string;
+  readonly lending: Lending = this;
   listener: LinkListener | undefined;
   /** Only changes how a failure is worded. */
   connecting = false;
@@ -61,6 +65,33 @@ export class SocketLink implements Link {
     const result = this.#fd === undefined ? -ECONNRESET : bytes.tryWriteTo(this.#fd, Number.MAX_SAFE_INTEGER);
     if (result >= 0) return result;
     throw socketError('write', result);
+  }
+
+  lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number {
+    const result = sockets.watcherLend(this.#watcher, bytes.native, loan.native, mayLend);
+    if (result >= 0) return bytes.notePopped(result);
+    if (result === -EAGAIN) return 0;
+    throw socketError('write', result);
+  }
+
+  linger(onClosed: () => void): void {
+    const finish = (): void => {
+      this.close();
+      onClosed();
+    };
+    const fd = this.#fd;
+    if (fd === undefined || sockets.socketFinish(fd) < 0) {
+      finish();
+      return;
+    }
+    const drain = new Uint8Array(DRAIN_BYTES);
+    const onReadable = (): void => {
+      const result = sockets.socketRead(fd, NO_BYTES, 0, drain, drain.length);
+      if (result <= 0 && result !== -EAGAIN) finish();
+    };
+    this.listener = { onReadable, onWritable: ignore, onError: finish };
+    this.watch(true, false);
+    this.keepAlive(false);
   }
 
   watch(readable: boolean, writable: boolean): void {

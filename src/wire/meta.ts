@@ -66,7 +66,7 @@ export function newMeta(correlationId: bigint): RpcMeta {
   };
 }
 
-/** A nested message that comes twice is merged, as protobuf has it: hence the `earlier` arguments. */
+/** A nested message that comes twice is merged, as protobuf has it: hence `earlier`, and `readMeta` checks the whole. */
 function readRequest(reader: ProtoReader, earlier: Partial<RequestMeta> = {}): RequestMeta {
   const request = earlier;
   const outer = reader.enter();
@@ -84,8 +84,6 @@ function readRequest(reader: ProtoReader, earlier: Partial<RequestMeta> = {}): R
     else reader.skip();
   }
   reader.leave(outer);
-  reader.required('request.service_name', request.service);
-  reader.required('request.method_name', request.method);
   return request as RequestMeta;
 }
 
@@ -112,10 +110,7 @@ function readChunkInfo(reader: ProtoReader, earlier?: ChunkInfo): ChunkInfo {
     else reader.skip();
   }
   reader.leave(outer);
-  return {
-    streamId: reader.required('chunk_info.stream_id', streamId),
-    chunkId: reader.required('chunk_info.chunk_id', chunkId),
-  };
+  return { streamId, chunkId } as ChunkInfo;
 }
 
 function readUserField(reader: ProtoReader, fields = new Map<string, string>()): Map<string, string> {
@@ -157,6 +152,15 @@ export function readMeta(reader: ProtoReader): RpcMeta {
     else if (field === 13) meta.checksumWithAttachment = reader.bool();
     else reader.skip();
   }
+  if (meta.request) {
+    reader.required('request.service_name', meta.request.service);
+    reader.required('request.method_name', meta.request.method);
+  }
+  if (meta.chunkInfo) {
+    reader.required('chunk_info.stream_id', meta.chunkInfo.streamId);
+    reader.required('chunk_info.chunk_id', meta.chunkInfo.chunkId);
+  }
+  if (meta.streamSettings) reader.required('stream_settings.stream_id', meta.streamSettings.streamId);
   return meta;
 }
 

@@ -138,7 +138,10 @@ export class ProtoReader {
   packedVarintCount(): number {
     const start = this.#position;
     let count = 0;
-    for (let at = this.#delimited(); at < this.#position; at++) if ((this.#bytes[at] ?? 0) < 0x80) count++;
+    let last = 0;
+    for (let at = this.#delimited(); at < this.#position; at++)
+      if ((last = this.#bytes[at] ?? 0) < 0x80) count++;
+    if (last >= 0x80) throw this.#error('the bytes end inside a varint');
     this.#position = start;
     return count;
   }
@@ -187,6 +190,14 @@ export class ProtoReader {
     else if (type === FIXED32) this.#advance(4);
     else if (type === GROUP_START) this.#skipGroup(depth);
     else throw this.#error(`wire type ${type} cannot start a field`, type);
+  }
+
+  /** Steps over all fields, which shows that they are whole. */
+  skipAll(): void {
+    while (this.more) {
+      this.field();
+      this.skip();
+    }
   }
 
   /** Passes on a required field's value, or throws if it was absent. */

@@ -30,6 +30,7 @@ export interface StreamMeta {
   consumedSize?: bigint;
 }
 
+/** Its id may be in a later piece, so the caller checks that there is one. */
 export function readStreamSettings(reader: ProtoReader, earlier?: StreamSettings): StreamSettings {
   let { streamId, needFeedback = false, writable = false }: Partial<StreamSettings> = earlier ?? {};
   const extraStreamIds = earlier?.extraStreamIds ?? [];
@@ -43,12 +44,7 @@ export function readStreamSettings(reader: ProtoReader, earlier?: StreamSettings
     else reader.skip();
   }
   reader.leave(outer);
-  return {
-    streamId: reader.required('stream_settings.stream_id', streamId),
-    needFeedback,
-    writable,
-    extraStreamIds,
-  };
+  return { streamId, needFeedback, writable, extraStreamIds } as StreamSettings;
 }
 
 export function writeStreamSettings(writer: ProtoWriter, field: number, settings: StreamSettings): void {
@@ -58,8 +54,8 @@ export function writeStreamSettings(writer: ProtoWriter, field: number, settings
   writer.close(mark);
 }
 
-function readConsumedSize(reader: ProtoReader): bigint {
-  let consumedSize = 0n;
+function readConsumedSize(reader: ProtoReader, earlier = 0n): bigint {
+  let consumedSize = earlier;
   const outer = reader.enter();
   while (reader.more) {
     if (reader.field() === 1) consumedSize = reader.int64();
@@ -78,7 +74,7 @@ export function readStreamMeta(reader: ProtoReader): StreamMeta {
     else if (field === 2) meta.sourceStreamId = reader.int64();
     else if (field === 3) meta.frameType = FRAME_TYPES[reader.int32()] ?? 'unknown';
     else if (field === 4) meta.hasContinuation = reader.bool();
-    else if (field === 5) meta.consumedSize = readConsumedSize(reader);
+    else if (field === 5) meta.consumedSize = readConsumedSize(reader, meta.consumedSize);
     else reader.skip();
   }
   return { streamId: reader.required('stream_id', streamId), ...meta };

@@ -1,12 +1,11 @@
 // The limits of docs/errors.md that span a server or a message. A frame's own are in server.test.js.
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
 import { Tensor } from 'tensorwire';
 import { decodeVariable, encodeVariable, VariableServer } from 'tensorwire/paddle';
 import { defer, failure, kept, test, until } from '../support/harness.js';
 import { clientOf, rawClient, serverWithClient } from '../support/network.js';
 import { call, frame, pushFrame, variable } from '../support/oracle.js';
-import { CLI, startServer } from '../support/processes.js';
+import { CLI, peakResident, startServer } from '../support/processes.js';
 import { matrixPair } from '../support/rpc.js';
 import { floats } from '../support/samples.js';
 
@@ -97,11 +96,10 @@ async function cappedServer(...flags) {
   const args = ['--max-old-space-size=128', CLI, 'serve', '--port', '0', ...flags];
   const { address, child, stop } = await startServer(process.execPath, args);
   defer(() => stop());
-  const peak = () => 1024 * /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, 'utf8'))[1];
   const client = clientOf(address, { timeoutMs: 30_000 });
   await client.notify('w');
-  const idle = peak();
-  return { address, client, stop, growth: () => peak() - idle };
+  const idle = peakResident(child.pid);
+  return { address, client, stop, growth: () => peakResident(child.pid) - idle };
 }
 
 async function assertServed(client) {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
@@ -48,3 +49,7 @@ export async function startServer(file, args, options = {}) {
 
 export const startCliServer = (...flags) =>
   startServer(process.execPath, [CLI, 'serve', '--port', '0', ...flags]);
+
+/** The most bytes that a process has had resident. */
+export const peakResident = (pid) =>
+  1024 * /VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1];

@@ -57,6 +57,8 @@ export class Attempt implements Outgoing {
   readonly attachment: IOBuf | undefined;
   head: Uint8Array;
   size: number;
+  /** Where it ends in the connection's stream, once it is committed. */
+  end = 0;
   waiting: Outgoing['waiting'];
   handshake: Handshake | undefined;
 
@@ -82,7 +84,8 @@ export class Attempt implements Outgoing {
     return growth;
   }
 
-  onCommitted(): void {
+  onCommitted(end: number): void {
+    this.end = end;
     this.call.onCommitted();
   }
 

@@ -11,6 +11,7 @@ import { DEFAULT_BODY_SIZE } from '../../wire/limits.js';
 import type { RpcMeta } from '../../wire/meta.js';
 import type { StreamMeta } from '../../wire/stream-meta.js';
 import { Connection, type Role } from '../connection.js';
+import { Loan } from '../loan.js';
 import { idsIn } from '../stream/stream-end.js';
 import { StreamTable } from '../stream/table.js';
 import type { Attempt } from './attempt.js';
@@ -76,6 +77,7 @@ export class ClientConnection implements Role, ReplyListener {
     this.#endpoint = addressText(destination.address);
     this.#owner = owner;
     this.connection = new Connection(this, settings);
+    if (settings.lendPages) this.connection.queue.loan = new Loan();
     this.#streams = new StreamTable(this.connection, () => {
       this.connection.setReading(!this.#streams.backlogged);
       this.#checkIdle();
@@ -101,6 +103,7 @@ export class ClientConnection implements Role, ReplyListener {
     if (this.#wrapped.get(attempt)?.forget(attempt)) attempt.handshake?.discardReply();
     this.#wrapped.delete(attempt);
     const owed = !this.connection.queue.withdraw(attempt) && !answered;
+    if (owed) this.connection.queue.loan?.onAbandoned(attempt.id, attempt.end);
     if (!this.connection.link && this.#attempts.size === 0) this.usable = false;
     // A pooled connection is for one call at a time, and this one's reply may yet come.
     if (owed && this.#settings.connectionType !== 'single') this.usable = false;
@@ -134,6 +137,7 @@ export class ClientConnection implements Role, ReplyListener {
     filling: Filling<unknown> | undefined,
     fault: TensorwireError | undefined,
   ): void {
+    this.connection.queue.loan?.onReply(Number(meta.correlationId), attempt?.end);
     let error = remoteError(meta) ?? (fault && replyError(fault));
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
     if (attempt && filling && !error) {

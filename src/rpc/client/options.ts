@@ -79,6 +79,11 @@ export interface BaseChannelOptions extends ConnectionOptions, CallDefaults {
   readonly tls?: boolean | ClientTlsOptions;
   /** Goes with the first call on each connection. A function is asked for each connection. */
   readonly credential?: Credential | (() => Credential | Promise<Credential>);
+  /**
+   * Sends large calls from their own pages, with no copy in the kernel either. Only for servers that you trust: one can go
+   * on seeing that memory. Until a call's memory is released, it must not be transferred, nor its worker terminated.
+   */
+  readonly lendPages?: boolean;
   /** `rr` unless set. */
   readonly loadBalancer?: LoadBalancer;
   /** The longest wait between checks of a server that is down: 3 s. */
@@ -99,6 +104,7 @@ export interface CallSettings extends Required<Omit<CallDefaults, 'compression' 
 export interface ChannelSettings extends ConnectionSettings, HealthSettings {
   readonly connectionType: NonNullable<BaseChannelOptions['connectionType']>;
   readonly credential: BaseChannelOptions['credential'];
+  readonly lendPages: boolean;
   readonly balancer: Balancer;
   readonly measuresLatency: boolean;
   readonly breaker: BreakerSettings | undefined;
@@ -190,6 +196,7 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
     connectTimeoutMs: checkDuration('connectTimeoutMs', options.connectTimeoutMs ?? 3000),
     tls: checkClientTls(options.tls),
     credential,
+    lendPages: checkBoolean('lendPages', options.lendPages ?? false),
     balancer: balancerOf(options.loadBalancer),
     measuresLatency: options.loadBalancer === 'la',
     healthCheckIntervalMs: checkDuration('healthCheckIntervalMs', options.healthCheckIntervalMs ?? 3000),

@@ -1,13 +1,17 @@
 #include <brpc/channel.h>
 #include <bthread/bthread.h>
+#include <butil/crc32c.h>
 #include <google/protobuf/text_format.h>
 
-#include <atomic>
+#include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <functional>
 #include <iostream>
+#include <limits>
 #include <random>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "fluid_peer.h"
@@ -53,7 +57,7 @@ class Client {
     if (controller.Failed()) require(false, controller.ErrorText());
   }
 
-  void fetch_and_compare(const Variable& variable) {
+  butil::IOBuf fetch(const Variable& variable) {
     const std::string& name = variable.message.varname();
     brpc::Controller controller;
     prepare(controller);
@@ -63,11 +67,15 @@ class Client {
     request.set_out_varname(name);
     stub_.GetVariable(&controller, &request, &reply, nullptr);
     require(!controller.Failed(), controller.ErrorText());
-    butil::IOBuf expected;
-    variable.append_to(expected);
     require(reply.SerializeAsString() == variable.message.SerializeAsString(),
             name + " came back described otherwise");
-    require(controller.response_attachment().equals(expected), name + " came back with other bytes");
+    return controller.response_attachment().movable();
+  }
+
+  void fetch_and_compare(const Variable& variable) {
+    butil::IOBuf expected;
+    variable.append_to(expected);
+    require(fetch(variable).equals(expected), variable.message.varname() + " came back with other bytes");
   }
 
   static void require(bool condition, const std::string& problem) {
@@ -86,29 +94,41 @@ class Client {
   sendrecv::SendRecvService_Stub stub_{&channel_};
 };
 
-// Keeps `in_flight` pushes going for `seconds`, each on a bthread of its own. Returns calls a second.
-double push_for(Client& client, const Variable& variable, int in_flight, double seconds) {
-  struct Load {
-    Client& client;
-    const Variable& variable;
-    Clock::time_point end;
-    std::atomic<int64_t> calls{0};
-  };
+double seconds_between(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+struct Speed {
+  double calls_a_second;
+  double p99_micros;
+};
+
+// Keeps `in_flight` calls going for `seconds`, each on a bthread of its own, whose number `action` gets.
+Speed repeat(const std::function<void(size_t)>& action, size_t in_flight, double seconds) {
   const Clock::time_point start = Clock::now();
-  Load load{client, variable,
-            start + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds))};
-  const auto lane = [](void* data) -> void* {
-    auto& shared = *static_cast<Load*>(data);
-    int64_t calls = 0;
-    for (; Clock::now() < shared.end; ++calls) shared.client.send(shared.variable);
-    shared.calls += calls;
+  std::vector<std::vector<double>> latencies(in_flight);
+  std::vector<std::function<void()>> lanes(in_flight);
+  std::vector<bthread_t> ids(in_flight);
+  const auto run = [](void* lane) -> void* {
+    (*static_cast<std::function<void()>*>(lane))();
     return nullptr;
   };
-  std::vector<bthread_t> lanes(static_cast<size_t>(in_flight));
-  for (bthread_t& id : lanes)
-    Client::require(bthread_start_background(&id, nullptr, lane, &load) == 0, "no bthread");
-  for (const bthread_t id : lanes) bthread_join(id, nullptr);
-  return static_cast<double>(load.calls) / std::chrono::duration<double>(Clock::now() - start).count();
+  for (size_t lane = 0; lane < in_flight; ++lane) {
+    lanes[lane] = [&, lane] {
+      for (Clock::time_point now = start; seconds_between(start, now) < seconds;) {
+        action(lane);
+        const Clock::time_point before = std::exchange(now, Clock::now());
+        latencies[lane].push_back(seconds_between(before, now));
+      }
+    };
+    Client::require(bthread_start_background(&ids[lane], nullptr, run, &lanes[lane]) == 0, "no bthread");
+  }
+  for (const bthread_t id : ids) bthread_join(id, nullptr);
+  const double elapsed = seconds_between(start, Clock::now());
+  std::vector<double> all;
+  for (const auto& lane : latencies) all.insert(all.end(), lane.begin(), lane.end());
+  std::sort(all.begin(), all.end());
+  return {static_cast<double>(all.size()) / elapsed, 1e6 * all[all.size() * 99 / 100]};
 }
 
 }  // namespace
@@ -144,7 +164,7 @@ int push(const std::string& address, const std::string& path) {
 }
 
 // The steps of bench/peers/drive.js.
-int bench(const std::string& address, size_t bytes, int in_flight, double seconds) {
+int bench(bool fetching, const std::string& address, size_t bytes, size_t in_flight, double seconds) {
   std::vector<char> values(bytes);
   std::mt19937 random(std::random_device{}());
   const auto refill = [&] {
@@ -157,12 +177,32 @@ int bench(const std::string& address, size_t bytes, int in_flight, double second
     variable.message.add_dims(static_cast<int64_t>(bytes / sizeof(float)));
   }
   Client client(address);
+  // A fetch ends with one contiguous array, in reused memory, as ours does.
+  std::vector<std::vector<char>> arrays(fetching ? in_flight : 0, values);
+  const auto action = [&](size_t lane) {
+    if (!fetching) return client.send(variable);
+    client.fetch(variable).copy_to(arrays[lane].data(), bytes, sizeof(int32_t) + sizeof(int64_t));
+  };
   refill();
-  push_for(client, variable, in_flight, seconds / 2);
+  client.send(variable);
+  repeat(action, in_flight, seconds / 2);
   refill();
-  const double rate = push_for(client, variable, in_flight, seconds);
+  if (fetching) client.send(variable);
+  std::cout << "started" << std::endl;
+  const Speed speed = repeat(action, in_flight, seconds);
+  std::cout << speed.calls_a_second << " " << speed.p99_micros << std::endl;
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
   if (variable.has_tensor) client.fetch_and_compare(variable);
-  std::cout << rate << std::endl;
+  Client::require(!fetching || arrays.front() == values, "other bytes were fetched");
+  return 0;
+}
+
+int checksum(size_t bytes, double seconds) {
+  std::vector<char> values(bytes);
+  for (size_t at = 0; at < bytes; ++at) values[at] = static_cast<char>(at % 251);
+  uint32_t crc = 0;
+  const Speed speed = repeat([&](size_t) { crc = butil::crc32c::Value(values.data(), bytes); }, 1, seconds);
+  std::cout << speed.calls_a_second << " " << crc << std::endl;
   return 0;
 }
 
