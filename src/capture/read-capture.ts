@@ -105,6 +105,7 @@ async function* readAnyForm(input: ChunkReader, job: Job, wrappers = ['gzip', 'h
 export async function* readCapture(
   paths: readonly string[],
   limits: FrameLimits,
+  open: (path: string) => AsyncIterable<Buffer> | Iterable<Buffer> = chunksOf,
 ): AsyncGenerator<Finding, void, void> {
   let findings: Finding[] = [];
   const report: Report = (finding) => findings.push(finding);
@@ -116,7 +117,7 @@ export async function* readCapture(
   try {
     for (const given of paths) {
       const path = isStandardInput(given) ? 'stdin' : given;
-      const steps = readAnyForm(new ChunkReader(chunksOf(given)), { path, limits, report, pairing });
+      const steps = readAnyForm(new ChunkReader(open(given)), { path, limits, report, pairing });
       try {
         while (!(await steps.next()).done) yield* drain();
       } catch (thrown) {

@@ -1,0 +1,127 @@
+// What `tensorwire decode` reads: raw frames, dumps, hex, gzip, pcap and pcapng.
+import assert from 'node:assert/strict';
+import { gzipSync } from 'node:zlib';
+import { explain } from '../../dist/capture/explain.js';
+import { frameJson } from '../../dist/capture/frame-json.js';
+import { frameText } from '../../dist/capture/frame-text.js';
+import { readHex } from '../../dist/capture/hex.js';
+import { readCapture } from '../../dist/capture/read-capture.js';
+import { isDump } from '../../dist/wire/dump-meta.js';
+import { disposeFrame } from '../../dist/wire/frame-parser.js';
+import { schema } from '../../test/interop/matrix/service.js';
+import { FIN, ipPacket, LINKS, pcap, pcapng, segments, SYN } from '../../test/support/packets.js';
+import { checkError, piecesOf, settled, unlessRefused } from '../support/checks.js';
+import { samples } from '../support/files.js';
+import { FRAME_WORDS } from '../support/messages.js';
+
+export const words = [
+  ...FRAME_WORDS,
+  ...['\xd4\xc3\xb2\xa1', '\xa1\xb2\x3c\x4d', '\n\r\r\n', '\x86\xdd', '\x81\x00', '\xff\xfe', '\x1b[32m'],
+  ...['\n*\n', '\r\n', '0x', '\\x', '00000000: ', '0000000 ', '  |', '<Buffer ', '```', 'me@host:~$ ', '// '],
+  'unsigned char bytes[] = {',
+];
+
+const LIMITS = { maxBodySize: 1 << 20 };
+
+/** Everything that `decode` does with a file that arrives as these chunks. Returns its JSON, and its complaints. */
+async function decoded(chunks) {
+  const found = { frames: [], complaints: [] };
+  for await (const finding of readCapture(['input'], LIMITS, () => chunks)) {
+    if (finding.type !== 'frame') {
+      if (finding.error) checkError(finding.error);
+      found.complaints.push(finding.text ?? finding.error.message);
+      continue;
+    }
+    const explained = explain(finding, false, schema);
+    if (explained.error) checkError(explained.error);
+    const [json, text] = [frameJson(explained), frameText(explained)];
+    assert.doesNotMatch(json + text.replaceAll('\n', ''), /[\p{Cc}\p{Bidi_Control}]/u);
+    found.frames.push(JSON.parse(json));
+    settled(explained.variables);
+    disposeFrame(finding.frame);
+  }
+  return found;
+}
+
+/** As `xxd`, `hexdump -C` and `od -t x1` print bytes, and as a program has them. */
+function hexForms(bytes) {
+  const rows = Array.from({ length: Math.ceil(bytes.length / 16) }, (_, row) => bytes.subarray(16 * row, 16 * row + 16));
+  const dump = (radix, width, rest) =>
+    rows.map((row, index) => `${(16 * index).toString(radix).padStart(width, '0')}${rest(row)}\n`).join('');
+  const groups = (row, pattern) => row.toString('hex').match(pattern).join(' ');
+  const characters = (row) => row.toString('latin1').replace(/[^ -~]/g, '.');
+  return [
+    dump(16, 8, (row) => `: ${groups(row, /.{2,4}/g).padEnd(39)}  ${characters(row)}`),
+    dump(16, 8, (row) => `  ${groups(row, /../g).replace(/^.{24}/, '$& ').padEnd(48)}  |${characters(row)}|`),
+    dump(8, 7, (row) => ` ${groups(row, /../g)}`),
+    `{ ${bytes.toString('hex').replace(/../g, '0x$&, ')}}`,
+  ];
+}
+
+const connection = (bytes, size, isn) => [
+  { seq: isn, flags: SYN },
+  ...segments(bytes, size, isn),
+  { seq: isn + 1 + bytes.length, flags: FIN },
+];
+
+const echo = () => samples(/echo-fields\.client/)[0];
+const conversations = () => samples(/\.bin$/).filter((bytes) => bytes.length < 1000);
+
+export const routes = {
+  anyForm: {
+    seeds: () => [
+      ...samples(/\.(dump|pcap|pcapng)$/),
+      ...conversations(),
+      Buffer.concat(samples(/ps-trainer/)),
+      ...Object.keys(LINKS).flatMap((link, index) => {
+        const packets = connection(echo(), 50, -60).map((fields) => ipPacket(fields, index % 2 ? 6 : 4));
+        return [pcap, pcapng].map((format) => format(packets, { link, big: index % 3 === 0 }));
+      }),
+      gzipSync(echo()),
+      ...hexForms(echo()),
+    ],
+    async check(bytes, random) {
+      const [whole, split] = [await decoded([bytes]), await decoded(piecesOf(bytes, random))];
+      // zlib withholds what it has made of a chunk in which it meets damage.
+      if (bytes.toString('hex', 0, 2) !== '1f8b') assert.deepEqual(split, whole);
+    },
+  },
+
+  hex: {
+    seeds: () => [
+      ...hexForms(echo().subarray(0, 40)),
+      'me@host:~$ xxd -i a\nunsigned char a[] = {\n  0x50, 0x52 // PR\n};\nunsigned int a_len = 2;\n',
+      '```\n> <Buffer 50 52 50 43>\n```',
+      "b'\\x50\\x5'",
+      '0000000 50 52\n*\n0000010 01\n0000011\n',
+    ],
+    check(bytes, random) {
+      const read = unlessRefused(() => readHex(bytes.toString()));
+      if (!read?.length || read.length > 4096) return;
+      const form = random.pick(hexForms(read));
+      assert.ok(readHex(form).equals(read), `this reads as other bytes:\n${form}`);
+    },
+  },
+
+  /** The input is one direction of a connection, whose packets are captured out of order and some twice. */
+  reassembly: {
+    seeds: conversations,
+    async check(bytes, random) {
+      const raw = await decoded([bytes]);
+      const size = Math.min(1400, Math.max(bytes.length >> 5, 1 + random.below(200)));
+      const [syn, ...rest] = connection(bytes, size, random.pick([0, 2 ** 31 - 40, 2 ** 32 - 40]));
+      for (let count = random.below(6); count > 0; count--) {
+        const [moved] = random.below(2) ? [random.pick(rest)] : rest.splice(random.below(rest.length), 1);
+        rest.splice(random.below(rest.length + 1), 0, moved);
+      }
+      const version = random.pick([4, 6]);
+      const packets = [syn, ...rest].map((fields) => ipPacket(fields, version));
+      const captured = await decoded([random.pick([pcap, pcapng])(packets, { link: random.pick(Object.keys(LINKS)) })]);
+      // Only a file can be a dump, hex or gzip; and a capture looks for frames again after a bad one.
+      const plain = /^(PRPC|STRM)/.test(bytes.toString('latin1', 0, 4)) && !isDump(bytes);
+      if (!plain || raw.complaints.length > 0) return;
+      const places = ({ frames }) => frames.map(({ offset, size }) => [offset, size]).sort(([a], [b]) => a - b);
+      assert.deepEqual([places(captured), captured.complaints], [places(raw), []]);
+    },
+  },
+};
