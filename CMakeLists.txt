@@ -30,9 +30,8 @@ add_library(tensorwire_core STATIC ${core_sources} ${shm_sources})
 target_include_directories(tensorwire_core PUBLIC native)
 target_link_libraries(tensorwire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# scripts/cmake.js defines NODE_INCLUDE_DIRS: the headers of node-addon-api, Node-API and libuv.
-if(NODE_INCLUDE_DIRS)
-  set(CMAKE_JS_INC ${NODE_INCLUDE_DIRS})
+# cmake-js defines CMAKE_JS_INC, and scripts/cmake.js UV_INCLUDE_DIR.
+if(CMAKE_JS_INC)
   # Node itself supplies the napi_ and uv_ functions.
   if(APPLE)
     add_link_options(-undefined dynamic_lookup)
@@ -40,7 +39,7 @@ if(NODE_INCLUDE_DIRS)
   file(GLOB addon_sources CONFIGURE_DEPENDS native/addon/*.cc)
   add_library(tensorwire SHARED ${addon_sources})
   set_target_properties(tensorwire PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(tensorwire SYSTEM PRIVATE ${NODE_INCLUDE_DIRS})
+  target_include_directories(tensorwire SYSTEM PRIVATE ${CMAKE_JS_INC} ${UV_INCLUDE_DIR})
   target_compile_definitions(tensorwire PRIVATE
     NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_DISABLE_DEPRECATED NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
   target_link_libraries(tensorwire PRIVATE tensorwire_core)

@@ -1,17 +1,16 @@
-// Builds the C++ with CMake. It ships in the package, so that an installed copy can build its own addon.
+// Builds the C++ with cmake-js. It ships in the package, so that an installed copy can build its own addon.
 import { existsSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { fail, hasCommand, run } from './tools.js';
 
-/** The folders that have node_api.h and uv.h. They differ where Node is linked to a shared libuv. */
-function nodeHeaders() {
-  const prefixes = [process.env.npm_config_nodedir, dirname(dirname(realpathSync(process.execPath)))];
-  const folders = prefixes
+/** The folder that has uv.h, which cmake-js does not bring. Where Node is linked to a shared libuv it is the second. */
+export function uvHeaders() {
+  return [process.env.npm_config_nodedir, dirname(dirname(realpathSync(process.execPath)))]
     .filter(Boolean)
-    .flatMap((prefix) => [join(prefix, 'include', 'node'), join(prefix, 'include')]);
-  return ['node_api.h', 'uv.h'].map((header) => folders.find((folder) => existsSync(join(folder, header))));
+    .flatMap((prefix) => [join(prefix, 'include', 'node'), join(prefix, 'include')])
+    .find((folder) => existsSync(join(folder, 'uv.h')));
 }
 
 /** Ends the script if a tool is missing, and names every such tool at once. */
@@ -21,23 +20,18 @@ export function checkToolchain(compiler = process.env.CXX?.split(' ')[0]) {
   if (!(compiler ? [compiler] : ['c++', 'g++', 'clang++']).some(hasCommand))
     missing.push('a C++20 compiler (Debian: apt install g++)');
   if (!['make', 'ninja'].some(hasCommand)) missing.push('make or ninja (Debian: apt install make)');
-  if (nodeHeaders().includes(undefined))
+  if (!uvHeaders())
     missing.push("Node's headers, with uv.h (install them, or set npm_config_nodedir to their prefix)");
   if (missing.length > 0) fail(`cannot build the addon without ${missing.join(' and ')}`);
 }
 
 /** Configures `folder` with the given CMake variables, and builds `target` in it. */
 export function cmake(folder, target, variables = {}) {
-  const addonApi = dirname(createRequire(import.meta.url).resolve('node-addon-api/package.json'));
-  const settings = Object.entries({
-    CMAKE_BUILD_TYPE: 'Release',
-    NODE_INCLUDE_DIRS: [addonApi, ...new Set(nodeHeaders())].join(';'),
-    ...variables,
-  }).map(([name, value]) => `-D${name}=${value}`);
-  // A folder keeps the generator that it was first configured with.
-  const fresh = !existsSync(join(folder, 'CMakeCache.txt'));
-  const generator = fresh && hasCommand('ninja') ? ['-G', 'Ninja'] : [];
-  run('cmake', ['-S', '.', '-B', folder, ...generator, ...settings]);
+  const cmakeJs = createRequire(import.meta.url).resolve('cmake-js/bin/cmake-js');
+  const { CMAKE_CXX_COMPILER: compiler, ...rest } = { UV_INCLUDE_DIR: uvHeaders(), ...variables };
+  const settings = Object.entries(rest).map(([name, value]) => `--CD${name}=${value}`);
+  if (compiler) settings.push(`--cxx=${compiler}`);
+  run(process.execPath, [cmakeJs, 'configure', '--out', folder, ...settings]);
   const jobs = process.env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism());
   run('cmake', ['--build', folder, '--target', target, '--parallel', jobs]);
 }

@@ -1,17 +1,12 @@
 // Installs and builds what fuzzing needs beyond `npm run build`.
-import { cpSync, existsSync, readFileSync, realpathSync } from 'node:fs';
+import { cpSync, existsSync, readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
+import { uvHeaders } from '../../scripts/cmake.js';
 import { fail, hasCommand, root, run } from '../../scripts/tools.js';
 
 /** Programs, corpora and failing inputs. */
 export const BUILD = join(root, 'build/fuzz');
-
-/** The folders with the headers that an addon needs. */
-export function addonIncludes() {
-  const prefix = process.env.npm_config_nodedir ?? dirname(dirname(realpathSync(process.execPath)));
-  return [join(prefix, 'include/node'), join(root, 'node_modules/node-addon-api')];
-}
 
 function install() {
   const [lock, stamp] = ['package-lock.json', 'node_modules/.installed'].map((file) => join(import.meta.dirname, file));
@@ -28,7 +23,8 @@ export function setUp(programs) {
   if (programs.includes('driver')) install();
   if (!existsSync(join(BUILD, 'Makefile'))) {
     console.error('Building the fuzzers...');
-    const settings = ['-DCMAKE_CXX_COMPILER=clang++', `-DNODE_API_INCLUDE_DIRS=${addonIncludes().join(';')}`];
+    const includes = [uvHeaders(), join(root, 'node_modules/node-addon-api')];
+    const settings = ['-DCMAKE_CXX_COMPILER=clang++', `-DNODE_API_INCLUDE_DIRS=${includes.join(';')}`];
     run('cmake', ['-G', 'Unix Makefiles', '-S', 'fuzz/native', '-B', BUILD, ...settings]);
   }
   run('cmake', ['--build', BUILD, '--parallel', String(availableParallelism()), '--target', ...programs]);

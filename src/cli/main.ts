@@ -18,6 +18,7 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./types.js')).types,
     (await import('./ps.js')).ps,
     (await import('./predict.js')).predict,
+    ...(await import('./fuzz.js')).fuzzCommands,
     (await import('./devices.js')).devices,
     (await import('./demo.js')).demo,
   ];
@@ -37,26 +38,33 @@ function version(): string {
   return (JSON.parse(manifest) as { version: string }).version;
 }
 
+const isHelp = (word: string | undefined): boolean => word === 'help' || word === '--help' || word === '-h';
+
 async function dispatch(args: readonly string[]): Promise<void> {
-  const [first, ...rest] = args;
+  const [first] = args;
   if (first === '--version') {
     print(version());
     return;
   }
   const commands = await loadCommands();
-  const asksForHelp = first === 'help' || first === '--help' || first === '-h';
-  const name = asksForHelp ? rest[0] : first;
-  if (asksForHelp && name === undefined) {
-    print(overview(commands));
-    return;
-  }
-  const chosen = commands.find((command) => command.name === name);
+  const asksForHelp = isHelp(first);
+  const given = asksForHelp ? args.slice(1) : args;
+  const [name] = given;
+  // The name of a command can have two words.
+  const chosen = commands.find((command) => command.name.split(' ').every((word, at) => word === given[at]));
   if (chosen === undefined) {
-    const problem = name === undefined ? 'no command given' : `unknown command ${show(name)}`;
+    const family = commands.filter((command) => command.name.split(' ')[0] === name);
+    const choices = family.length > 0 ? family : commands;
+    if (asksForHelp ? name === undefined || family.length > 0 : family.length > 0 && isHelp(given[1])) {
+      print(overview(choices));
+      return;
+    }
+    const problem = name === undefined ? 'no command given' : `unknown command ${show(given.slice(0, family.length > 0 ? 2 : 1).join(' '))}`;
     throw new UsageError(
-      `${problem}; choose ${commands.map((command) => command.name).join(', ')} (see tensorwire --help)`,
+      `${problem}; choose ${choices.map((command) => command.name).join(', ')} (see tensorwire --help)`,
     );
   }
+  const rest = given.slice(chosen.name.split(' ').length);
   try {
     const words = asksForHelp ? undefined : parseWords(chosen, rest);
     if (words === undefined) print(helpFor(chosen));

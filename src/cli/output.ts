@@ -26,6 +26,7 @@ export function printError(message: string): void {
     .replace('(maxBodySize)', '(--max-body-size)')
     .replace('(maxDecompressedSize)', '(--max-body-size)')
     .replace('(timeoutMs)', '(--timeout)')
+    .replace('(startTimeoutMs)', '(--start-timeout)')
     .replace('includeDirs', '--import-path')
     .replace('(requireTls)', '(--require-tls or --ca)')
     .replace('set anyDtype', 'pass --any-dtype');

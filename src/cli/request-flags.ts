@@ -1,7 +1,6 @@
 // How `call` and `press` are told what to send.
 import { buffer } from 'node:stream/consumers';
-import { asError, inContext, TensorwireError } from '../base/errors.js';
-import { suggestion } from '../base/suggest.js';
+import { asError, inContext } from '../base/errors.js';
 import { decodeText, show } from '../base/text.js';
 import { within } from '../files/errors.js';
 import { chunksOf } from '../files/streams.js';
@@ -12,7 +11,7 @@ import { channelFlags, clientFrom } from './client-flags.js';
 import { UsageError, type Values } from './command.js';
 import { choiceFlag, listFlag, pathFlag, textFlag } from './flags.js';
 import { denseTensors } from './inputs.js';
-import { schemaFlags, schemaFrom } from './schema-flags.js';
+import { methodIn, schemaFlags, schemaFrom } from './schema-flags.js';
 
 export const requestFlags = {
   ...schemaFlags,
@@ -63,18 +62,7 @@ export async function prepareCall(
   fullMethod: string,
   values: Values<typeof requestFlags>,
 ): Promise<PreparedCall> {
-  const [, serviceName, name] = /^\/?(.+)[./]([^./]+)$/.exec(fullMethod) ?? [];
-  if (serviceName === undefined || name === undefined)
-    throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
-  const service = (await schemaFrom(values))?.service(serviceName);
-  if (service === undefined)
-    throw new UsageError('--proto is required: it names the file that has the service');
-  const method = service.methods.get(name);
-  if (method === undefined)
-    throw new TensorwireError(
-      'NOT_FOUND',
-      `${service.name} has no method ${show(name)}; ${suggestion(name, [...service.methods.keys()])}`,
-    );
+  const { service, method, name } = methodIn(await schemaFrom(values), fullMethod);
   const { data = '{}' } = values;
   const json = data.startsWith('@') ? decodeText(await bytesAt(data.slice(1) || '-')) : data;
   let message: Message;

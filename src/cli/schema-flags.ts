@@ -1,7 +1,10 @@
 import { pathToFileURL } from 'node:url';
-import { asError, inContext } from '../base/errors.js';
+import { asError, inContext, TensorwireError } from '../base/errors.js';
+import { suggestion } from '../base/suggest.js';
+import { show } from '../base/text.js';
 import type { LoadOptions, Schema } from '../schema/schema.js';
-import type { Values } from './command.js';
+import type { Method, Service, UntypedMethods } from '../schema/service.js';
+import { UsageError, type Values } from './command.js';
 import { listFlag, pathFlag } from './flags.js';
 
 export const importPathFlag = {
@@ -40,4 +43,21 @@ export async function schemaFrom({
     includeDirs,
     layouts: layouts === undefined ? undefined : await layoutsIn(layouts),
   });
+}
+
+/** Finds `Service.Method`. */
+export function methodIn(schema: Schema | undefined, fullMethod: string): { service: Service<UntypedMethods>; method: Method; name: string } {
+  const [, serviceName, name] = /^\/?(.+)[./]([^./]+)$/.exec(fullMethod) ?? [];
+  if (serviceName === undefined || name === undefined)
+    throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
+  const service = schema?.service(serviceName);
+  if (service === undefined)
+    throw new UsageError('--proto is required: it names the file that has the service');
+  const method = service.methods.get(name);
+  if (method === undefined)
+    throw new TensorwireError(
+      'NOT_FOUND',
+      `${service.name} has no method ${show(name)}; ${suggestion(name, [...service.methods.keys()])}`,
+    );
+  return { service, method, name };
 }

@@ -147,7 +147,7 @@ export class Generator {
   readonly turns: readonly Mutator[];
   readonly #setting: Setting;
 
-  constructor(options: CaseOptions) {
+  constructor(options: CaseOptions, forServer = false) {
     checkObject('options', options);
     const name = checkChoice('dialect', options.dialect ?? (options.schema ? 'proto' : 'fluid'), DIALECTS);
     this.dialect = dialectOf(name, options);
@@ -160,7 +160,9 @@ export class Generator {
     this.#setting = { ...this.#setting, probe: this.#build(asProbe, Choices.from([])).bytes };
     // A schema can have a field that its calls never hold.
     const possible = allMutators(name, this.dialect).filter((mutator) => this.#isPossible(mutator));
-    this.mutators = selected(possible, options);
+    this.mutators = selected(possible, options).map((mutator) =>
+      forServer && mutator.needsState ? { ...mutator, verdict: 'either' } : mutator,
+    );
     const [first] = this.mutators;
     this.turns = this.mutators.flatMap((mutator, index) =>
       first?.name === VALID.name && index % 7 === 6 ? [mutator, first] : [mutator],

@@ -45,6 +45,8 @@ export interface Stages {
   readonly ending?: Ending;
   /** It changes bytes with no regard for their meaning, and so could turn one command into another. */
   readonly blind?: boolean;
+  /** It is sound, but a server's answer depends on what that server holds. */
+  readonly needsState?: boolean;
 }
 
 export type Mutator = Mutation & Stages;

@@ -67,7 +67,8 @@ export function randomTensor(
   choices: Choices,
   name = randomName(choices),
 ): ExpectedTensor {
-  if (choices.oneIn(512)) return denseTensor(name, 'float32', [choices.between(16, 20), 1024], [], choices);
+  if (choices.oneIn(512))
+    return denseTensor(name, choices.pick(dtypes), [choices.between(16, 20), 1024], [], choices);
   const shape = choices.list(0, 3, () => choices.pick([1, 2, 3, 2, 3, 4, 5, 0]));
   const [count] = shape;
   const lod = count && choices.oneIn(4) ? randomLod(count, choices) : [];

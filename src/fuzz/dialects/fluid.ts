@@ -87,6 +87,7 @@ export function fluidDialect(): Dialect {
       ...flawMutators(FLAWS, (spoil, choices) => push(spoil(solidTensor(choices)))),
       ...attachmentMutators((choices) => push(choices.pick([solidTensor, solidRows])(choices))),
       tensorMutator('fetch', 'accept', 'a GetVariable, which has no tensor', {
+        needsState: true,
         call: (choices) =>
           callOf({ varname: randomName(choices), out_varname: randomName(choices) }, [], [], GET_VARIABLE),
       }),
