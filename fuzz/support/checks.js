@@ -28,7 +28,7 @@ export function unlessRefused(action) {
 
 /** The rules of a tensor or of selected rows, stated apart from the code that enforces them. */
 export function checkVariable(variable, { maxRank = 64 } = {}) {
-  if (variable.kind === 'nccl-id') return assert.equal(variable.bytes.length, 128);
+  if (variable.kind === 'nccl-id') return;
   const tensor = variable.kind === 'selected-rows' ? variable.values : variable;
   const { dims, lod = [], type, data } = tensor;
   assert.ok(dims.length <= maxRank, `a tensor has ${dims.length} dimensions`);

@@ -49,7 +49,7 @@ const calls = {
       const tensors = new Map(Object.entries({ a: plain(), b: Tensor.wrap(Float32Array.of(1)) }));
       const steps = [
         () => Echo(EVERYTHING, { attachment: Buffer.from('raw'), userFields: { key: 'value' }, logId: 1n }),
-        () => Echo({ i32: 1 }, { contentType: 'json', compression: 'snappy', checksum: 'crc32c' }),
+        () => Echo({ i32: 1 }, { contentType: 'json', compression: 'snappy', checksum: true }),
         () => Echo({ i32: 1 }, { compression: 'gzip' }),
         () => Scale(batchOf(tensors), { tensors }),
         () => Act({}),
@@ -172,7 +172,7 @@ const sources = {
         if (error.source === undefined || error.cause) throw error;
       }
     });
-    await attempt(() => prefetcher.close());
+    await attempt(() => prefetcher.terminate({ graceMs: 50 }));
   },
 };
 
@@ -216,10 +216,10 @@ const training = {
   async use(address, options, attempt) {
     const trainer = new paddle.FluidTrainer([address], options);
     const w = Tensor.zeros('float32', [2, 2]);
-    consume(await attempt(() => trainer.prefetch('w', [1n, 0n])));
     for (const gradient of [w, rows()]) {
       await attempt(() => trainer.recv({ w }));
       await attempt(() => trainer.fetchBarrier());
+    consume(await attempt(() => trainer.prefetch('w', [1n, 0n])));
       await attempt(() => trainer.send({ 'w@GRAD': gradient }));
       await attempt(() => trainer.sendBarrier());
     }

@@ -79,6 +79,8 @@ export async function record({ serve, use }) {
     const far = connect(SERVER_PATH);
     directions = Promise.all([near, far].map(received));
     near.pipe(far).pipe(near);
+    // A write to a client that has gone ends the piping with neither side told.
+    near.on('close', () => far.end().resume());
   });
   await once(relay.listen(PEER_PATH), 'listening');
   // One call of `calls` is to a method with no handler.

@@ -32,7 +32,11 @@ function checkFrame({ kind, meta, message, attachment, size, error }, limits) {
     assert.ok(message.length <= limits.maxDecompressedSize, 'a message is over maxDecompressedSize');
   const [again] = parsePieces(encodeFrame({ meta, message, attachment }).cutBytes(Infinity)).frames;
   // The checksum is of the compressed bytes, which two compressors need not agree on.
-  const essence = (of) => [{ ...of.meta, checksumValue: undefined }, of.message, of.attachment];
+  const essence = ({ meta: { response, ...rest }, ...of }) => [
+    { ...rest, response: response && { errorText: '', ...response }, checksumValue: undefined },
+    of.message,
+    of.attachment,
+  ];
   assert.deepEqual(essence(again), essence({ meta, message, attachment }));
 }
 
@@ -72,7 +76,8 @@ function codec({ decode, encode, values = () => [], recorded, mayRefuse = [] }) 
   const framed = ({ message, attachment }) => frame({}, message, attachment);
   const encoded = (decoded) => {
     try {
-      return encode && flat(encode(...decoded));
+      const payload = encode?.(...decoded);
+      return payload && flat(payload);
     } catch (error) {
       if (!mayRefuse.includes(error.code)) throw error;
     }
@@ -100,7 +105,10 @@ const fluid = codec({
     const { name, value, ...fields } = decodeVariable(message, attachment, limits);
     return [value ? [[name, value]] : [], { name, ...fields }];
   },
-  encode: ([[, value] = []], { name, ...fields }) => encodeVariable(name, value, { ...fields, anyDtype: true }),
+  // A peer may send numbers here that mean nothing, and that our encoder keeps callers from sending.
+  encode: ([[, value] = []], { name, trainerId = 0, profile = 0, ...fields }) =>
+    trainerId >= 0 && profile >= 0 && profile <= 2 &&
+    encodeVariable(name, value, { ...fields, trainerId, profile, anyDtype: true }),
   values: () => [...everyKind(), ['big', pooled()]].map(([name, value]) => [[[name, value]], { name }]),
   recorded: /fluid-.*\.bin$/,
   mayRefuse: ['LIMIT_EXCEEDED'],

@@ -49,6 +49,14 @@ export interface ErrorDetails {
   readonly cause?: unknown;
 }
 
+const MAX_MESSAGE_LENGTH = 2400;
+
+/** Names in a message can be a peer's, of any length. The place is at the start and the cause at the end, so both stay. */
+function shortened(message: string): string {
+  const half = MAX_MESSAGE_LENGTH / 2;
+  return message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, half)}...${message.slice(-half)}` : message;
+}
+
 /** Every error that tensorwire throws. Its message is one line, with any peer's text made printable. */
 export class TensorwireError extends Error implements ErrorDetails {
   readonly code: ErrorCode;
@@ -66,7 +74,7 @@ export class TensorwireError extends Error implements ErrorDetails {
 
   constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
     const { cause, ...facts } = details;
-    super(printable(message), cause === undefined ? undefined : { cause });
+    super(printable(shortened(message)), cause === undefined ? undefined : { cause });
     this.code = code;
     for (const [key, value] of Object.entries<unknown>({ ...facts, rpcName: rpcNameOf(facts.rpcCode) })) {
       if (value !== undefined) Reflect.set(this, key, value);
