@@ -31,11 +31,14 @@ async function replay([name, another], file) {
   console.log(`${file} passes`);
 }
 
+const totals = { passed: 0, failed: 0 };
+
 async function fuzz(name, seed, seconds) {
   const budget = seconds ? { seconds, corpus: join(BUILD, 'corpus', name) } : { runs: TARGETS[name].runs };
   const result = await launch(name, { seed, ...budget });
   const figures = `${result.executions} executions, ${result.edges} edges, ${result.seconds.toFixed(0)} s`;
   console.log(`${result.failure ? 'FAIL' : 'ok  '} ${name} (${figures})`);
+  totals[result.failure ? 'failed' : 'passed']++;
   if (!result.failure) return;
   console.log(result.failure);
   if (result.input) console.log(`To repeat it: npm run fuzz -- ${name} --replay ${result.input}`);
@@ -52,4 +55,5 @@ if (values.replay) {
     for (let name; (name = names.shift()); ) await fuzz(name, seed, seconds);
   };
   await Promise.all(Array.from({ length: jobs }, work));
+  console.log(`${totals.passed} passed, ${totals.failed} failed`);
 }

@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { sabotaged } from './sabotages.js';
 import { BUILD } from './setup.js';
 
 const LIBRARY = new URL('../../dist/', import.meta.url).href;
@@ -24,7 +25,7 @@ async function instrumented(source) {
 export async function load(url, context, nextLoad) {
   const loaded = await nextLoad(url, context);
   if (!url.startsWith(LIBRARY)) return loaded;
-  const source = String(loaded.source);
+  const source = sabotaged(url.slice(LIBRARY.length), String(loaded.source));
   const cached = join(CACHE, createHash('sha256').update(source).digest('hex'));
   if (!existsSync(cached)) {
     // Targets run side by side, and none may read half a file.

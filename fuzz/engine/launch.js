@@ -25,13 +25,13 @@ const commandOf = (name) =>
     : [join(BUILD, name)];
 
 /** libFuzzer's lines of progress. */
-const PROGRESS = /^(#\d+\s|INFO: |Dictionary: |Done \d|stat::|"|######|\tNEW_FUNC).*\n/gm;
+const PROGRESS = /^(#\d+\s|WARNING: Failed to find function|INFO: |Dictionary: |Done \d|stat::|"|######|\tNEW_FUNC).*\n/gm;
 
 /**
  * Fuzzes for `runs` executions or for `seconds`, from the seeds and whatever is in `corpus`. The result's `failure`
  * is what the process printed, if it failed, and `input` is then the file that libFuzzer saved.
  */
-export async function launch(name, { seed, runs, seconds, corpus }) {
+export async function launch(name, { seed, runs, seconds, corpus, env }) {
   const scratch = mkdtempSync(join(tmpdir(), 'tensorwire-fuzz-'));
   const folders = [corpus ?? join(scratch, 'corpus'), join(BUILD, 'failures')];
   for (const folder of folders) mkdirSync(folder, { recursive: true });
@@ -51,7 +51,7 @@ export async function launch(name, { seed, runs, seconds, corpus }) {
   const [command, ...args] = commandOf(name);
   const start = performance.now();
   const child = spawn(command, [...args, folders[0], ...flags], {
-    env: { ...process.env, TMPDIR: scratch },
+    env: { ...process.env, ...env, TMPDIR: scratch },
     stdio: ['ignore', 'inherit', 'pipe'],
   });
   const [chunks, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'close')]).finally(() =>

@@ -101,7 +101,12 @@ function streaming(count, echo, talk) {
       withMatrix(address, options, async ({ Act }) => {
         const reply = await attempt(() => Act({}, { streams: { count, ...STREAM } }));
         consumeReply(reply);
-        const finish = (stream) => talk(stream, attempt).then(() => attempt(() => stream.close()));
+        const finish = async (stream) => {
+          await talk(stream, attempt);
+          await attempt(() => stream.close());
+          // A closed stream keeps its unread messages.
+          stream.abort();
+        };
         await Promise.all(reply?.streams.map(finish) ?? []);
       }),
   };

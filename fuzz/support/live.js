@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats } from 'tensorwire';
 import { newStreamId } from '../../dist/rpc/stream/table.js';
 import { piecesOf } from './checks.js';
@@ -58,9 +58,10 @@ export async function feed(socket, frames, random) {
   }
 }
 
-/** What a closed connection held is let go over the next few turns, and with no help from the collector. */
+/** What a closed connection held is let go within a few turns, or once the thread pool has compressed it. */
 export async function released(liveBlocks) {
-  for (let turns = 0; turns < 20 && memoryStats().liveBlocks > liveBlocks; turns++) await nextTurn();
+  for (let turns = 0; turns < 120 && memoryStats().liveBlocks > liveBlocks; turns++)
+    await (turns < 20 ? nextTurn() : sleep(2));
 }
 
 function withRelativeIds(bytes) {

@@ -212,6 +212,8 @@ export const ENVELOPE_MUTATORS: readonly Mutator[] = [
     'an attachment that was changed after a checksum over it was taken',
     {
       parts(parts, choices) {
+        // With none, the checksum would be right for a peer that does not know of covering it.
+        need(parts.attachment.length > 0);
         coverAttachment(parts);
         parts.attachment = Buffer.concat([parts.attachment, choices.bytes(1)]);
         parts.meta.attachment_size = parts.attachment.length;

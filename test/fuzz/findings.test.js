@@ -1,0 +1,17 @@
+// Each input that a coverage-guided target once failed on, and the right result of each.
+import assert from 'node:assert/strict';
+import { basename, dirname, join } from 'node:path';
+import { parseModelConfig } from 'tensorwire/paddle';
+import { FINDINGS, replayFile } from '../../fuzz/support/target.js';
+import { filesUnder, root } from '../../scripts/tools.js';
+import { failure, test } from '../support/harness.js';
+
+for (const file of filesUnder([FINDINGS]))
+  test(`${file} passes`, () => replayFile(basename(dirname(file)), join(root, file)));
+
+test("an error's message keeps its start and its end, however long a name in it is", () => {
+  const pattern = /^line 1 of the configuration: expected .{1000,1200}\.\.\.n{1000,1200}, and found "="$/;
+  assert.throws(() => parseModelConfig(`${'n'.repeat(100_000)} =`), failure('BAD_FILE', pattern));
+});
+
+test.run();
