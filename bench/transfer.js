@@ -5,6 +5,9 @@ import { startServer } from '../test/support/processes.js';
 import { calls, LOADS, tensorwire } from './calls.js';
 import { interleaved, MiB, perSecond, script } from './measure.js';
 
+// The tests' helpers, some of which the benchmark shares, would turn it off.
+process.env.TENSORWIRE_SHM = '1';
+
 /** Round trips a second. The far end reads the tensor's last byte, which is checked. */
 async function pipeTrips(options, tensor, seconds) {
   const [file, ...args] = script('pipe.js');

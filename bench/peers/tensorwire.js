@@ -1,7 +1,8 @@
 // The API that the README shows, with every option at its default, but kept on TCP unless --shm is given.
 // --lend sets lendPages. With --forget a fetch goes to new memory that is never disposed of. --model=FILE sends the
 // bytes as that file's tensors, all at once.
-import { Tensor } from 'tensorwire';
+import assert from 'node:assert/strict';
+import { memoryStats, Tensor } from 'tensorwire';
 import { VariableClient, VariableServer } from 'tensorwire/paddle';
 import { sizesOf } from '../measure.js';
 import { drive } from './drive.js';
@@ -17,7 +18,10 @@ await drive({
   serve: async ({ device }) => (await new VariableServer({ device, maxBodySize }).listen()).address,
   async connect(address, values, { shm = false, lend = false, forget, model }) {
     const client = new VariableClient(address, { sharedMemory: shm, lendPages: lend, maxBodySize });
-    const close = () => client.close();
+    const close = () => {
+      assert.equal(memoryStats().sharedBytes > 0, shm, 'the calls took another transport');
+      client.close();
+    };
     if (values === undefined) return { push: () => client.notify('w'), close };
     if (model) {
       const parts = split(values, await sizesOf(model));

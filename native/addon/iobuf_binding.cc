@@ -70,6 +70,11 @@ Napi::Value copy_to(Args args) {
   return number(args, buf(args).copy_to(bytes_of(args.Env(), args[1]), size_arg(args[2])));
 }
 
+Napi::Value cut_to(Args args) {
+  IOBuf& source = buf(args);
+  return number(args, source.pop_front(source.copy_to(bytes_of(args.Env(), args[1]))));
+}
+
 Napi::Value find(Args args) {
   const std::optional<size_t> position = buf(args).find(bytes_of(args.Env(), args[1]));
   return position ? number(args, *position) : number(args, -1);
@@ -131,6 +136,7 @@ void define_iobuf(Napi::Object exports) {
   define<pop_front>(exports, "iobufPopFront");
   define<pop_back>(exports, "iobufPopBack");
   define<copy_to>(exports, "iobufCopyTo");
+  define<cut_to>(exports, "iobufCutTo");
   define<find>(exports, "iobufFind");
   define<equals>(exports, "iobufEquals");
   define<intact>(exports, "iobufIntact");

@@ -1,6 +1,7 @@
-// The pool and its counters for JavaScript. src/buffer/native.ts declares each function's signature.
+// The pool, its counters and checksums for JavaScript. src/buffer/native.ts declares each function's signature.
 #include "addon/binding.h"
 #include "addon/js_memory.h"
+#include "core/crc32c.h"
 #include "core/iobuf.h"
 
 namespace tensorwire::addon {
@@ -22,6 +23,10 @@ Napi::Value set_pool_limit(Args args) {
   return args.Env().Undefined();
 }
 
+Napi::Value checksum(Args args) {
+  return number(args, crc32c(bytes_of(args.Env(), args[0]), args[1].As<Napi::Number>().Uint32Value()));
+}
+
 Napi::Value stats(Args args) {
   Napi::Object result = Napi::Object::New(args.Env());
   result.Set("liveBlocks", number(args, Block::live_count()));
@@ -39,6 +44,7 @@ void define_memory(Napi::Object exports) {
   define<dispose_buffer>(exports, "dispose");
   define<set_pool_limit>(exports, "setPoolLimit");
   define<stats>(exports, "stats");
+  if (has_crc32c()) define<checksum>(exports, "crc32c");
 }
 
 }  // namespace tensorwire::addon

@@ -188,6 +188,11 @@ export class IOBuf {
     return addon.iobufCopyTo(this.native, asBytes('target', target), checkCount('position', position));
   }
 
+  /** @internal Copies from the front and drops what it copied. Unlike `copyTo`, it never walks past earlier blocks. */
+  cutTo(target: Uint8Array): void {
+    this.notePopped(addon.iobufCutTo(this.native, target));
+  }
+
   /** A contiguous copy of the bytes from `start` up to `end`, counted as for `slice`. */
   toBytes(start = 0, end = this.#length): Uint8Array {
     const from = this.#position('start', start);

@@ -29,6 +29,8 @@ interface BufferAddon {
   allocate(byteLength: number, contents: number): ArrayBuffer | undefined;
   dispose(buffer: ArrayBufferLike): void;
   setPoolLimit(bytes: number): void;
+  /** Only where the processor has an instruction for it. */
+  readonly crc32c?: (bytes: Uint8Array, crc: number) => number;
   stats(): HostStats;
 
   iobufCreate(): NativeIOBuf;
@@ -43,6 +45,7 @@ interface BufferAddon {
   iobufPopFront(buf: NativeIOBuf, count: number): number;
   iobufPopBack(buf: NativeIOBuf, count: number): number;
   iobufCopyTo(buf: NativeIOBuf, out: Uint8Array, position: number): number;
+  iobufCutTo(buf: NativeIOBuf, target: Uint8Array): number;
   iobufFind(buf: NativeIOBuf, needle: Uint8Array): number;
   iobufEquals(buf: NativeIOBuf, other: NativeIOBuf): boolean;
   iobufIntact(buf: NativeIOBuf): boolean;

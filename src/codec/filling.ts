@@ -250,7 +250,7 @@ export class Filling<T> implements Sink, Placer {
 }
 
 /**
- * Runs a reader over an attachment that is already in memory, which it copies from and leaves as it is. What is bound
+ * Runs a reader over an attachment that is already in memory, which it copies from and consumes. What is bound
  * for a GPU is copied aside and queued.
  */
 export function fillFrom<T>(
@@ -261,12 +261,12 @@ export function fillFrom<T>(
 ): T {
   const filling = new Filling(reader, message, attachment.length, placement);
   try {
-    for (let position = 0; ;) {
+    for (;;) {
       const place = filling.nextElements();
-      checkPlace(place, attachment.length - position);
+      checkPlace(place, attachment.length);
       if (place === undefined) break;
       const host = place instanceof DeviceSpan ? allocate(place.length, 'any') : place;
-      position += attachment.copyTo(host, position);
+      attachment.cutTo(host);
       if (!(place instanceof DeviceSpan)) continue;
       queueUpload(host, place);
       free(host);

@@ -21,7 +21,7 @@ import {
   SELECTED_ROWS,
   type VariableMessage,
 } from './fluid-message.js';
-import { readRecordHeader, RECORD_HEADER_SIZE, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
+import { readRecordHeader, RECORD_HEADER_SIZE, recordHeaderPlace, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
 import type { MessageLimits } from './limits.js';
 import { decodeWith } from './raw.js';
@@ -94,7 +94,7 @@ function headerPlace(attachment: Placer, missingTag: number): Uint8Array {
     );
   }
   attachment.expect("a record header's length", RECORD_HEADER_SIZE);
-  return new Uint8Array(RECORD_HEADER_SIZE);
+  return recordHeaderPlace();
 }
 
 function wrongTag(tag: number, repeated: boolean, wanted: number): TensorwireError {

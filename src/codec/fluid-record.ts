@@ -29,3 +29,14 @@ export function readRecordHeader(header: Uint8Array): { tag: number; length: num
     length: Number.isSafeInteger(length) ? length : scratch.readBigInt64LE(4),
   };
 }
+
+const SLAB_SIZE = 512 * RECORD_HEADER_SIZE;
+let slab = new ArrayBuffer(SLAB_SIZE);
+let slabUsed = 0;
+
+/** From a slab: the engine keeps an array this small in its heap, and allocates anew when the addon asks where it is. */
+export function recordHeaderPlace(): Uint8Array {
+  if (slabUsed === SLAB_SIZE) [slab, slabUsed] = [new ArrayBuffer(SLAB_SIZE), 0];
+  slabUsed += RECORD_HEADER_SIZE;
+  return new Uint8Array(slab, slabUsed - RECORD_HEADER_SIZE, RECORD_HEADER_SIZE);
+}

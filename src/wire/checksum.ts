@@ -2,17 +2,18 @@ import { createRequire } from 'node:module';
 import type * as Crc from '@node-rs/crc32';
 import { fieldError } from '../base/errors.js';
 import { asBuffer } from '../buffer/bytes.js';
+import { addon } from '../buffer/native.js';
 import type { RpcMeta } from './meta.js';
 
 export const CRC32C = 1;
 
-// Loaded on first use: it is a second addon, and most programs never checksum.
-let crcModule: typeof Crc | undefined;
+// On x86-64 the addon's own is three times as fast as this library, which is loaded only for other processors.
+let crcOf = addon.crc32c;
 
 /** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */
 export function crc32c(bytes: Uint8Array, crc = 0): number {
-  crcModule ??= createRequire(import.meta.url)('@node-rs/crc32') as typeof Crc;
-  return bytes.length === 0 ? crc : crcModule.crc32c(bytes, crc);
+  crcOf ??= (createRequire(import.meta.url)('@node-rs/crc32') as typeof Crc).crc32c;
+  return bytes.length === 0 ? crc : crcOf(bytes, crc);
 }
 
 /** A CRC as brpc sends it: rotated, offset, and big-endian. */

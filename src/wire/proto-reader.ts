@@ -15,6 +15,17 @@ const MAX_GROUP_DEPTH = 100;
 /** A field's number and wire type, as they are written before its value. */
 export const tag = (field: number, wireType: number): number => field * 8 + wireType;
 
+/** Up to this length a loop beats a call into the runtime, and the engine keeps the string in one piece. */
+const SHORT_TEXT = 12;
+
+function textOf(bytes: Uint8Array, start: number, end: number): string {
+  let text = '';
+  let at = start;
+  if (end - start <= SHORT_TEXT)
+    for (let code; at < end && (code = bytes[at] ?? 0) < 0x80; at++) text += String.fromCharCode(code);
+  return at === end ? text : asBuffer(bytes).toString('utf8', start, end);
+}
+
 /**
  * Reads protobuf from untrusted bytes, for the messages on the path of every call. protobufjs decodes a repeated
  * field whole before a caller can limit it, and its errors name no field; this does both, and gives `bigint`.
@@ -22,7 +33,7 @@ export const tag = (field: number, wireType: number): number => field * 8 + wire
  * Every fault is a `BAD_MESSAGE` error whose `offset` counts from the start of the message.
  */
 export class ProtoReader {
-  readonly #bytes: Buffer;
+  readonly #bytes: Uint8Array;
   readonly #name: string;
   readonly #start: number;
   #position: number;
@@ -33,7 +44,7 @@ export class ProtoReader {
   /** `name` is the message's, for errors. */
   constructor(name: string, bytes: Uint8Array, start = 0, end = bytes.length) {
     this.#name = name;
-    this.#bytes = asBuffer(bytes);
+    this.#bytes = bytes;
     this.#start = this.#position = start;
     this.#end = end;
   }
@@ -156,7 +167,7 @@ export class ProtoReader {
   /** Text for people: bytes that are not UTF-8 become U+FFFD. */
   text(): string {
     const start = this.#delimited();
-    return this.#bytes.toString('utf8', start, this.#position);
+    return textOf(this.#bytes, start, this.#position);
   }
 
   /** Text that identifies something: bytes that are not UTF-8 are refused, or two names could become one. */
@@ -164,7 +175,7 @@ export class ProtoReader {
     const start = this.#delimited();
     if (this.#position - start > maxBytes)
       throw limitError(`the length of ${field}`, this.#position - start, maxBytes);
-    const text = this.#bytes.toString('utf8', start, this.#position);
+    const text = textOf(this.#bytes, start, this.#position);
     if (!text.includes('\ufffd') || isUtf8(this.#bytes.subarray(start, this.#position))) return text;
     throw this.#error('it is not UTF-8');
   }
