@@ -52,7 +52,7 @@ if (values.replay) {
   const jobs = countOption(values, 'jobs', availableParallelism());
   setUp([...new Set(names.map((name) => TARGETS[name].program))]);
   const work = async () => {
-    for (let name; (name = names.shift()); ) await fuzz(name, seed, seconds);
+    for (let name; (name = names.shift());) await fuzz(name, seed, seconds);
   };
   await Promise.all(Array.from({ length: jobs }, work));
   console.log(`${totals.passed} passed, ${totals.failed} failed`);

@@ -19,7 +19,9 @@ function describeCommands() {
   return column(help(), 'Commands')
     .sort()
     .map((usage) =>
-      [`tensorwire ${usage}`, ...column(help(usage.split(' ')[0]), 'Options').sort()].join('\n    '),
+      [`tensorwire ${usage}`, ...column(help(...usage.match(/\b[a-z]+\b/g)), 'Options').sort()].join(
+        '\n    ',
+      ),
     );
 }
 

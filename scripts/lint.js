@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { uvHeaders } from './cmake.js';
 import { fail, filesUnder, hasCommand, installed, root } from './tools.js';
 
 const missing = ['clang-format', 'clang-tidy'].filter((tool) => !hasCommand(tool));
@@ -18,7 +19,16 @@ const compiled = new Set(
   JSON.parse(readFileSync(join(root, 'build/compile_commands.json'))).map(({ file }) => file),
 );
 const sources = cpp.filter((file) => file.endsWith('.cc'));
-const untidied = sources.filter((file) => !compiled.has(join(root, file)));
+// The fuzzers have a build of their own, which linting need not wait for.
+const isFuzzer = (file) => file.startsWith('fuzz/');
+const FUZZER_FLAGS = [
+  '-std=c++20',
+  '-Inative',
+  '-DNAPI_CPP_EXCEPTIONS',
+  `-isystem${uvHeaders()}`,
+  '-isystemnode_modules/node-addon-api',
+];
+const untidied = sources.filter((file) => !compiled.has(join(root, file)) && !isFuzzer(file));
 if (untidied.length > 0)
   console.log(`only formatting is checked in what this build leaves out: ${untidied.join(', ')}`);
 
@@ -30,7 +40,12 @@ const linters = [
   [installed('eslint'), '--max-warnings=0', ...(fix ? ['--fix'] : []), '.'],
   ...sources
     .filter((file) => !untidied.includes(file))
-    .map((file) => ['clang-tidy', '--quiet', '-p', 'build', file]),
+    .map((file) => [
+      'clang-tidy',
+      '--quiet',
+      file,
+      ...(isFuzzer(file) ? ['--', ...FUZZER_FLAGS] : ['-p', 'build']),
+    ]),
 ];
 
 let failures = 0;

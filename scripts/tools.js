@@ -47,9 +47,11 @@ export function installed(program) {
 /** The files below the given folders, relative to the root and sorted. */
 export function filesUnder(folders, pattern = /./) {
   const walk = (folder) =>
-    readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) =>
-      entry.isDirectory() ? walk(join(folder, entry.name)) : [join(folder, entry.name)],
-    );
+    readdirSync(join(root, folder), { withFileTypes: true })
+      .filter(({ name }) => name !== 'node_modules')
+      .flatMap((entry) =>
+        entry.isDirectory() ? walk(join(folder, entry.name)) : [join(folder, entry.name)],
+      );
   return folders
     .filter((folder) => existsSync(join(root, folder)))
     .flatMap(walk)

@@ -35,7 +35,7 @@ export async function drive({ serve, connect }) {
   const client = await connect(address, bytes > 0 ? values : undefined, flags);
   await client.push();
   randomFillSync(values);
-  await repeat(client[role], inFlight, seconds / 2);
+  await repeat(client[role], inFlight, seconds);
   // New contents, so that only a timed call can have left what the check below expects.
   randomFillSync(values);
   if (role === 'fetch') await client.push();

@@ -25,7 +25,8 @@ const commandOf = (name) =>
     : [join(BUILD, name)];
 
 /** libFuzzer's lines of progress. */
-const PROGRESS = /^(#\d+\s|WARNING: Failed to find function|INFO: |Dictionary: |Done \d|stat::|"|######|\tNEW_FUNC).*\n/gm;
+const PROGRESS =
+  /^(#\d+\s|WARNING: Failed to find function|INFO: |Dictionary: |Done \d|stat::|"|######|\tNEW_FUNC).*\n/gm;
 
 /**
  * Fuzzes for `runs` executions or for `seconds`, from the seeds and whatever is in `corpus`. The result's `failure`
@@ -63,7 +64,10 @@ export async function launch(name, { seed, runs, seconds, corpus, env }) {
     executions: Number(last(/^stat::number_of_executed_units: (\d+)/gm) ?? 0),
     edges: Number(last(/^#\d+\s.*cov: (\d+)/gm) ?? 0),
     seconds: (performance.now() - start) / 1000,
-    failure: code === 0 && /^Done \d+ runs/m.test(output) ? undefined : output.replace(PROGRESS, '') || `exit ${code}`,
+    failure:
+      code === 0 && /^Done \d+ runs/m.test(output)
+        ? undefined
+        : output.replace(PROGRESS, '') || `exit ${code}`,
     input: last(/Test unit written to (.*)/g),
   };
 }

@@ -25,7 +25,7 @@ writeFileSync(dictionary, target.words.map((word) => `"${escaped(word)}"\n`).joi
 
 // A process that ends during a run, as Node's does on an uncaught error, makes libFuzzer save the input.
 driver.start([name, `-dict=${dictionary}`, ...flags, corpus]);
-for (let answer; ; ) {
+for (let answer; ;) {
   const { input, seed } = driver.next(answer);
   answer = seed === undefined ? await target.run(input) : mutated(input, seeded(seed), driver.mutate);
 }

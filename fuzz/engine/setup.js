@@ -9,7 +9,9 @@ import { fail, hasCommand, root, run } from '../../scripts/tools.js';
 export const BUILD = join(root, 'build/fuzz');
 
 function install() {
-  const [lock, stamp] = ['package-lock.json', 'node_modules/.installed'].map((file) => join(import.meta.dirname, file));
+  const [lock, stamp] = ['package-lock.json', 'node_modules/.installed'].map((file) =>
+    join(import.meta.dirname, file),
+  );
   if (existsSync(stamp) && readFileSync(stamp).equals(readFileSync(lock))) return;
   console.error('Installing the instrumentation...');
   run('npm', ['ci', '--prefix', 'fuzz/engine', '--ignore-scripts', '--no-audit']);

@@ -1,5 +1,6 @@
 // libFuzzer for JavaScript. libFuzzer wants to own the loop, and a target that uses sockets has to return to
-// Node's. So libFuzzer runs on a stack of its own in the same thread, and each callback switches to JavaScript.
+// Node's. So libFuzzer runs on a stack of its own in the same thread, and each callback switches to
+// JavaScript.
 #include <napi.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -13,8 +14,10 @@
 extern "C" {
 int LLVMFuzzerRunDriver(int* argc, char*** argv, int (*callback)(const uint8_t*, size_t));
 size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
+// NOLINTBEGIN(bugprone-reserved-identifier): libFuzzer's names
 void __sanitizer_cov_8bit_counters_init(uint8_t* start, uint8_t* end);
 void __sanitizer_cov_pcs_init(const uintptr_t* start, const uintptr_t* end);
+// NOLINTEND(bugprone-reserved-identifier)
 }
 
 namespace {
@@ -47,6 +50,7 @@ void ask(Request next) {
 
 void run_fuzzer() {
   std::vector<char*> pointers;
+  pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   int count = static_cast<int>(pointers.size());
   char** values = pointers.data();

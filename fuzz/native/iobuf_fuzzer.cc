@@ -1,4 +1,5 @@
-// Three IOBufs under operations that the input chooses, each beside a string that it must equal after every step.
+// Three IOBufs under operations that the input chooses, each beside a string that it must equal after every
+// step.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -166,7 +167,8 @@ class Machine {
   void transfer(Subject& one, Subject& /*other*/) {
     const size_t limit = count();
     const bool writes = input_.ConsumeBool();
-    const ssize_t result = writes ? one.buf.write_to(sockets_[0], limit) : one.buf.read_from(sockets_[1], limit);
+    const ssize_t result =
+        writes ? one.buf.write_to(sockets_[0], limit) : one.buf.read_from(sockets_[1], limit);
     if (result == -EAGAIN) return;
     const auto moved = static_cast<size_t>(result);
     assert(result >= 0 && moved <= limit);

@@ -13,7 +13,10 @@ export function checkError(error) {
   // A peer chooses the code that it sends.
   if ((error.code === 'INTERNAL' && !error.remote) || isAccident(error.cause)) throw error;
   assert.doesNotMatch(error.message, /\p{Cc}/u);
-  assert.ok(error.message.length <= MAX_MESSAGE_LENGTH, `an error's message has ${error.message.length} characters`);
+  assert.ok(
+    error.message.length <= MAX_MESSAGE_LENGTH,
+    `an error's message has ${error.message.length} characters`,
+  );
 }
 
 /** The result, or undefined if the input was refused as it should be. */
@@ -68,6 +71,6 @@ export function settled(variables, limits) {
 export function piecesOf(bytes, random) {
   const most = Math.max(bytes.length >> 8, random.pick([1, 5, 40, 300]));
   const pieces = [];
-  for (let at = 0; at < bytes.length; ) pieces.push(bytes.subarray(at, (at += 1 + random.below(most))));
+  for (let at = 0; at < bytes.length;) pieces.push(bytes.subarray(at, (at += 1 + random.below(most))));
   return pieces;
 }

@@ -65,7 +65,8 @@ const largeCalls = {
     withMatrix(address, options, async ({ Echo, Relay }) => {
       const steps = [
         () => Relay({}, { tensors: { a: pooled(), b: small() } }),
-        () => Echo({ blob: new Uint8Array(70_000) }, { compression: 'zlib', attachment: new Uint8Array(17_000) }),
+        () =>
+          Echo({ blob: new Uint8Array(70_000) }, { compression: 'zlib', attachment: new Uint8Array(17_000) }),
       ];
       for (const reply of await Promise.all(steps.map(attempt))) consumeReply(reply);
     }),
@@ -75,7 +76,10 @@ const guarded = {
   ...calls,
   repeatable: false,
   serve: (address, options) =>
-    calls.serve(address, { ...options, authenticate: async (credential) => credential.toString() === 'secret' }),
+    calls.serve(address, {
+      ...options,
+      authenticate: async (credential) => credential.toString() === 'secret',
+    }),
 };
 
 async function echoMessages(stream) {
@@ -83,7 +87,7 @@ async function echoMessages(stream) {
 }
 
 async function echoTensors(stream) {
-  for (let read; (read = await stream.readTensor()); ) {
+  for (let read; (read = await stream.readTensor());) {
     const { name, tensor } = read;
     checkVariable(tensor);
     await stream.writeTensor(name, tensor).finally(() => tensor.dispose());
@@ -132,7 +136,11 @@ function listening(servePipe) {
     const serving = (async () => {
       const all = [];
       for await (const pipe of listener)
-        all.push(servePipe(pipe).catch(checkError).finally(() => pipe.close({ flush: false })));
+        all.push(
+          servePipe(pipe)
+            .catch(checkError)
+            .finally(() => pipe.close({ flush: false })),
+        );
       await Promise.all(all);
     })();
     return () => (listener.close(), serving);
@@ -204,7 +212,11 @@ const variables = {
   },
   async use(address, options, attempt) {
     const client = new paddle.VariableClient(address, options);
-    for (const [name, value, into] of [['a', small(), small()], ['b', rows()], ['a', pooled()]]) {
+    for (const [name, value, into] of [
+      ['a', small(), small()],
+      ['b', rows()],
+      ['a', pooled()],
+    ]) {
       await attempt(() => client.send(name, value));
       consume(await attempt(() => client.get(name, { into })));
     }
@@ -215,7 +227,12 @@ const variables = {
 const training = {
   serve(address, options) {
     const parameters = { w: Tensor.zeros('float32', [2, 2]) };
-    const server = new paddle.FluidServer({ ...options, parameters, optimize: paddle.sgd(1), waitTimeoutMs: 5 });
+    const server = new paddle.FluidServer({
+      ...options,
+      parameters,
+      optimize: paddle.sgd(1),
+      waitTimeoutMs: 5,
+    });
     return started(server, address, () => settled(server.parameters));
   },
   async use(address, options, attempt) {
@@ -224,7 +241,7 @@ const training = {
     for (const gradient of [w, rows()]) {
       await attempt(() => trainer.recv({ w }));
       await attempt(() => trainer.fetchBarrier());
-    consume(await attempt(() => trainer.prefetch('w', [1n, 0n])));
+      consume(await attempt(() => trainer.prefetch('w', [1n, 0n])));
       await attempt(() => trainer.send({ 'w@GRAD': gradient }));
       await attempt(() => trainer.sendBarrier());
     }
@@ -250,7 +267,9 @@ const sendAndRecv = {
 const serving = {
   serve(address, options) {
     const { fetch } = paddle.parseModelConfig(SERVING_CONFIG);
-    const outputs = new Map(fetch.map(({ alias, type }) => [alias, type === 'string' ? 's' : Tensor.zeros(type, [1])]));
+    const outputs = new Map(
+      fetch.map(({ alias, type }) => [alias, type === 'string' ? 's' : Tensor.zeros(type, [1])]),
+    );
     const predict = ({ inputs }) => (settled(inputs), outputs);
     return started(new paddle.ServingServer(predict, { ...options, config: SERVING_CONFIG }), address);
   },

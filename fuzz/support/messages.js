@@ -50,7 +50,26 @@ export const TREE = {
 
 /** For the dictionary of a target that reads frames. */
 export const FRAME_WORDS = [
-  ...['PRPC', 'STRM', '\x1f\x8b\x08', '\x78\x9c', '\x08\0\0\0', '\x09\0\0\0', '\xff\xff\xff\xff\xff\xff\xff\xff'],
+  ...[
+    'PRPC',
+    'STRM',
+    '\x1f\x8b\x08',
+    '\x78\x9c',
+    '\x08\0\0\0',
+    '\x09\0\0\0',
+    '\xff\xff\xff\xff\xff\xff\xff\xff',
+  ],
   ...['float32', 'int64', 'bool', 'complex128', 'cpu', 'cuda:0', '@GRAD', '.trainer_0', '.block0'],
-  ...['null', 'true', 'NaN', '-Infinity', '1e999', '18446744073709551616', '"__proto__"', '\\ud800', '{}', '[]'],
+  ...[
+    'null',
+    'true',
+    'NaN',
+    '-Infinity',
+    '1e999',
+    '18446744073709551616',
+    '"__proto__"',
+    '\\ud800',
+    '{}',
+    '[]',
+  ],
 ];

@@ -29,7 +29,8 @@ function relay(channel, bytes, options) {
   return channel.client(Matrix).Relay({}, { tensors: { x: Tensor.wrap(bytes) }, ...options });
 }
 
-const discard = (call) => call.then(({ tensors }) => tensors.forEach((tensor) => tensor.dispose()), checkError);
+const discard = (call) =>
+  call.then(({ tensors }) => tensors.forEach((tensor) => tensor.dispose()), checkError);
 
 function withChannel(use) {
   return async (address, random) => {
@@ -105,7 +106,8 @@ if (!isMainThread) {
   const channel = new Channel(workerData, { sharedMemory: workerData.startsWith('shm:') });
   for (const size of SIZES) {
     void (async () => {
-      for (const bytes = new Uint8Array(size); ; parentPort.postMessage('busy')) await discard(relay(channel, bytes));
+      for (const bytes = new Uint8Array(size); ; parentPort.postMessage('busy'))
+        await discard(relay(channel, bytes));
     })();
   }
 }

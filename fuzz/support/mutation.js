@@ -5,7 +5,15 @@ const EDGES = [7n, 16n, 31n, 32n, 53n, 63n].flatMap((bits) => [(1n << bits) - 1n
 
 function someNumber(random, near = 0n) {
   const small = BigInt(random.below(40));
-  return random.pick([small, small % 4n, -1n - (small % 2n), near + 1n, near - 1n, 2n * near, random.pick(EDGES)]);
+  return random.pick([
+    small,
+    small % 4n,
+    -1n - (small % 2n),
+    near + 1n,
+    near - 1n,
+    2n * near,
+    random.pick(EDGES),
+  ]);
 }
 
 function newField(random) {

@@ -48,7 +48,11 @@ export function readTree(bytes, depth = 0) {
   const nodes = [];
   let rest = bytes;
   while (rest.length >= 12) {
-    const [magic, bodySize, metaSize] = [rest.toString('latin1', 0, 4), rest.readUInt32BE(4), rest.readUInt32BE(8)];
+    const [magic, bodySize, metaSize] = [
+      rest.toString('latin1', 0, 4),
+      rest.readUInt32BE(4),
+      rest.readUInt32BE(8),
+    ];
     if ((magic !== 'PRPC' && magic !== 'STRM') || metaSize > bodySize || 12 + bodySize > rest.length) break;
     const meta = readFields(rest.subarray(12, 12 + metaSize), 0);
     const payload = rest.subarray(12 + metaSize, 12 + bodySize);

@@ -37,7 +37,9 @@ async function checkGrowth(route, bytes, seed) {
     short = await costAt(STRETCHED_SIZE / 4);
     if (long < MAX_GROWTH * short) return;
   }
-  assert.fail(`stretched to ${STRETCHED_SIZE} bytes it takes ${long} ms, and to a quarter of that ${short} ms`);
+  assert.fail(
+    `stretched to ${STRETCHED_SIZE} bytes it takes ${long} ms, and to a quarter of that ${short} ms`,
+  );
 }
 
 export const FINDINGS = 'test/fixtures/findings';
@@ -51,7 +53,8 @@ export async function loadTarget(name) {
     async seeds() {
       const inputs = filesUnder([join(FINDINGS, name)]).map((file) => readFileSync(join(root, file)));
       for (const [index, [, route]] of list.entries())
-        for (const seed of await route.seeds()) inputs.push(Buffer.concat([Buffer.of(index), Buffer.from(seed)]));
+        for (const seed of await route.seeds())
+          inputs.push(Buffer.concat([Buffer.of(index), Buffer.from(seed)]));
       return inputs;
     },
 

@@ -45,14 +45,23 @@ async function decoded(chunks) {
 
 /** As `xxd`, `hexdump -C` and `od -t x1` print bytes, and as a program has them. */
 function hexForms(bytes) {
-  const rows = Array.from({ length: Math.ceil(bytes.length / 16) }, (_, row) => bytes.subarray(16 * row, 16 * row + 16));
+  const rows = Array.from({ length: Math.ceil(bytes.length / 16) }, (_, row) =>
+    bytes.subarray(16 * row, 16 * row + 16),
+  );
   const dump = (radix, width, rest) =>
     rows.map((row, index) => `${(16 * index).toString(radix).padStart(width, '0')}${rest(row)}\n`).join('');
   const groups = (row, pattern) => row.toString('hex').match(pattern).join(' ');
   const characters = (row) => row.toString('latin1').replace(/[^ -~]/g, '.');
   return [
     dump(16, 8, (row) => `: ${groups(row, /.{2,4}/g).padEnd(39)}  ${characters(row)}`),
-    dump(16, 8, (row) => `  ${groups(row, /../g).replace(/^.{24}/, '$& ').padEnd(48)}  |${characters(row)}|`),
+    dump(
+      16,
+      8,
+      (row) =>
+        `  ${groups(row, /../g)
+          .replace(/^.{24}/, '$& ')
+          .padEnd(48)}  |${characters(row)}|`,
+    ),
     dump(8, 7, (row) => ` ${groups(row, /../g)}`),
     `{ ${bytes.toString('hex').replace(/../g, '0x$&, ')}}`,
   ];
@@ -116,11 +125,14 @@ export const routes = {
       }
       const version = random.pick([4, 6]);
       const packets = [syn, ...rest].map((fields) => ipPacket(fields, version));
-      const captured = await decoded([random.pick([pcap, pcapng])(packets, { link: random.pick(Object.keys(LINKS)) })]);
+      const captured = await decoded([
+        random.pick([pcap, pcapng])(packets, { link: random.pick(Object.keys(LINKS)) }),
+      ]);
       // Only a file can be a dump, hex or gzip; and a capture looks for frames again after a bad one.
       const plain = /^(PRPC|STRM)/.test(bytes.toString('latin1', 0, 4)) && !isDump(bytes);
       if (!plain || raw.complaints.length > 0) return;
-      const places = ({ frames }) => frames.map(({ offset, size }) => [offset, size]).sort(([a], [b]) => a - b);
+      const places = ({ frames }) =>
+        frames.map(({ offset, size }) => [offset, size]).sort(([a], [b]) => a - b);
       assert.deepEqual([places(captured), captured.complaints], [places(raw), []]);
     },
   },

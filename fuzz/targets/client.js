@@ -6,7 +6,16 @@ import { PsClient } from 'tensorwire/paddle';
 import { frame } from '../../test/support/oracle.js';
 import { checkError, settled } from '../support/checks.js';
 import { CONVERSATIONS } from '../support/conversations.js';
-import { CLIENT_OPTIONS, feed, framesOf, inTime, PEER_PATH, received, record, released } from '../support/live.js';
+import {
+  CLIENT_OPTIONS,
+  feed,
+  framesOf,
+  inTime,
+  PEER_PATH,
+  received,
+  record,
+  released,
+} from '../support/live.js';
 import { FRAME_WORDS } from '../support/messages.js';
 
 export const words = [...FRAME_WORDS, '"error"', '"item"', '"code"', '["typed",0]', '["rows",', 'TypeError'];
@@ -36,7 +45,11 @@ async function playServer(use, input, random) {
   await released(liveBlocks);
 }
 
-const routeFor = (use, seeds) => ({ live: true, seeds, check: (input, random) => playServer(use, input, random) });
+const routeFor = (use, seeds) => ({
+  live: true,
+  seeds,
+  check: (input, random) => playServer(use, input, random),
+});
 
 /** We have no such server, so its replies are spelled out. */
 const parameterServer = routeFor(
@@ -57,9 +70,17 @@ const parameterServer = routeFor(
     client.close();
   },
   () => {
-    const reply = (id, attachment, data = []) => frame({ correlation_id: id }, [8, 0, 26, data.length, ...data], attachment);
+    const reply = (id, attachment, data = []) =>
+      frame({ correlation_id: id }, [8, 0, 26, data.length, ...data], attachment);
     const oneRow = Buffer.alloc(20).fill(1, 0, 1);
-    return [Buffer.concat([reply(1, Buffer.alloc(12)), reply(2, Buffer.alloc(8)), reply(3, oneRow), reply(4, [], Buffer.alloc(16))])];
+    return [
+      Buffer.concat([
+        reply(1, Buffer.alloc(12)),
+        reply(2, Buffer.alloc(8)),
+        reply(3, oneRow),
+        reply(4, [], Buffer.alloc(16)),
+      ]),
+    ];
   },
 );
 

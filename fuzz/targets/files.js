@@ -14,9 +14,37 @@ import { samples, scratchPath } from '../support/files.js';
 import { plain, pooled } from '../support/messages.js';
 
 export const words = [
-  ...['\x93NUMPY', "'descr': ", "'shape': (", 'True', "'>c16'", "'|O'", "[('a', '<f4')]", 'PK\x03\x04', 'PK\x06\x06'],
-  ...['"__metadata__":{}', '"data_offsets":[0,0]', '"shape":[]', '"BF16"', '"BOOL"', 'null', 'NaN', '\\ud800'],
-  ...['-1', '0x7f', '4294967296', '9007199254740992', '1e400', '\xff\xff\xff\xff\xff\xff\xff\x7f', '\r\n', '\\377'],
+  ...[
+    '\x93NUMPY',
+    "'descr': ",
+    "'shape': (",
+    'True',
+    "'>c16'",
+    "'|O'",
+    "[('a', '<f4')]",
+    'PK\x03\x04',
+    'PK\x06\x06',
+  ],
+  ...[
+    '"__metadata__":{}',
+    '"data_offsets":[0,0]',
+    '"shape":[]',
+    '"BF16"',
+    '"BOOL"',
+    'null',
+    'NaN',
+    '\\ud800',
+  ],
+  ...[
+    '-1',
+    '0x7f',
+    '4294967296',
+    '9007199254740992',
+    '1e400',
+    '\xff\xff\xff\xff\xff\xff\xff\x7f',
+    '\r\n',
+    '\\377',
+  ],
   ...['downpour_table_param {', 'MemorySparseGeoTable', 'CtrCommonAccessor', 'feed_var <', 'shape: [', '# '],
   ...['list://', 'dns://', 'unix:', 'shm://', '[::1]', ':65536'],
 ];
@@ -71,7 +99,9 @@ function tensorFile(name, seeds) {
 }
 
 function program(extension, seeds) {
-  const expected = Object.entries(JSON.parse(samples(/model\.expected/)[0])).sort(([a], [b]) => (a < b ? -1 : 1));
+  const expected = Object.entries(JSON.parse(samples(/model\.expected/)[0])).sort(([a], [b]) =>
+    a < b ? -1 : 1,
+  );
   const shapes = expected.map(([, { shape }]) => shape);
   return {
     seeds,
@@ -104,11 +134,16 @@ function parseTables(text) {
   return tables;
 }
 
-const npy = (dict, size) => Buffer.from(`\x93NUMPY\x02\0${String.fromCharCode(dict.length)}\0\0\0${dict}${'x'.repeat(size)}`, 'latin1');
+const npy = (dict, size) =>
+  Buffer.from(`\x93NUMPY\x02\0${String.fromCharCode(dict.length)}\0\0\0${dict}${'x'.repeat(size)}`, 'latin1');
 
 export const routes = {
   safetensors: tensorFile('t.safetensors', () =>
-    Promise.all([{ a: plain() }, { a: plain(), b: pooled(), c: plain() }].map((all) => written('safetensors', Object.entries(all)))),
+    Promise.all(
+      [{ a: plain() }, { a: plain(), b: pooled(), c: plain() }].map((all) =>
+        written('safetensors', Object.entries(all)),
+      ),
+    ),
   ),
   npy: tensorFile('t.npy', async () => [
     await written('npy', [['a', plain()]]),
@@ -116,7 +151,10 @@ export const routes = {
     npy(`{"shape": (2L, 3L, 1), "fortran_order": True, "descr": ">c8"}`, 48),
   ]),
   npz: tensorFile('t.npz', () => samples(/\.npz$/)),
-  paddleTensor: tensorFile('t', async () => [...samples(/\.tensor$/), await written('paddle-tensor', [['a', pooled()]])]),
+  paddleTensor: tensorFile('t', async () => [
+    ...samples(/\.tensor$/),
+    await written('paddle-tensor', [['a', pooled()]]),
+  ]),
   pdiparams: tensorFile('t.pdiparams', () => samples(/\.pdiparams$/)),
   jsonProgram: program('json', () => samples(/model-.*\.json$/)),
   protobufProgram: program('pdmodel', () => samples(/\.pdmodel$/)),

@@ -6,11 +6,27 @@ import { frame } from '../../test/support/oracle.js';
 import { parsePieces } from '../../test/support/parse.js';
 import { checkError } from '../support/checks.js';
 import { CONVERSATIONS } from '../support/conversations.js';
-import { feed, framesOf, inTime, received, record, released, SERVER_OPTIONS, SERVER_PATH } from '../support/live.js';
+import {
+  feed,
+  framesOf,
+  inTime,
+  received,
+  record,
+  released,
+  SERVER_OPTIONS,
+  SERVER_PATH,
+} from '../support/live.js';
 import { FRAME_WORDS } from '../support/messages.js';
 import { readTree, writeTree } from '../support/structure.js';
 
-export const words = [...FRAME_WORDS, 'GET /', '/metrics', 'GetVariableNoBarrier', 'CheckpointNotify', 'Status'];
+export const words = [
+  ...FRAME_WORDS,
+  'GET /',
+  '/metrics',
+  'GetVariableNoBarrier',
+  'CheckpointNotify',
+  'Status',
+];
 
 const HTTP = ['/health', '/status?x', '/brpc_metrics'].map(
   (path) => `GET ${path} HTTP/1.1\r\nHost: a\r\nAuthorization: secret\r\n\r\n`,
@@ -34,7 +50,10 @@ async function exchange(frames, random, cut = false) {
 async function visit({ serve }, input, random, cut) {
   const { liveBlocks } = memoryStats();
   const errors = [];
-  const stop = await serve(`unix:${SERVER_PATH}`, { ...SERVER_OPTIONS, onError: (error) => errors.push(error) });
+  const stop = await serve(`unix:${SERVER_PATH}`, {
+    ...SERVER_OPTIONS,
+    onError: (error) => errors.push(error),
+  });
   let answer;
   try {
     answer = await exchange(framesOf(input), random, cut);
@@ -53,7 +72,16 @@ async function visit({ serve }, input, random, cut) {
 
 /** Replies can overtake each other. */
 const unordered = (frames) =>
-  frames.map(({ meta, message, attachment }) => [meta.correlationId, meta.response?.errorCode, message.toString('hex'), attachment.toString('hex')].join()).sort();
+  frames
+    .map(({ meta, message, attachment }) =>
+      [
+        meta.correlationId,
+        meta.response?.errorCode,
+        message.toString('hex'),
+        attachment.toString('hex'),
+      ].join(),
+    )
+    .sort();
 
 function routeFor(conversation) {
   return {
@@ -79,4 +107,6 @@ function routeFor(conversation) {
   };
 }
 
-export const routes = Object.fromEntries(Object.entries(CONVERSATIONS).map(([name, each]) => [name, routeFor(each)]));
+export const routes = Object.fromEntries(
+  Object.entries(CONVERSATIONS).map(([name, each]) => [name, routeFor(each)]),
+);

@@ -107,7 +107,9 @@ const fluid = codec({
   },
   // A peer may send numbers here that mean nothing, and that our encoder keeps callers from sending.
   encode: ([[, value] = []], { name, trainerId = 0, profile = 0, ...fields }) =>
-    trainerId >= 0 && profile >= 0 && profile <= 2 &&
+    trainerId >= 0 &&
+    profile >= 0 &&
+    profile <= 2 &&
     encodeVariable(name, value, { ...fields, trainerId, profile, anyDtype: true }),
   values: () => [...everyKind(), ['big', pooled()]].map(([name, value]) => [[[name, value]], { name }]),
   recorded: /fluid-.*\.bin$/,
@@ -175,7 +177,12 @@ const psReply = codec({
 const DESCRIPTOR = {
   metadata: 'm',
   payloads: [{ byteLength: 3, metadata: 'p' }],
-  tensors: [small(), pooled()].map((tensor) => ({ tensor, name: 'n', metadata: 't', targetDevice: 'cuda:1' })),
+  tensors: [small(), pooled()].map((tensor) => ({
+    tensor,
+    name: 'n',
+    metadata: 't',
+    targetDevice: 'cuda:1',
+  })),
 };
 
 const descriptor = codec({
@@ -187,7 +194,9 @@ const descriptor = codec({
     }));
     return [[], { ...descriptor, tensors, segments, data: [...data] }];
   },
-  encode: (_, { segments, data, ...rest }) => ({ message: writeDescriptor(rest, segments, Buffer.from(data)) }),
+  encode: (_, { segments, data, ...rest }) => ({
+    message: writeDescriptor(rest, segments, Buffer.from(data)),
+  }),
   values: () => [[[], { ...DESCRIPTOR, segments: [0, 5], data: [1, 2] }]],
 });
 

@@ -1,4 +1,5 @@
-// The pool, its counters and checksums for JavaScript. src/buffer/native.ts declares each function's signature.
+// The pool, its counters and checksums for JavaScript. src/buffer/native.ts declares each function's
+// signature.
 #include "addon/binding.h"
 #include "addon/js_memory.h"
 #include "core/crc32c.h"

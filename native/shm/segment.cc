@@ -35,8 +35,7 @@ Registry& registry() {
 }  // namespace
 
 std::shared_ptr<Segment> Segment::create(size_t size) {
-  std::shared_ptr<Segment> segment(
-      new Segment(memfd_create("tensorwire", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
+  std::shared_ptr<Segment> segment(new Segment(memfd_create("tensorwire", MFD_CLOEXEC | MFD_ALLOW_SEALING)));
   if (ftruncate(segment->fd_, static_cast<off_t>(size)) != 0 || fcntl(segment->fd_, F_ADD_SEALS, kSeals) != 0)
     throw OutOfMemory(size);
   map(segment, size);

@@ -54,7 +54,9 @@ const MAX_MESSAGE_LENGTH = 2400;
 /** Names in a message can be a peer's, of any length. The place is at the start and the cause at the end, so both stay. */
 function shortened(message: string): string {
   const half = MAX_MESSAGE_LENGTH / 2;
-  return message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, half)}...${message.slice(-half)}` : message;
+  return message.length > MAX_MESSAGE_LENGTH
+    ? `${message.slice(0, half)}...${message.slice(-half)}`
+    : message;
 }
 
 /** Every error that tensorwire throws. Its message is one line, with any peer's text made printable. */

@@ -2,7 +2,14 @@
 import { pathToFileURL } from 'node:url';
 import { asError, inContext, TensorwireError } from '../base/errors.js';
 import { DIALECTS } from '../fuzz/case.js';
-import type { CaseOptions, FuzzExample, FuzzLayer, FuzzTarget, ReplayOptions, SeedOptions } from '../fuzz/index.js';
+import type {
+  CaseOptions,
+  FuzzExample,
+  FuzzLayer,
+  FuzzTarget,
+  ReplayOptions,
+  SeedOptions,
+} from '../fuzz/index.js';
 import { parsePsConfig } from '../paddle/ps/tables.js';
 import { parseModelConfig } from '../paddle/serving/config.js';
 import { UsageError, type Flag, type Values } from './command.js';
@@ -13,7 +20,8 @@ import { methodIn, schemaFlags, schemaFrom } from './schema-flags.js';
 const namesFlag = (help: string): Flag<string[] | undefined> => ({
   value: 'NAMES',
   help,
-  parse: (text, all) => (text === undefined ? undefined : all.flatMap((list) => list.split(/[\s,]+/)).filter(Boolean)),
+  parse: (text, all) =>
+    text === undefined ? undefined : all.flatMap((list) => list.split(/[\s,]+/)).filter(Boolean),
 });
 
 export const kindFlags = {
@@ -48,7 +56,8 @@ export async function caseOptionsFrom(
     throw new UsageError('--proto and --method are required');
   const request = method === undefined ? undefined : methodIn(schema, method).method.request;
   const examples =
-    request && example.map((file): FuzzExample => ({ message: parsedFile(file, (json) => request.parse(json)) }));
+    request &&
+    example.map((file): FuzzExample => ({ message: parsedFile(file, (json) => request.parse(json)) }));
   return {
     ...{ dialect, schema, method, examples, only, skip, plain, seed, count, start },
     layers: values.layers as FuzzLayer[] | undefined,

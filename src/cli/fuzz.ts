@@ -10,7 +10,11 @@ const library = (): Promise<typeof Fuzz> => import('../fuzz/index.js');
 
 type Finding = Fuzz.Observation & { readonly case: Fuzz.FuzzCase };
 
-const DUTIES = { accept: 'must be accepted', refuse: 'must be refused', either: 'may be accepted or refused' };
+const DUTIES = {
+  accept: 'must be accepted',
+  refuse: 'must be refused',
+  either: 'may be accepted or refused',
+};
 
 function findingText({ case: { name, description, verdict, bytes }, outcome, detail }: Finding): string {
   return [
@@ -30,7 +34,15 @@ function printFailure(failure: Fuzz.FuzzFailure): void {
   print(`  saved as ${printable(failure.file ?? '')}\n`);
 }
 
-function summaryText({ cases, failed, skipped, seed, seconds, stoppedBy, outcomes }: Fuzz.FuzzSummary): string {
+function summaryText({
+  cases,
+  failed,
+  skipped,
+  seed,
+  seconds,
+  stoppedBy,
+  outcomes,
+}: Fuzz.FuzzSummary): string {
   const counts = Object.entries(outcomes).map(([outcome, count]) => `${count} ${outcome}`);
   return [
     `${countText(cases, 'case')} from seed ${seed} in ${seconds.toFixed(1)} s${stoppedBy === 'time' ? ', when --duration ran out' : ''}`,
@@ -58,7 +70,9 @@ const corpus = command({
   flags: { output: { ...outputFlag('the folder to write (required)'), value: 'DIR' }, ...caseFlags },
   async run(_, values) {
     const written = await (await library()).writeCorpus(values.output, await caseOptionsFrom(values));
-    const rows = (['cases', 'dictionary', 'index'] as const).map((part) => [part, printable(written[part])] as const);
+    const rows = (['cases', 'dictionary', 'index'] as const).map(
+      (part) => [part, printable(written[part])] as const,
+    );
     print(`wrote ${countText(written.count, 'case')}\n${columns(rows)}`);
   },
 });
@@ -77,14 +91,20 @@ const run = command({
   async run(words, values) {
     const cases = await caseOptionsFrom(values);
     const [target, options] = await targetFrom(words, values);
-    const summary = await (await library()).runFuzz(target, {
+    const summary = await (
+      await library()
+    ).runFuzz(target, {
       ...cases,
       ...options,
       durationMs: values.duration,
       failuresDir: values.output ?? 'fuzz-failures',
       onFailure: values.json ? undefined : printFailure,
     });
-    print(values.json ? jsonText({ ...summary, failures: summary.failures.map(findingJson) }) : summaryText(summary));
+    print(
+      values.json
+        ? jsonText({ ...summary, failures: summary.failures.map(findingJson) })
+        : summaryText(summary),
+    );
     if (summary.failed > 0) throw new ReportedFailure();
   },
 });

@@ -59,7 +59,10 @@ async function dispatch(args: readonly string[]): Promise<void> {
       print(overview(choices));
       return;
     }
-    const problem = name === undefined ? 'no command given' : `unknown command ${show(given.slice(0, family.length > 0 ? 2 : 1).join(' '))}`;
+    const problem =
+      name === undefined
+        ? 'no command given'
+        : `unknown command ${show(given.slice(0, family.length > 0 ? 2 : 1).join(' '))}`;
     throw new UsageError(
       `${problem}; choose ${choices.map((command) => command.name).join(', ')} (see tensorwire --help)`,
     );

@@ -3,7 +3,7 @@ import { asError, inContext, TensorwireError } from '../base/errors.js';
 import { suggestion } from '../base/suggest.js';
 import { show } from '../base/text.js';
 import type { LoadOptions, Schema } from '../schema/schema.js';
-import type { Method, Service, UntypedMethods } from '../schema/service.js';
+import type { Method, Service } from '../schema/service.js';
 import { UsageError, type Values } from './command.js';
 import { listFlag, pathFlag } from './flags.js';
 
@@ -46,7 +46,10 @@ export async function schemaFrom({
 }
 
 /** Finds `Service.Method`. */
-export function methodIn(schema: Schema | undefined, fullMethod: string): { service: Service<UntypedMethods>; method: Method; name: string } {
+export function methodIn(
+  schema: Schema | undefined,
+  fullMethod: string,
+): { service: Service; method: Method; name: string } {
   const [, serviceName, name] = /^\/?(.+)[./]([^./]+)$/.exec(fullMethod) ?? [];
   if (serviceName === undefined || name === undefined)
     throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);

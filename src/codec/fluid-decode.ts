@@ -21,7 +21,13 @@ import {
   SELECTED_ROWS,
   type VariableMessage,
 } from './fluid-message.js';
-import { readRecordHeader, RECORD_HEADER_SIZE, recordHeaderPlace, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
+import {
+  readRecordHeader,
+  RECORD_HEADER_SIZE,
+  recordHeaderPlace,
+  ROWS_TAG,
+  VALUES_TAG,
+} from './fluid-record.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
 import type { MessageLimits } from './limits.js';
 import { decodeWith } from './raw.js';

@@ -14,8 +14,8 @@ const choiceLists = (): Arbitrary<number[]> =>
 /** The cases of `fuzzCases`. With `only: ['valid']`, just valid calls or conversations. */
 export function caseArbitrary(options: CaseOptions = {}): Arbitrary<FuzzCase> {
   const generator = new Generator(options);
-  return tuple(noBias(integer({ min: 0, max: generator.turns.length - 1 })), choiceLists()).map(([turn, list]) =>
-    generator.make(generator.mutatorAt(turn), Choices.from(list)),
+  return tuple(noBias(integer({ min: 0, max: generator.turns.length - 1 })), choiceLists()).map(
+    ([turn, list]) => generator.make(generator.mutatorAt(turn), Choices.from(list)),
   );
 }
 

@@ -40,7 +40,9 @@ function tagsOf(roots: readonly Plan[]): Uint8Array[] {
 function dictionaryOf({ dialect }: Generator): string {
   const { service, method } = dialect.valid(Choices.from([]));
   const words = [
-    ...['PRPC', 'STRM', '\x1f\x8b\x08', '\x78\x9c', service, method].map((text) => Buffer.from(text, 'latin1')),
+    ...['PRPC', 'STRM', '\x1f\x8b\x08', '\x78\x9c', service, method].map((text) =>
+      Buffer.from(text, 'latin1'),
+    ),
     ...tagsOf([rpcMetaPlan(), streamMetaPlan(), dialect.plan]),
     ...EDGES.flatMap((edge) => [varint(edge), int64Bytes(edge)]),
   ];

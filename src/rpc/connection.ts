@@ -51,6 +51,8 @@ export class Connection implements LinkListener, Receiver {
   #awaited: Promise<void> | undefined;
   #flushing = false;
   #flushScheduled = false;
+  /** What is sent during a read is flushed as that ends, which spares a tick. */
+  #inRead = false;
 
   constructor(role: Role, settings: ConnectionSettings, budget?: ReceiveBudget) {
     this.#budget = budget;
@@ -106,7 +108,7 @@ export class Connection implements LinkListener, Receiver {
     if (this.queue.waiting >= BURST_FRAMES) this.#flush();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
-      process.nextTick(this.#scheduledFlush);
+      if (!this.#inRead) process.nextTick(this.#scheduledFlush);
     }
   }
 
@@ -144,6 +146,7 @@ export class Connection implements LinkListener, Receiver {
   }
 
   onReadable(): void {
+    this.#inRead = true;
     try {
       const limit = this.reader.received + READ_BATCH_BYTES;
       for (let more = true; more && this.#link && this.#wantsBytes;) {
@@ -156,6 +159,8 @@ export class Connection implements LinkListener, Receiver {
     } catch (thrown) {
       this.closeAfterFlush(asError(thrown));
     }
+    this.#inRead = false;
+    if (this.#flushScheduled) this.#scheduledFlush();
   }
 
   progress(): number | undefined {

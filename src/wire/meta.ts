@@ -1,7 +1,7 @@
 // The meta of a PRPC frame. proto/baidu_std.proto has the same fields as a schema.
 import { NO_BYTES } from '../buffer/bytes.js';
 import type { ProtoReader } from './proto-reader.js';
-import type { ProtoWriter } from './proto-writer.js';
+import { ProtoWriter } from './proto-writer.js';
 import { readStreamSettings, writeStreamSettings, type StreamSettings } from './stream-meta.js';
 
 export interface RequestMeta {
@@ -164,9 +164,19 @@ export function readMeta(reader: ProtoReader): RpcMeta {
   return meta;
 }
 
+const namesWriter = new ProtoWriter();
+let lastNames: { service: string; method: string; bytes: Uint8Array } | undefined;
+
+/** They are most of a small call's bytes, and usually those of the call before. */
+function namesOf({ service, method }: RequestMeta): Uint8Array {
+  if (lastNames?.service !== service || lastNames.method !== method)
+    lastNames = { service, method, bytes: namesWriter.begin().text(1, service).text(2, method).finish() };
+  return lastNames.bytes;
+}
+
 function writeRequest(writer: ProtoWriter, request: RequestMeta): void {
   const mark = writer.open(1);
-  writer.text(1, request.service).text(2, request.method);
+  writer.raw(namesOf(request));
   if (request.logId !== undefined) writer.integer(3, request.logId);
   if (request.traceId !== undefined) writer.integer(4, request.traceId);
   if (request.spanId !== undefined) writer.integer(5, request.spanId);

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { fieldError, limitError, TensorwireError } from '../base/errors.js';
-import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
+import { NO_BYTES } from '../buffer/bytes.js';
+import { textOf } from './recent-text.js';
 
 export const VARINT = 0;
 export const FIXED64 = 1;
@@ -14,17 +15,6 @@ const MAX_GROUP_DEPTH = 100;
 
 /** A field's number and wire type, as they are written before its value. */
 export const tag = (field: number, wireType: number): number => field * 8 + wireType;
-
-/** Up to this length a loop beats a call into the runtime, and the engine keeps the string in one piece. */
-const SHORT_TEXT = 12;
-
-function textOf(bytes: Uint8Array, start: number, end: number): string {
-  let text = '';
-  let at = start;
-  if (end - start <= SHORT_TEXT)
-    for (let code; at < end && (code = bytes[at] ?? 0) < 0x80; at++) text += String.fromCharCode(code);
-  return at === end ? text : asBuffer(bytes).toString('utf8', start, end);
-}
 
 /**
  * Reads protobuf from untrusted bytes, for the messages on the path of every call. protobufjs decodes a repeated

@@ -15,7 +15,10 @@ test('list and corpus take each way of naming the calls', async () => {
   const folder = cwd();
   writeFileSync(join(folder, 'model.prototxt'), SERVING_CONFIG);
   writeFileSync(join(folder, 'request.json'), '{"plainText": "an example"}');
-  assert.match((await fuzz(folder, 'list --only checksum/wrong,valid')).stdout, /^ {2}valid +accept .*\n {2}checksum\/wrong +refuse .*\n$/);
+  assert.match(
+    (await fuzz(folder, 'list --only checksum/wrong,valid')).stdout,
+    /^ {2}valid +accept .*\n {2}checksum\/wrong +refuse .*\n$/,
+  );
   for (const [out, ...flags] of [
     ['a'],
     ['b', '--dialect', 'serving', '--config', 'model.prototxt'],
@@ -25,12 +28,22 @@ test('list and corpus take each way of naming the calls', async () => {
     assert.deepEqual([code, stderr, stdout.split('\n')[0]], [0, '', 'wrote 25 cases']);
     assert.equal(readdirSync(join(folder, out, 'cases')).length, 25);
   }
-  assert.match((await cli(['decode', 'c/cases/000000-accept-valid.bin', '--proto', fileURLToPath(PROTO)], { cwd: folder })).stdout, /an example/);
+  assert.match(
+    (
+      await cli(['decode', 'c/cases/000000-accept-valid.bin', '--proto', fileURLToPath(PROTO)], {
+        cwd: folder,
+      })
+    ).stdout,
+    /an example/,
+  );
 });
 
 test('run starts a server and sums up, as text or JSON', async () => {
   const text = await fuzz(cwd(), 'run --count 150 --timeout 20s', ...STORE);
-  assert.match(text.stdout, /^150 cases from seed 1 in .*\n\d+ accepted, \d+ refused, \d+ closed, 0 hung, 0 crashed\n150 passed, 0 failed\n$/);
+  assert.match(
+    text.stdout,
+    /^150 cases from seed 1 in .*\n\d+ accepted, \d+ refused, \d+ closed, 0 hung, 0 crashed\n150 passed, 0 failed\n$/,
+  );
   const json = await fuzz(cwd(), 'run --count 9 --only valid --json --timeout 20s', ...STORE);
   assert.deepEqual([text.code, json.code, JSON.parse(json.stdout).outcomes.accepted], [0, 0, 9]);
 });
@@ -39,9 +52,15 @@ test('run saves what a module fails on, and replay repeats it', async () => {
   const folder = cwd();
   writeFileSync(join(folder, 'lax.mjs'), 'export default () => true;');
   const { code, stdout } = await fuzz(folder, 'run --module lax.mjs --only tensor/dims-negative --count 3');
-  assert.match(stdout, /^accepted: tensor\/dims-negative .*\n.*it must be refused\n[^]*0 passed, 3 failed\n$/);
+  assert.match(
+    stdout,
+    /^accepted: tensor\/dims-negative .*\n.*it must be refused\n[^]*0 passed, 3 failed\n$/,
+  );
   const [, file] = /saved as (.*)/.exec(stdout);
-  const [again, fixed] = [await fuzz(folder, `replay ${file} --module lax.mjs`), await fuzz(folder, `replay ${file} --json`, ...STORE)];
+  const [again, fixed] = [
+    await fuzz(folder, `replay ${file} --module lax.mjs`),
+    await fuzz(folder, `replay ${file} --json`, ...STORE),
+  ];
   assert.deepEqual([code, again.code, fixed.code, JSON.parse(fixed.stdout).outcome], [1, 1, 0, 'refused']);
   assert.match(again.stdout, /it still fails\n$/);
 });

@@ -22,6 +22,7 @@ for (const [page, text] of PAGES) {
       const cwd = scratchFolder();
       mkdirSync(join(cwd, 'node_modules'));
       symlinkSync(root, join(cwd, 'node_modules/tensorwire'));
+      symlinkSync(join(root, 'node_modules/fast-check'), join(cwd, 'node_modules/fast-check'));
       for (const [, schema, name] of SCHEMAS) writeFileSync(join(cwd, name), schema);
       writeFileSync(join(cwd, 'example.mjs'), source);
       const { code, stdout, stderr } = await run(process.execPath, ['example.mjs'], { cwd });

@@ -43,7 +43,10 @@ test('only, skip and layers choose the cases; wrong options are named', () => {
   const names = (options) => listMutations(options).map(({ name }) => name);
   assert.deepEqual(names({ only: ['valid', 'checksum/wrong'] }), ['valid', 'checksum/wrong']);
   assert.ok(names({ skip: ['frame'] }).every((name) => !name.startsWith('frame/')));
-  assert.deepEqual(new Set(listMutations({ layers: ['tensor'], skip: ['valid'] }).map(({ layer }) => layer)), new Set(['tensor']));
+  assert.deepEqual(
+    new Set(listMutations({ layers: ['tensor'], skip: ['valid'] }).map(({ layer }) => layer)),
+    new Set(['tensor']),
+  );
   for (const [options, field] of [
     [{ only: ['checksum/rong'] }, 'only'],
     [{ dialect: 'grpc' }, 'dialect'],
@@ -65,16 +68,34 @@ function roundTrips([name, value]) {
 test('variables are of every kind, and survive a round trip', () => {
   const variables = [...fuzzVariables({ count: 500 })];
   variables.forEach(roundTrips);
-  const kinds = [({ rows }) => rows, ({ lod }) => lod?.length, ({ size }) => size === 0, ({ shape }) => shape?.length === 0];
-  for (const kind of kinds) assert.ok(variables.some(([, value]) => kind(value)), String(kind));
+  const kinds = [
+    ({ rows }) => rows,
+    ({ lod }) => lod?.length,
+    ({ size }) => size === 0,
+    ({ shape }) => shape?.length === 0,
+  ];
+  for (const kind of kinds)
+    assert.ok(
+      variables.some(([, value]) => kind(value)),
+      String(kind),
+    );
   for (const [, { dtype }] of fuzzVariables({ dtypes: ['float16'], selectedRows: false, count: 2000 }))
     assert.equal(dtype, 'float16');
 });
 
 test('as arbitraries, they hold for a right decoder and shrink for a wrong one', () => {
   fc.assert(fc.property(variableArbitrary(), roundTrips), { seed: 1 });
-  fc.assert(fc.property(caseArbitrary(), (made) => void (made.layer === 'server' || check(made, TARGETS.fluid.decode, seeded(1)))), { seed: 1 });
-  const { counterexample } = fc.check(fc.property(variableArbitrary(), ([, { shape }]) => shape?.length !== 3), { seed: 1 });
+  fc.assert(
+    fc.property(
+      caseArbitrary(),
+      (made) => void (made.layer === 'server' || check(made, TARGETS.fluid.decode, seeded(1))),
+    ),
+    { seed: 1 },
+  );
+  const { counterexample } = fc.check(
+    fc.property(variableArbitrary(), ([, { shape }]) => shape?.length !== 3),
+    { seed: 1 },
+  );
   assert.deepEqual([counterexample[0][1].shape.length, counterexample[0][1].size <= 8], [3, true]);
 });
 
@@ -82,10 +103,19 @@ test('a corpus has the cases, an index and a dictionary, and is never written ov
   const folder = scratchFolder();
   const options = { seed: 3, count: 40 };
   const { count, cases, index, dictionary } = await writeCorpus(folder, options);
-  const rows = readFileSync(index, 'utf8').trim().split('\n').map((line) => JSON.parse(line));
+  const rows = readFileSync(index, 'utf8')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
   assert.deepEqual([count, rows.map(({ file }) => file)], [40, readdirSync(cases)]);
-  assert.deepEqual(rows.map(({ file }) => readFileSync(join(cases, file), 'hex')), hexOf(options));
-  assert.match(readFileSync(dictionary, 'utf8'), /^"\\x50\\x52\\x50\\x43"\n("(\\x[\da-f]{2}){1,64}"\n){50,}$/);
+  assert.deepEqual(
+    rows.map(({ file }) => readFileSync(join(cases, file), 'hex')),
+    hexOf(options),
+  );
+  assert.match(
+    readFileSync(dictionary, 'utf8'),
+    /^"\\x50\\x52\\x50\\x43"\n("(\\x[\da-f]{2}){1,64}"\n){50,}$/,
+  );
   await assert.rejects(writeCorpus(folder), failure('INVALID_ARGUMENT', /has cases already/));
   await assert.rejects(writeCorpus(index), failure('IO', /index\.jsonl/));
 });

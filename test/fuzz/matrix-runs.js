@@ -4,7 +4,11 @@ import { EVERYTHING } from '../../fuzz/support/messages.js';
 import { schema } from '../interop/matrix/service.js';
 
 export const OUR_MATRIX = {
-  command: [process.execPath, join(import.meta.dirname, '../interop/matrix/serve.js'), '{"address":"127.0.0.1:{port}"}'],
+  command: [
+    process.execPath,
+    join(import.meta.dirname, '../interop/matrix/serve.js'),
+    '{"address":"127.0.0.1:{port}"}',
+  ],
 };
 
 /** With examples, since a random request would tell these methods to sleep or to fail. */

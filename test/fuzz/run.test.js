@@ -10,7 +10,9 @@ import { MATRIX_RUNS, OUR_MATRIX } from './matrix-runs.js';
 const NEGATIVE = 'tensor/dims-negative';
 const rightDecoder = ({ message, attachment }) => decodeVariable(message, attachment).value?.dispose?.();
 const found = ({ failures }) => failures.map((each) => [each.case.name, each.outcome]);
-const flawed = (flaw) => ({ command: [process.execPath, join(import.meta.dirname, 'flawed-server.js'), flaw] });
+const flawed = (flaw) => ({
+  command: [process.execPath, join(import.meta.dirname, 'flawed-server.js'), flaw],
+});
 const STORE = { command: [process.execPath, CLI, 'serve', '--port', '{port}'] };
 
 test('a right decoder passes', async () => {
@@ -24,7 +26,13 @@ for (const [what, outcome, flaw] of [
   ['reads a property of null', 'crashed', () => null.length],
   ['rejects with a RangeError', 'crashed', async () => new Uint8Array(-1)],
   ['never settles', 'hung', () => new Promise(() => {})],
-  ['loops for ever', 'hung', () => { for (;;); }],
+  [
+    'loops for ever',
+    'hung',
+    () => {
+      for (;;);
+    },
+  ],
 ]) {
   test(`a function that ${what} has ${outcome}`, async () => {
     const target = (made) => (made.name === NEGATIVE ? flaw() : rightDecoder(made));
@@ -53,7 +61,10 @@ test('a failure is shrunk, saved as it was before the target wrote to it, and re
   assert.ok(smallest.bytes.length < original.bytes.length);
   assert.equal(readFileSync(file.replace(/json$/, 'bin'), 'latin1').slice(0, 4), 'PRPC');
   const again = await replayFailure(target, file);
-  assert.deepEqual([again.outcome, again.failed, again.case.tensors[0].rows], ['crashed', true, smallest.tensors[0].rows]);
+  assert.deepEqual(
+    [again.outcome, again.failed, again.case.tensors[0].rows],
+    ['crashed', true, smallest.tensors[0].rows],
+  );
   assert.equal((await replayFailure(rightDecoder, file)).failed, false);
 });
 
@@ -77,7 +88,10 @@ test('a failure saved in version 1 replays, and a damaged one names its fault', 
 test('a run ends with its time, or with its signal', async () => {
   const endless = { only: ['valid'], count: 2 ** 40 };
   assert.equal((await runFuzz(() => true, { ...endless, durationMs: 50 })).stoppedBy, 'time');
-  await assert.rejects(runFuzz(() => true, { ...endless, signal: AbortSignal.timeout(50) }), failure('ABORTED'));
+  await assert.rejects(
+    runFuzz(() => true, { ...endless, signal: AbortSignal.timeout(50) }),
+    failure('ABORTED'),
+  );
 });
 
 test('our store gives every verdict', async () => {
@@ -110,8 +124,14 @@ for (const [flaw, outcome, detail] of [
 }
 
 test('a server that does not start is explained, and leaves no process', async () => {
-  await assert.rejects(runFuzz({ command: ['no-such-program'] }), failure('CONNECTION', /could not be run.*ENOENT/));
-  await assert.rejects(runFuzz({ command: ['sh', '-c', 'echo no model >&2; exit 2'] }), failure('CONNECTION', /code 2: no model$/));
+  await assert.rejects(
+    runFuzz({ command: ['no-such-program'] }),
+    failure('CONNECTION', /could not be run.*ENOENT/),
+  );
+  await assert.rejects(
+    runFuzz({ command: ['sh', '-c', 'echo no model >&2; exit 2'] }),
+    failure('CONNECTION', /code 2: no model$/),
+  );
   await assert.rejects(runFuzz({ command: [] }), failure('INVALID_ARGUMENT', /command/));
   const cwd = scratchFolder();
   const silent = { command: ['sh', '-c', 'sleep 100 & echo $! >pid; wait'], cwd };

@@ -11,14 +11,24 @@ import { NO_BRPC } from './brpc-peer.js';
 import { BRPC_PEER } from './matrix/peers.js';
 
 const [, section] = readFileSync(join(root, 'docs/compatibility.md'), 'utf8').split('## Where we differ');
-const documented = (name) => [name, `${name.split('/')[0]}/*`].some((text) => section.includes(`\`${text}\``));
+const documented = (name) =>
+  [name, `${name.split('/')[0]}/*`].some((text) => section.includes(`\`${text}\``));
 
 /** Where brpc 1.17.0 accepts what its formats forbid. */
-const LAX = ['compression/deflate-cut', 'compression/header-wrong', 'compression/type-swapped', 'compression/zlib-trailer-wrong', 'checksum/too-long'];
+const LAX = [
+  'compression/deflate-cut',
+  'compression/header-wrong',
+  'compression/type-swapped',
+  'compression/zlib-trailer-wrong',
+  'checksum/too-long',
+];
 
 for (const [name, options] of Object.entries(MATRIX_RUNS)) {
   testUnless(NO_BRPC)(`for ${name}, brpc differs from us only as documented`, async () => {
-    const brpc = { command: [BRPC_PEER, '--minloglevel=2', 'serve', '127.0.0.1:{port}'], cwd: scratchFolder() };
+    const brpc = {
+      command: [BRPC_PEER, '--minloglevel=2', 'serve', '127.0.0.1:{port}'],
+      cwd: scratchFolder(),
+    };
     const settings = { ...options, count: 3000, shrinkMs: 0, timeoutMs: 20_000 };
     const [ours, theirs] = [await runFuzz(OUR_MATRIX, settings), await runFuzz(brpc, settings)];
     assert.deepEqual([ours.cases, ours.failed, theirs.cases], [3000, 0, 3000]);

@@ -8,7 +8,15 @@ import { decodeText, jsonText } from '../../base/text.js';
 import { ioError } from '../../files/errors.js';
 import { checkDType } from '../../tensor/dtype.js';
 import { HEADER_SIZE } from '../../wire/frame-head.js';
-import { DIALECTS, ENDINGS, LAYERS, VERDICTS, type ExpectedTensor, type FuzzCase, type Step } from '../case.js';
+import {
+  DIALECTS,
+  ENDINGS,
+  LAYERS,
+  VERDICTS,
+  type ExpectedTensor,
+  type FuzzCase,
+  type Step,
+} from '../case.js';
 import type { Observation } from './outcome.js';
 
 const FORMAT = 'tensorwire-fuzz-failure';
@@ -19,7 +27,8 @@ const base64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base6
 
 /** Writes the JSON and, beside it, the raw bytes. Returns the path of the first. */
 export async function saveFailure(folder: string, fuzzCase: FuzzCase, seen: Observation): Promise<string> {
-  const { name, layer, verdict, description, dialect, bytes, message, attachment, tensors, script } = fuzzCase;
+  const { name, layer, verdict, description, dialect, bytes, message, attachment, tensors, script } =
+    fuzzCase;
   const record = {
     ...{ format: FORMAT, version: VERSION, name, layer, verdict, description, dialect, ...seen },
     steps: script.steps.map((step) => ({ ...step, bytes: base64(step.bytes) })),
@@ -51,7 +60,8 @@ function bytesIn(field: string, value: unknown): Buffer {
 }
 
 function bigintIn(field: string, value: unknown): bigint {
-  if (!/^-?\d{1,20}$/.test(checkText(field, value))) throw invalid(field, value, 'it must be a 64-bit integer');
+  if (!/^-?\d{1,20}$/.test(checkText(field, value)))
+    throw invalid(field, value, 'it must be a 64-bit integer');
   return BigInt(value as string);
 }
 

@@ -54,7 +54,8 @@ export function functionSubject(
         if (result === TIMED_OUT) return seen('hung', `no result in ${timeoutMs} ms`);
         return result === false ? seen('refused', 'it returned false') : seen('accepted');
       } catch (thrown) {
-        const text = thrown instanceof Error ? `${thrown.name}: ${thrown.message}` : `it threw ${show(thrown)}`;
+        const text =
+          thrown instanceof Error ? `${thrown.name}: ${thrown.message}` : `it threw ${show(thrown)}`;
         return seen(isRefusal(thrown) ? 'refused' : 'crashed', text);
       } finally {
         clearTimeout(timer);

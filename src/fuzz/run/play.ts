@@ -48,7 +48,8 @@ async function playCall(line: Line, fuzzCase: FuzzCase, timeoutMs: number): Prom
   if (ending === 'maybe-reply') line.write(probe);
   await line.until(() => answered(line) || probed(line), timeoutMs);
   if (probed(line)) await line.until(() => answered(line), OVERTAKING_MS);
-  const silent = ending === 'cut' ? 'it neither replied nor closed after we did' : 'it neither replied nor closed';
+  const silent =
+    ending === 'cut' ? 'it neither replied nor closed after we did' : 'it neither replied nor closed';
   return answerOn(line, fuzzCase) ?? (probed(line) ? refused('it dropped the frame') : hung(silent));
 }
 
@@ -70,7 +71,8 @@ async function playStream(line: Line, fuzzCase: FuzzCase, timeoutMs: number): Pr
   // Stream frames have no replies, so the probe's shows that they have been read.
   if (ending === 'stream-cut') line.end();
   else line.write(probe);
-  if (!(await line.until(() => probed(line), timeoutMs))) return hung('it stopped answering on the connection');
+  if (!(await line.until(() => probed(line), timeoutMs)))
+    return hung('it stopped answering on the connection');
   if (line.reset) return refused('it reset the stream');
   return probed(line) ? opened : CLOSED;
 }

@@ -67,7 +67,13 @@ export interface FuzzSummary {
 
 const DECODER_LAYERS: readonly FuzzLayer[] = ['frame', 'message', 'tensor'];
 
-const noOutcomes = (): Record<Outcome, number> => ({ accepted: 0, refused: 0, closed: 0, hung: 0, crashed: 0 });
+const noOutcomes = (): Record<Outcome, number> => ({
+  accepted: 0,
+  refused: 0,
+  closed: 0,
+  hung: 0,
+  crashed: 0,
+});
 
 function subjectOf(target: FuzzTarget, options: ReplayOptions): Subject {
   checkObject('options', options);

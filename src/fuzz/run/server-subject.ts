@@ -18,7 +18,7 @@ export interface ServerTimes {
 
 async function untilAnswering(child: ServerProcess, probe: Uint8Array, times: ServerTimes): Promise<void> {
   const { timeoutMs, startTimeoutMs, signal } = times;
-  for (const end = performance.now() + startTimeoutMs; !(await answers(child.port, probe, timeoutMs)); ) {
+  for (const end = performance.now() + startTimeoutMs; !(await answers(child.port, probe, timeoutMs));) {
     await sleep(POLL_MS);
     throwIfAborted('starting the server', signal);
     if (child.ending !== undefined)
@@ -36,7 +36,8 @@ async function untilAnswering(child: ServerProcess, probe: Uint8Array, times: Se
 
 export function serverSubject(server: FuzzServer, times: ServerTimes): Subject {
   const { command } = server;
-  if (!isList(command) || !command[0]) throw invalid('command', command, 'it must be a program and its arguments');
+  if (!isList(command) || !command[0])
+    throw invalid('command', command, 'it must be a program and its arguments');
   for (const word of command) {
     if (checkText('command', word).includes('\0')) throw invalid('command', word, 'it must have no NUL');
   }

@@ -45,6 +45,6 @@ export async function shrink(
     return undefined;
   };
   let best = start;
-  for (let next; (next = await step(best)); ) best = next;
+  for (let next; (next = await step(best));) best = next;
   return best.fuzzCase;
 }

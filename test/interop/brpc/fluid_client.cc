@@ -185,7 +185,7 @@ int bench(bool fetching, const std::string& address, size_t bytes, size_t in_fli
   };
   refill();
   client.send(variable);
-  repeat(action, in_flight, seconds / 2);
+  repeat(action, in_flight, seconds);
   refill();
   if (fetching) client.send(variable);
   std::cout << "started" << std::endl;
