@@ -22,7 +22,7 @@ test("a meta's nested message may come in pieces, with its required fields in an
   assert.deepEqual(metaIn('0a03 0a0153  0a03 12014d').request, { service: 'S', method: 'M' });
   assert.equal(metaIn('4202 1001  4202 0807').streamSettings.streamId, 7n);
   assert.equal(metaIn('0801 1804  2a02 0809  2a00', 'STRM').consumedSize, 9n);
-  assert.throws(() => metaIn('0a03 0a0153  0a00'), failure('BAD_MESSAGE', /method_name/));
+  assert.throws(() => metaIn('0a03 0a0153  0a00'), failure('BAD_FRAME', /method_name/));
 });
 
 test('pieces of a nested message must each be whole', () => {
