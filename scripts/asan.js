@@ -9,7 +9,6 @@ const library = (name) => execFileSync('g++', [`-print-file-name=${name}`], { en
 const env = {
   ...process.env,
   TENSORWIRE_ADDON: addon,
-  TENSORWIRE_SANITIZED: '1',
   // Node is not built with ASan, whose runtime must come first; and it hooks exceptions only if libstdc++ is loaded.
   LD_PRELOAD: ['libasan.so', 'libstdc++.so'].map(library).join(' '),
   // Node leaves memory behind at exit. The suite counts our own blocks.

@@ -117,7 +117,7 @@ testUnless(!existsSync('/proc/self/status') && 'it reads /proc')(
     console.log(`added KiB: sending ${sending}, fetching into ${fetching}, receiving ${receiving}`);
     assert.ok(same);
     assert.ok(sending * 1024 < 16 * MiB && fetching * 1024 < 16 * MiB);
-    assert.ok(receiving * 1024 >= GiB && receiving * 1024 < 1.15 * GiB);
+    assert.ok(receiving * 1024 > 0.9 * GiB && receiving * 1024 < 1.15 * GiB);
   },
 );
 

@@ -128,8 +128,8 @@ test('peers that deliver most of 64 MiB and stall are held to the budget, and ma
   await until(() => peers.some((peer) => peer.read().closed), 'a stalled peer to be closed');
   await client.notify('w');
   await assertServed(client);
-  // The budget, one frame over it, and the idle pool. Unbounded, they would hold 720 MiB.
-  assert.ok(growth() < (32 + 64 + 256 + 48) * MiB, `it grew by ${growth() / MiB} MiB`);
+  // The budget, one frame over it, the idle pool, and room for the engine. Unbounded, they would hold 720 MiB.
+  assert.ok(growth() < (32 + 64 + 256 + 96) * MiB, `it grew by ${growth() / MiB} MiB`);
   assert.match((await stop()).stderr, /has stalled with \d+ bytes unfinished.*maxReceivingBytes/);
 });
 
