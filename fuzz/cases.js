@@ -17,6 +17,8 @@ import { seeded } from '../test/support/random.js';
 
 /** Above every valid case, and low enough that a bomb is cheap to stop. */
 const LIMITS = { maxDecompressedSize: 128 * 1024 };
+/** Its tensors are inside the message, at up to ten bytes an element. */
+const SERVING_LIMITS = { maxDecompressedSize: 1024 * 1024 };
 
 /** Cases between counts of the blocks. */
 const BATCH = 128;
@@ -68,9 +70,12 @@ function typed(error) {
 const sameBytes = (a, b) => Buffer.compare(a, b) === 0;
 
 /** The frames, and the error that ended them. */
-function parse(bytes, pieceSize) {
+function parse({ bytes, dialect }, pieceSize) {
   const frames = [];
-  const parser = new FrameParser((frame) => frames.push(frame), LIMITS);
+  const parser = new FrameParser(
+    (frame) => frames.push(frame),
+    dialect === 'serving' ? SERVING_LIMITS : LIMITS,
+  );
   try {
     for (let at = 0; at < bytes.length;) parser.push(bytes.subarray(at, (at += pieceSize(at))));
     parser.end();
@@ -118,10 +123,10 @@ function decodes({ frames, error }, { verdict, tensors }, decode) {
 /** Throws if the decoder is wrong about the case. Returns whether it took it. */
 export function check(fuzzCase, decode, random) {
   const { bytes, verdict } = fuzzCase;
-  const whole = parse(bytes, () => bytes.length);
+  const whole = parse(fuzzCase, () => bytes.length);
   // Small pieces where the structure is, and large ones through long runs of elements.
   const most = random.below(8) === 0 ? 1 : 128;
-  const split = parse(bytes, (at) => 1 + random.below(most + (at >> 4)));
+  const split = parse(fuzzCase, (at) => 1 + random.below(most + (at >> 4)));
   try {
     assert.ok(same(whole, split), 'the result depends on how the bytes are split');
     const accepted = decodes(whole, fuzzCase, decode);
