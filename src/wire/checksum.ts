@@ -7,7 +7,7 @@ import type { RpcMeta } from './meta.js';
 
 export const CRC32C = 1;
 
-// On x86-64 the addon's own is three times as fast as this library, which is loaded only for other processors.
+// On x86-64 the addon's own is over twice as fast as this library, which is loaded only for other processors.
 let crcOf = addon.crc32c;
 
 /** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */
