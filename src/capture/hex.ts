@@ -8,7 +8,7 @@ export const MAX_HEX_SIZE = 256 * 1024 * 1024;
 
 /** Comments, shell prompts, Markdown fences, and the C around the bytes of `xxd -i`. */
 const NOT_DATA =
-  /^(#|\/\/|[$%] |\S+@\S+.*[$#%]( |$)|```|(static |const )*unsigned (char|int) .*=( *\{| *\d+;)?$)/;
+  /^(#|\/\/|[$%] |\S[^\s@]*@\S.*[$#%]( |$)|```|(static |const )*unsigned (char|int) .*=( *\{| *\d+;)?$)/;
 /** No frame or capture starts with a zero byte, so digits that do, or that a colon ends, are an offset. */
 const FIRST_DUMP_LINE = /^(0x)?([\da-f]{4,16}:\s|00[\da-f]{2,14}\s+[\da-f]{2})/i;
 const PUNCTUATION = /<Buffer\b|\bb(?=['"])|\\$|[\s,;:_'"`<>()[\]{}+-]+/g;

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { basename, dirname, join } from 'node:path';
 import { parseModelConfig } from 'tensorwire/paddle';
+import { readHex } from '../../dist/capture/hex.js';
 import { FINDINGS, replayFile } from '../../fuzz/support/target.js';
 import { filesUnder, root } from '../../scripts/tools.js';
 import { failure, test } from '../support/harness.js';
@@ -12,6 +13,11 @@ for (const file of filesUnder([FINDINGS]))
 test("an error's message keeps its start and its end, however long a name in it is", () => {
   const pattern = /^line 1 of the configuration: expected .{1000,1200}\.\.\.n{1000,1200}, and found "="$/;
   assert.throws(() => parseModelConfig(`${'n'.repeat(100_000)} =`), failure('BAD_FILE', pattern));
+});
+
+test('a long line that nearly is a shell prompt is refused, and a prompt is still passed over', () => {
+  assert.throws(() => readHex('a@'.repeat(500_000)), failure('BAD_FILE', /is not hex/));
+  assert.equal(readHex('me@host:~/a@b$ xxd -p a\n5052').toString(), 'PR');
 });
 
 test.run();
