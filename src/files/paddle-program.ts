@@ -27,7 +27,7 @@ function listAt(value: unknown, ...keys: (string | number)[]): unknown[] {
 /** Paddle 3's program. */
 function parseJson(bytes: Buffer): Promise<Parameters> {
   // Python's json writes these for an attribute that is not finite. No name or shape is one.
-  const text = decodeText(bytes).replace(/(?<=[:,[]\s*)(NaN|-?Infinity)(?=\s*[,\]}])/g, 'null');
+  const text = decodeText(bytes).replace(/([:,[]\s*)(?:NaN|-?Infinity)(?=\s*[,\]}])/g, '$1null');
   const ops = dig(JSON.parse(text), 'program', 'regions', 0, 'blocks', 0, 'ops');
   if (!Array.isArray(ops)) throw new Error('it has no program.regions[0].blocks[0].ops');
   const parameters = ops

@@ -1,7 +1,7 @@
 // Each input that a coverage-guided target once failed on, and the right result of each.
 import assert from 'node:assert/strict';
 import { basename, dirname, join } from 'node:path';
-import { parseModelConfig } from 'tensorwire/paddle';
+import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
 import { readHex } from '../../dist/capture/hex.js';
 import { FINDINGS, replayFile } from '../../fuzz/support/target.js';
 import { filesUnder, root } from '../../scripts/tools.js';
@@ -18,6 +18,10 @@ test("an error's message keeps its start and its end, however long a name in it 
 test('a long line that nearly is a shell prompt is refused, and a prompt is still passed over', () => {
   assert.throws(() => readHex('a@'.repeat(500_000)), failure('BAD_FILE', /is not hex/));
   assert.equal(readHex('me@host:~/a@b$ xxd -p a\n5052').toString(), 'PR');
+});
+
+test('a long run of spaces in a configuration is refused', () => {
+  assert.throws(() => parsePsConfig(`downpour_server_param${' '.repeat(1_000_000)}x`), failure('BAD_FILE'));
 });
 
 test.run();

@@ -118,7 +118,7 @@ function tableIn(param: TextMessage): PsTable {
 
 /** The tables in a server's text configuration. That may be part of the log in which a fleet server prints it. */
 export function parsePsConfig(text: string): PsTable[] {
-  const start = /^[^#\r\n]*?\b(downpour_server_param\s*:?\s*[{<])/dm.exec(checkText('config', text))
+  const start = /^[^#\r\n]*?\b(downpour_server_param\s*(?::\s*)?[{<])/dm.exec(checkText('config', text))
     ?.indices?.[1]?.[0];
   const root = start === undefined ? undefined : parsePrototxt(text, start);
   const tables = root?.messages('downpour_server_param')[0]?.messages('downpour_table_param').map(tableIn);
