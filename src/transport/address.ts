@@ -32,7 +32,7 @@ export function parseAddress(text: unknown, leastPort = 1): Address {
     if (/^[\w.-]{1,64}$/.test(name)) return { scheme, name };
     throw invalid('address', text, 'a name is 1 to 64 letters, digits, dots, dashes and underscores', 64);
   }
-  const path = /^unix:(?:\/\/(?=\/))?([^\0]+)$/.exec(trimmed)?.[1];
+  const path = /^unix:([^\0]+)$/.exec(trimmed)?.[1]?.replace(/^\/+/, '/');
   if (path !== undefined) {
     if (Buffer.byteLength(path) <= MAX_PATH_BYTES) return { path };
     throw invalid('address', text, `a socket's path can take ${MAX_PATH_BYTES} bytes`, MAX_PATH_BYTES);

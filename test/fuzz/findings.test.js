@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { basename, dirname, join } from 'node:path';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
 import { readHex } from '../../dist/capture/hex.js';
+import { parseAddress } from '../../dist/transport/address.js';
 import { FINDINGS, replayFile } from '../../fuzz/support/target.js';
 import { filesUnder, root } from '../../scripts/tools.js';
 import { failure, test } from '../support/harness.js';
@@ -22,6 +23,11 @@ test('a long line that nearly is a shell prompt is refused, and a prompt is stil
 
 test('a long run of spaces in a configuration is refused', () => {
   assert.throws(() => parsePsConfig(`downpour_server_param${' '.repeat(1_000_000)}x`), failure('BAD_FILE'));
+});
+
+test("a socket's path has one leading slash, however many are written", () => {
+  for (const text of ['unix:/a', 'unix:///a', 'unix://////a'])
+    assert.deepEqual(parseAddress(text), { path: '/a' });
 });
 
 test.run();
