@@ -25,5 +25,7 @@ export async function* chunksOf(path: string): AsyncGenerator<Buffer, void, void
 
 /** The chunks after `transform`. A failure on either side is thrown to the reader. */
 export function through(chunks: AsyncIterable<Buffer>, transform: Transform): AsyncIterable<Buffer, void> {
+  // The pipeline stops listening once the input has ended, and an error before the first read would then end the process.
+  transform.on('error', () => undefined);
   return pipeline(Readable.from(chunks, { highWaterMark: 1 }), transform, () => undefined);
 }
