@@ -1,12 +1,15 @@
 // Each input that a coverage-guided target once failed on, and the right result of each.
 import assert from 'node:assert/strict';
 import { basename, dirname, join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { createInflateRaw, deflateRawSync } from 'node:zlib';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
 import { readHex } from '../../dist/capture/hex.js';
+import { through } from '../../dist/files/streams.js';
 import { parseAddress } from '../../dist/transport/address.js';
 import { FINDINGS, replayFile } from '../../fuzz/support/target.js';
 import { filesUnder, root } from '../../scripts/tools.js';
-import { failure, test } from '../support/harness.js';
+import { failure, test, until } from '../support/harness.js';
 
 for (const file of filesUnder([FINDINGS]))
   test(`${file} passes`, () => replayFile(basename(dirname(file)), join(root, file)));
@@ -28,6 +31,13 @@ test('a long run of spaces in a configuration is refused', () => {
 test("a socket's path has one leading slash, however many are written", () => {
   for (const text of ['unix:/a', 'unix:///a', 'unix://////a'])
     assert.deepEqual(parseAddress(text), { path: '/a' });
+});
+
+test('a cut deflate stream fails its reader, however late that comes', async () => {
+  const inflate = createInflateRaw();
+  const inflated = through([deflateRawSync('some text').subarray(0, 4)], inflate);
+  await until(() => inflate.closed);
+  await assert.rejects(buffer(inflated), { code: 'Z_BUF_ERROR' });
 });
 
 test.run();
