@@ -188,9 +188,9 @@ export class IOBuf {
     return addon.iobufCopyTo(this.native, asBytes('target', target), checkCount('position', position));
   }
 
-  /** @internal Copies from the front and drops what it copied. Unlike `copyTo`, it never walks past earlier blocks. */
-  cutTo(target: Uint8Array): void {
-    this.notePopped(addon.iobufCutTo(this.native, target));
+  /** @internal Copies from the front, drops that, and returns how many bytes. Unlike `copyTo`, it never walks past earlier blocks. */
+  cutTo(target: Uint8Array): number {
+    return this.notePopped(addon.iobufCutTo(this.native, target));
   }
 
   /** A contiguous copy of the bytes from `start` up to `end`, counted as for `slice`. */

@@ -31,7 +31,7 @@ async function staged(from: Uint8Array, to: DeviceSpan, signal: AbortSignal | un
     while (source.length > 0) {
       const window = upload.window();
       if (window instanceof Promise) await unlessAborted(WHAT, window, signal);
-      else upload.advance(source.popFront(source.copyTo(window)));
+      else upload.advance(source.cutTo(window));
     }
     await upload.done();
   } finally {

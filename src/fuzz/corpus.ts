@@ -5,6 +5,7 @@ import { checkText, invalid } from '../base/checks.js';
 import { inContext, TensorwireError } from '../base/errors.js';
 import { ioError } from '../files/errors.js';
 import { Plan } from '../schema/plan.js';
+import { DELIMITED, tag } from '../wire/proto-reader.js';
 import { Choices } from './choices.js';
 import { fuzzCases, Generator, type CaseOptions, type SeedOptions } from './generator.js';
 import { varint } from './proto-tree.js';
@@ -23,14 +24,13 @@ export interface Corpus {
 
 /** libFuzzer ignores longer words. */
 const MAX_WORD_SIZE = 64;
-const DELIMITED = 2;
 
 function tagsOf(roots: readonly Plan[]): Uint8Array[] {
   const [plans, tags] = [new Set(roots), [] as Uint8Array[]];
   for (const { fields } of plans) {
     for (const { id, type, packed } of fields) {
       if (type instanceof Plan) plans.add(type);
-      tags.push(varint(8 * id + (type instanceof Plan || packed ? DELIMITED : type.wireType)));
+      tags.push(varint(tag(id, type instanceof Plan || packed ? DELIMITED : type.wireType)));
     }
   }
   return tags;

@@ -72,7 +72,7 @@ export class Run {
       while (message.length > 0) {
         const window = this.#window();
         if (window instanceof Promise) await window;
-        else this.#reader.advance(message.popFront(message.copyTo(window)));
+        else this.#reader.advance(message.cutTo(window));
       }
     } finally {
       this.copying = false;
