@@ -72,8 +72,9 @@ class Environment : public std::enable_shared_from_this<Environment> {
   // Tells the collector about memory that only IOBufs hold, so that forgotten ones are collected in time.
   void report_memory();
 
-  // The longest spin, and the one spinner that serves all sockets.
+  // The longest spin, how many spinners are at it, and the one that serves all sockets.
   uint64_t spin_nanoseconds = 0;
+  int spinning = 0;
   Spinner* socket_spinner = nullptr;
   // Made when a GPU is first asked for.
   std::shared_ptr<Mailbox> mailbox;

@@ -23,8 +23,7 @@ Napi::Value create(Args args) {
 }
 
 Napi::Value append_copy(Args args) {
-  const std::span<uint8_t> bytes = bytes_of(args.Env(), args[1]);
-  buf(args).append_copy(bytes.first(std::min(bytes.size(), size_arg(args[2]))));
+  buf(args).append_copy(first_bytes_of(args.Env(), args[1], size_arg(args[2])));
   return grown(args);
 }
 

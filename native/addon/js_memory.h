@@ -3,6 +3,7 @@
 
 #include <napi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -13,6 +14,12 @@ namespace tensorwire::addon {
 
 // A Uint8Array's bytes, valid until JavaScript next runs. Empty if it is detached or out of bounds.
 std::span<uint8_t> bytes_of(napi_env env, napi_value array);
+
+// The first `count` of those, or all if there are fewer.
+inline std::span<uint8_t> first_bytes_of(napi_env env, napi_value array, size_t count) {
+  const std::span<uint8_t> bytes = bytes_of(env, array);
+  return bytes.first(std::min(bytes.size(), count));
+}
 
 // Borrows a Uint8Array. Pool memory is held directly, so it outlives a dispose. Any other memory can be taken
 // away by a transfer, a resize or Wasm growth whatever references we hold, so it is looked up on every use,

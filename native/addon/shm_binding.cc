@@ -77,12 +77,17 @@ class Link final : public LoopHandle {
   }
 
   void spin() {
-    int ready = events_;
-    guarded([&] { ready = channel_->ready(events_); });
+    int ready = 0;
+    const auto look = [&] {
+      ready = events_;
+      guarded([&] { ready = channel_->ready(events_); });
+      return ready != 0;
+    };
+    const bool awake = look() || spinner_->wait(look);
     if (ready != 0) {
       spinner_->renew();
       environment().call_from_loop(callback_, ready);
-    } else if (!spinner_->wait()) {
+    } else if (!awake) {
       asleep_ = events_ == 0;
       guarded([&] { asleep_ = channel_->sleep(events_); });
       if (!asleep_) spinner_->renew();
@@ -174,10 +179,10 @@ Napi::Value open(Args args) {
 
 Napi::Value read(Args args) {
   const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
-  const std::span<uint8_t> second = bytes_of(args.Env(), args[3]);
+  const std::span<uint8_t> second = first_bytes_of(args.Env(), args[3], size_arg(args[4]));
   return number(args, open_link(args).use([&](shm::Channel& channel) {
     return channel.read(first.subspan(std::min(first.size(), size_arg(args[2]))),
-                        second.first(std::min(second.size(), size_arg(args[4]))));
+                        second);
   }));
 }
 
@@ -186,6 +191,13 @@ Napi::Value write(Args args) {
   link.rouse();
   return number(args,
                 link.use([&](shm::Channel& channel) { return channel.write(handle_arg<IOBuf>(args[1])); }));
+}
+
+Napi::Value write_bytes(Args args) {
+  Link& link = open_link(args);
+  link.rouse();
+  const std::span<const uint8_t> bytes = first_bytes_of(args.Env(), args[1], size_arg(args[2]));
+  return number(args, link.use([&](shm::Channel& channel) { return channel.write(bytes); }));
 }
 
 Napi::Value next_size(Args args) {
@@ -244,6 +256,7 @@ void define_shm(Napi::Object exports) {
   define<open>(exports, "shmOpen");
   define<read>(exports, "shmRead");
   define<write>(exports, "shmWrite");
+  define<write_bytes>(exports, "shmWriteBytes");
   define<next_size>(exports, "shmNextSize");
   define<take_next>(exports, "shmTakeNext");
   define<lend>(exports, "shmLend");

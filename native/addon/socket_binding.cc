@@ -107,10 +107,13 @@ Napi::Value endpoint(Args args) {
 
 Napi::Value read_into(Args args) {
   const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
-  const std::span<uint8_t> second = bytes_of(args.Env(), args[3]);
   return number(args,
                 net::read_into(int_arg(args[0]), first.subspan(std::min(first.size(), size_arg(args[2]))),
-                               second.first(std::min(second.size(), size_arg(args[4])))));
+                               first_bytes_of(args.Env(), args[3], size_arg(args[4]))));
+}
+
+Napi::Value write_from(Args args) {
+  return number(args, net::write_from(int_arg(args[0]), first_bytes_of(args.Env(), args[1], size_arg(args[2]))));
 }
 
 Napi::Value watcher_open(Args args) {
@@ -168,6 +171,7 @@ void define_socket(Napi::Object exports) {
   define<duplicate>(exports, "socketDuplicate");
   define<peek_into>(exports, "socketPeek");
   define<read_into>(exports, "socketRead");
+  define<write_from>(exports, "socketWrite");
   define<watcher_open>(exports, "watcherOpen");
   define<watcher_watch>(exports, "watcherWatch");
   define<watcher_lend>(exports, "watcherLend");

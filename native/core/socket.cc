@@ -161,6 +161,10 @@ ssize_t read_into(int fd, std::span<uint8_t> first, std::span<uint8_t> second) {
   return retry([&] { return readv(fd, parts.data(), parts.size()); });
 }
 
+ssize_t write_from(int fd, std::span<const uint8_t> bytes) {
+  return retry([&] { return write(fd, bytes.data(), bytes.size()); });
+}
+
 ssize_t peek_into(int fd, std::span<uint8_t> out) {
   return retry([&] { return recv(fd, out.data(), out.size(), MSG_PEEK); });
 }

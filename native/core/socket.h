@@ -31,6 +31,9 @@ std::optional<Endpoint> peer_endpoint(int fd);
 // One readv, which fills `first` before it starts on `second`. Returns the count, 0 at the end of input.
 ssize_t read_into(int fd, std::span<uint8_t> first, std::span<uint8_t> second);
 
+// One write. Returns the count.
+ssize_t write_from(int fd, std::span<const uint8_t> bytes);
+
 // As read_into, but the bytes stay to be read.
 ssize_t peek_into(int fd, std::span<uint8_t> out);
 

@@ -123,15 +123,28 @@ std::shared_ptr<Segment> Channel::take_next_segment() {
   return segment;
 }
 
-size_t Channel::write_ring(IOBuf& bytes, size_t most) {
+template <typename Fill>
+size_t Channel::write_ring(size_t most, const Fill& fill) {
   size_t done = 0;
-  for (size_t room = 0; done < most && (room = out_.available()) > 0;) {
-    const size_t count = bytes.pop_front(bytes.copy_to(out_.next(std::min({room, most - done, kSlice}))));
-    out_.advance(count);
+  while (done < most) {
+    const size_t wanted = std::min(most - done, kSlice);
+    const std::span<uint8_t> part = out_.next(std::min(wanted, out_.available(wanted)));
+    if (part.empty()) break;
+    fill(part, done);
+    out_.advance(part.size());
     wake_peer(out_);
-    done += count;
+    done += part.size();
   }
   return done;
+}
+
+ssize_t Channel::write(std::span<const uint8_t> bytes) {
+  if (peer_gone_) return kEnd;
+  awaiting_takes_ = false;
+  const auto fill = [&](std::span<uint8_t> part, size_t done) {
+    std::memcpy(part.data(), bytes.data() + done, part.size());
+  };
+  return rings_ ? static_cast<ssize_t>(write_ring(bytes.size(), fill)) : 0;
 }
 
 ssize_t Channel::write(IOBuf& bytes) {
@@ -156,7 +169,7 @@ ssize_t Channel::write(IOBuf& bytes) {
       if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
       run += ref.length;
     }
-    const size_t count = write_ring(bytes, std::min(run, kMaxCopy - copied));
+    const size_t count = write_ring(std::min(run, kMaxCopy - copied), [&](std::span<uint8_t> part, size_t) { bytes.pop_front(bytes.copy_to(part)); });
     done += count;
     copied += count;
     if (count < run) break;
@@ -181,6 +194,7 @@ int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
   const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_segment());
+  if (reads) in_.prefetch();
   const bool writes = (events & kWritable) != 0 &&
                       (awaiting_takes_ ? inline_sent_ - out_.theirs->inline_segments.load() < kMaxInline
                                        : out_.available() > 0);

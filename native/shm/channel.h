@@ -50,6 +50,8 @@ class Channel {
   // Pops what it writes. A reference to a whole segment is passed and not copied. Returns the count, or kEnd.
   // It stops short of a block that it cannot read, and throws only when that block is at the front.
   ssize_t write(IOBuf& bytes);
+  // Copies what there is room for. Returns the count, or kEnd.
+  ssize_t write(std::span<const uint8_t> bytes);
 
   // Passes a segment beside the stream, and returns its id; or 0 if too many are on their way.
   uint64_t lend(const Segment& segment);
@@ -82,7 +84,9 @@ class Channel {
   bool at_segment() const { return !inline_.empty() && inline_.front().position == in_.position(); }
   size_t read_ring(std::span<uint8_t> out);
   size_t read_segment(std::span<uint8_t> out);
-  size_t write_ring(IOBuf& bytes, size_t most);
+  // `fill(part, done)` writes the whole of each part, which follows `done` earlier bytes.
+  template <typename Fill>
+  size_t write_ring(size_t most, const Fill& fill);
 
   int socket_;
   std::shared_ptr<Segment> rings_;

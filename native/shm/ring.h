@@ -51,13 +51,23 @@ class RingEnd {
     return writes_ ? data_.size() - used : used;
   }
 
+  // As `available`, but it does not look again while `wanted` are known to be there. Each look takes a cache
+  // line from the other core, which must then take it back.
+  size_t available(size_t wanted) { return known_ >= wanted ? known_ : known_ = available(); }
+
   // The next contiguous bytes: at most `count`, which `available` has allowed.
   std::span<uint8_t> next(size_t count) const {
     const size_t start = position_ & (data_.size() - 1);
     return data_.subspan(start, std::min(count, data_.size() - start));
   }
 
-  void advance(size_t count) { ours->position.store(position_ += count); }
+  // Starts fetching the next bytes from the other core.
+  void prefetch() const { __builtin_prefetch(next(1).data()); }
+
+  void advance(size_t count) {
+    known_ -= std::min(known_, count);
+    ours->position.store(position_ += count);
+  }
 
   // Call after publishing anything. True once for each time that the peer has gone to sleep.
   bool must_wake() const { return theirs->asleep.load() != 0 && theirs->asleep.exchange(0) != 0; }
@@ -69,6 +79,7 @@ class RingEnd {
   std::span<uint8_t> data_;
   bool writes_ = false;
   uint64_t position_ = 0;
+  size_t known_ = 0;
 };
 
 }  // namespace tensorwire::shm

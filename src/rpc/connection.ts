@@ -30,6 +30,7 @@ const BURST_FRAMES = 32;
 /** More than a kernel buffers. A peer whose end still works could otherwise keep a failed connection reading. */
 const MAX_SALVAGE_BYTES = 64 * 1024 * 1024;
 const MIN_WARM_BYTES = 128 * 1024;
+const RESOLVED = Promise.resolve();
 
 /** Frames over a link, in both directions. Frames can be queued before there is a link. */
 export class Connection implements LinkListener, Receiver {
@@ -97,8 +98,11 @@ export class Connection implements LinkListener, Receiver {
     this.#flush();
   }
 
-  /** Queues a frame. All that are queued in one turn of the event loop share a write. */
-  send(frame: Outgoing): void {
+  /**
+   * Queues a frame. All that are queued in one turn of the event loop share a write, unless the first is likely to be
+   * `alone`: that waits only for the code that is running and the promise jobs that are due, which costs less.
+   */
+  send(frame: Outgoing, alone = false): void {
     if (this.#closed) {
       frame.attachment?.dispose();
       return;
@@ -108,7 +112,9 @@ export class Connection implements LinkListener, Receiver {
     if (this.queue.waiting >= BURST_FRAMES) this.#flush();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
-      if (!this.#inRead) process.nextTick(this.#scheduledFlush);
+      if (this.#inRead) return;
+      if (alone) void RESOLVED.then(this.#scheduledFlush);
+      else process.nextTick(this.#scheduledFlush);
     }
   }
 

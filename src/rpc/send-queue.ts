@@ -81,10 +81,10 @@ export class SendQueue {
   flush(link: Link): void {
     this.awaited = undefined;
     for (const limit = this.written + FLUSH_BYTES; this.bytes > 0 && this.written < limit;) {
-      this.#commit();
+      const staged = this.#commit();
       if (this.#cleared) return;
       const mixed = this.#committed.onDevice;
-      const count = this.#write(link, mixed);
+      const count = this.#write(link, staged, mixed);
       this.written += count;
       this.bytes -= count;
       while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift()?.frame.onWritten?.();
@@ -109,25 +109,22 @@ export class SendQueue {
     return true;
   }
 
-  #commit(): void {
+  /** Returns how many bytes it has left in `staging`, which follow those in `#committed`. */
+  #commit(): number {
     const out = this.#committed;
     let staged = 0;
-    const unstage = (): void => {
-      if (staged > 0) out.appendCopyOfFirst(staging, staged);
-      staged = 0;
-    };
     for (let frame; out.length + staged < COMMIT_BYTES && (frame = this.#waiting.first);) {
       const { head, attachment } = frame;
       if (attachment && !attachment.intact) {
         this.withdraw(frame);
         // What this sets off may flush another connection, which shares the staging area.
-        unstage();
+        staged = this.#unstage(staged);
         frame.onDetached?.(detachedError('the attachment'));
         continue;
       }
       this.#unlink(frame);
       frame.onCommitted?.(this.written + out.length + staged + frame.size);
-      if (staged + head.length > staging.length) unstage();
+      if (staged + head.length > staging.length) staged = this.#unstage(staged);
       if (head.length > staging.length) {
         out.appendRef(head);
       } else {
@@ -135,12 +132,18 @@ export class SendQueue {
         staged += head.length;
       }
       if (attachment) {
-        unstage();
+        staged = this.#unstage(staged);
         out.appendMove(attachment);
       }
       if (attachment ?? frame.onWritten) this.#lent.push({ frame, end: this.written + out.length + staged });
     }
-    unstage();
+    return staged;
+  }
+
+  /** Returns what is staged then. */
+  #unstage(staged: number): 0 {
+    if (staged > 0) this.#committed.appendCopyOfFirst(staging, staged);
+    return 0;
   }
 
   #writeFromHost(link: Link): number {
@@ -170,7 +173,13 @@ export class SendQueue {
     }
   }
 
-  #write(link: Link, mixed: boolean): number {
+  #write(link: Link, staged: number, mixed: boolean): number {
+    if (staged > 0 && this.#committed.length === 0 && link.writeBytes && !this.loan) {
+      const count = link.writeBytes(staging, staged);
+      if (count < staged) this.#committed.appendCopy(staging.subarray(count, staged));
+      return count;
+    }
+    this.#unstage(staged);
     try {
       return mixed ? this.#writeFromDevice(link) : this.#writeFromHost(link);
     } catch (thrown) {

@@ -52,6 +52,8 @@ export interface Link {
   read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number;
   /** Writes from the front of `bytes`, drops what was written, and returns that count. */
   write(bytes: IOBuf): number;
+  /** Writes from the first `length` of `bytes`, and returns the count. It spares small frames an IOBuf. */
+  writeBytes?(bytes: Uint8Array, length: number): number;
   /** Chooses the events that the listener gets. They repeat for as long as they hold. */
   watch(readable: boolean, writable: boolean): void;
   /** Whether the link keeps the process running, as it does at first. */

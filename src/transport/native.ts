@@ -31,6 +31,7 @@ interface SocketAddon {
     second: Uint8Array,
     secondLength: number,
   ): number;
+  socketWrite(fd: number, bytes: Uint8Array, length: number): number;
 
   /** Takes the descriptor, even on failure. `events` is negative once the socket has an error; watching then stops. */
   watcherOpen(fd: number, callback: (events: number) => void): Watcher | number;

@@ -25,6 +25,7 @@ interface ShmAddon {
     secondLength: number,
   ): number;
   shmWrite(link: NativeLink, bytes: NativeIOBuf): number;
+  shmWriteBytes(link: NativeLink, bytes: Uint8Array, length: number): number;
   shmNextSize(link: NativeLink): number;
   shmTakeNext(link: NativeLink): ArrayBuffer | undefined;
   shmLend(link: NativeLink, bytes: NativeIOBuf): number;
@@ -36,6 +37,11 @@ interface ShmAddon {
 }
 
 export const shm = addon as unknown as ShmAddon;
+
+function written(count: number): number {
+  if (count < 0) throw socketError('write', -constants.errno.EPIPE);
+  return count;
+}
 
 /** A link over two rings in shared memory. */
 export class ShmLink implements Link, Sharing {
@@ -63,9 +69,13 @@ export class ShmLink implements Link, Sharing {
   }
 
   write(bytes: IOBuf): number {
-    const count = shm.shmWrite(this.#native, bytes.native);
-    if (count < 0) throw socketError('write', -constants.errno.EPIPE);
-    return bytes.notePopped(count);
+    return bytes.notePopped(written(shm.shmWrite(this.#native, bytes.native)));
+  }
+
+  writeBytes(bytes: Uint8Array, length: number): number {
+    const count = written(shm.shmWriteBytes(this.#native, bytes, length));
+    countCopy(count);
+    return count;
   }
 
   get nextSize(): number {

@@ -67,6 +67,13 @@ export class SocketLink implements Link, Lending {
     throw socketError('write', result);
   }
 
+  writeBytes(bytes: Uint8Array, length: number): number {
+    const result = this.#fd === undefined ? -ECONNRESET : sockets.socketWrite(this.#fd, bytes, length);
+    if (result >= 0) return result;
+    if (result === -EAGAIN) return 0;
+    throw socketError('write', result);
+  }
+
   lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number {
     const result = sockets.watcherLend(this.#watcher, bytes.native, loan.native, mayLend);
     if (result >= 0) return bytes.notePopped(result);

@@ -244,6 +244,14 @@ export class ProtoReader {
 
   /** Returns the low 32 bits and leaves the high 32 in `#high`, both unsigned. */
   #varint(): number {
+    const first = this.#position < this.#end ? (this.#bytes[this.#position] ?? 0) : 0x80;
+    if (first >= 0x80) return this.#longVarint();
+    this.#position++;
+    this.#high = 0;
+    return first;
+  }
+
+  #longVarint(): number {
     let low = 0;
     let high = 0;
     for (let shift = 0; shift < 70; shift += 7) {

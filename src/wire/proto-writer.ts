@@ -2,6 +2,8 @@ import { DELIMITED, tag, VARINT } from './proto-reader.js';
 
 const SLAB_SIZE = 16 * 1024;
 const MAX_VARINT = 10;
+/** Up to this many bytes, a loop beats a call into the runtime. */
+const SHORT_COPY = 16;
 const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
 
 /**
@@ -115,7 +117,10 @@ export class ProtoWriter {
   raw(bytes: Uint8Array): this {
     if (bytes.length === 0) return this;
     this.#reserve(bytes.length);
-    this.#slab.set(bytes, this.#position);
+    const slab = this.#slab;
+    const start = this.#position;
+    if (bytes.length > SHORT_COPY) slab.set(bytes, start);
+    else for (let at = 0; at < bytes.length; at++) slab[start + at] = bytes[at] ?? 0;
     this.#position += bytes.length;
     return this;
   }

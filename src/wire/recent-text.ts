@@ -6,6 +6,9 @@ const MAX_LENGTH = 64;
 const SLOTS = 256;
 
 const recent = Array.from({ length: SLOTS }, () => '');
+/** Each slot's bytes, which compare faster than its string's characters. */
+const spellings = new Uint8Array(SLOTS * MAX_LENGTH);
+const lengths = new Uint8Array(SLOTS);
 
 /** UTF-8, with U+FFFD for bytes that are not. */
 export function textOf(bytes: Uint8Array, start: number, end: number): string {
@@ -13,10 +16,11 @@ export function textOf(bytes: Uint8Array, start: number, end: number): string {
   if (length === 0) return '';
   if (length > MAX_LENGTH) return asBuffer(bytes).toString('utf8', start, end);
   const slot = (31 * length + 7 * (bytes[start] ?? 0) + (bytes[end - 1] ?? 0)) % SLOTS;
-  const known = recent[slot] ?? '';
-  let same = known.length === length;
-  // Only in ASCII is a character's code its byte.
-  for (let at = 0, byte; same && at < length; at++)
-    same = (byte = bytes[start + at] ?? 0) < 0x80 && byte === known.charCodeAt(at);
-  return same ? known : (recent[slot] = asBuffer(bytes).toString('utf8', start, end));
+  const base = slot * MAX_LENGTH;
+  let same = lengths[slot] === length;
+  for (let at = 0; same && at < length; at++) same = bytes[start + at] === spellings[base + at];
+  if (same) return recent[slot] ?? '';
+  for (let at = 0; at < length; at++) spellings[base + at] = bytes[start + at] ?? 0;
+  lengths[slot] = length;
+  return (recent[slot] = asBuffer(bytes).toString('utf8', start, end));
 }

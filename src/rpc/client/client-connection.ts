@@ -92,7 +92,7 @@ export class ClientConnection implements Role, ReplyListener {
     this.#busy = true;
     if (attempt.meta.streamSettings) this.#offerStreams(attempt);
     this.connection.link?.keepAlive(true);
-    this.connection.send(attempt);
+    this.connection.send(attempt, this.#attempts.size === 1);
   }
 
   /** Stops waiting for a reply. False if the attempt had ended already. */
