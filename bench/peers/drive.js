@@ -1,5 +1,6 @@
 // The steps that every JavaScript peer takes. test/interop/brpc/fluid_client.cc takes the same ones for brpc.
 import { randomFillSync } from 'node:crypto';
+import { performance } from 'node:perf_hooks';
 import { parseArgs } from 'node:util';
 
 /** Calls a second, and their 99th percentile in microseconds. */

@@ -64,7 +64,6 @@ class Link final : public LoopHandle {
     rouse();
   }
 
-  // An answer is likely soon.
   void rouse() {
     if (asleep_ && channel_) channel_->stop_sleeping();
     asleep_ = false;
@@ -76,18 +75,33 @@ class Link final : public LoopHandle {
     spinner_->keep_alive(wanted);
   }
 
+  template <typename Bytes>
+  ssize_t write(Bytes&& bytes) {
+    rouse();
+    answer_due_ = true;
+    return use([&](shm::Channel& channel) { return channel.write(std::forward<Bytes>(bytes)); });
+  }
+
+  ssize_t read(std::span<uint8_t> first, std::span<uint8_t> second) {
+    return use([&](shm::Channel& channel) {
+      if (std::exchange(reads_early_, false)) spinner_->hold([&] { return channel.ready(events_) != 0; });
+      return channel.read(first, second);
+    });
+  }
+
   void spin() {
-    int ready = 0;
-    const auto look = [&] {
-      ready = events_;
-      guarded([&] { ready = channel_->ready(events_); });
-      return ready != 0;
-    };
-    const bool awake = look() || spinner_->wait(look);
+    int ready = events_;
+    guarded([&] { ready = channel_->ready(events_); });
+    const bool answer_due = std::exchange(answer_due_, false);
     if (ready != 0) {
       spinner_->renew();
       environment().call_from_loop(callback_, ready);
-    } else if (!awake) {
+    } else if (answer_due && events_ == shm::Channel::kReadable && spinner_->may_hold()) {
+      // The way into JavaScript and back down to `read` is travelled while the peer is still working.
+      reads_early_ = true;
+      environment().call_from_loop(callback_, events_);
+      reads_early_ = false;
+    } else if (!spinner_->wait()) {
       asleep_ = events_ == 0;
       guarded([&] { asleep_ = channel_->sleep(events_); });
       if (!asleep_) spinner_->renew();
@@ -145,6 +159,9 @@ class Link final : public LoopHandle {
   Spinner* spinner_ = nullptr;
   int events_ = 0;
   bool asleep_ = false;
+  // There has been a write since the last turn of the loop.
+  bool answer_due_ = false;
+  bool reads_early_ = false;
 };
 
 Link* link_arg(Args args) { return handle_arg<LinkSlot>(args[0])->link; }
@@ -180,24 +197,13 @@ Napi::Value open(Args args) {
 Napi::Value read(Args args) {
   const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
   const std::span<uint8_t> second = first_bytes_of(args.Env(), args[3], size_arg(args[4]));
-  return number(args, open_link(args).use([&](shm::Channel& channel) {
-    return channel.read(first.subspan(std::min(first.size(), size_arg(args[2]))),
-                        second);
-  }));
+  return number(args, open_link(args).read(first.subspan(std::min(first.size(), size_arg(args[2]))), second));
 }
 
-Napi::Value write(Args args) {
-  Link& link = open_link(args);
-  link.rouse();
-  return number(args,
-                link.use([&](shm::Channel& channel) { return channel.write(handle_arg<IOBuf>(args[1])); }));
-}
+Napi::Value write(Args args) { return number(args, open_link(args).write(handle_arg<IOBuf>(args[1]))); }
 
 Napi::Value write_bytes(Args args) {
-  Link& link = open_link(args);
-  link.rouse();
-  const std::span<const uint8_t> bytes = first_bytes_of(args.Env(), args[1], size_arg(args[2]));
-  return number(args, link.use([&](shm::Channel& channel) { return channel.write(bytes); }));
+  return number(args, open_link(args).write(first_bytes_of(args.Env(), args[1], size_arg(args[2]))));
 }
 
 Napi::Value next_size(Args args) {

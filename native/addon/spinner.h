@@ -24,11 +24,7 @@ class Spinner final : public LoopHandle {
 
   // There has been an event: starts spinning, or gives the spin its whole time again.
   void renew() {
-    if (deadline_ != 0) {
-      misses_ = 0;
-      const uint64_t overtime = looked_ - std::min(looked_, deadline_ - savings_);
-      savings_ = std::min(savings_ - overtime + kEarnedNanoseconds, kMaxSavingsNanoseconds);
-    }
+    if (deadline_ != 0) reward(std::exchange(overtime_, 0));
     deadline_ = 0;
     if (spinning_ || uv_is_closing(handle()) != 0) return;
     set_spinning(true);
@@ -37,34 +33,33 @@ class Spinner final : public LoopHandle {
 
   // There has been none. False, and the spin is over, once it is time to sleep.
   bool wait() {
-    return wait([] { return true; });
-  }
-
-  // The same, for an event that can be seen with no system call. Unless other links are busy too, this holds
-  // the loop until `arrived()` or for one stretch, since a turn takes longer than a small message does.
-  template <typename Look>
-  bool wait(const Look& arrived) {
-    uint64_t now = looked_ = uv_hrtime();
-    if (deadline_ == 0 && rests_ == 0) {
-      deadline_ = now + environment().spin_nanoseconds + savings_;
-      begin_stretch(now);
-    }
-    if (now >= deadline_) {
+    const uint64_t now = uv_hrtime();
+    if (deadline_ == 0 && rests_ == 0) deadline_ = now + environment().spin_nanoseconds;
+    if (now >= deadline_ + savings_) {
       stop();
       return false;
     }
-    for (; now < stretch_end_; now = uv_hrtime()) {
+    overtime_ = now - std::min(now, deadline_);
+    // The peer may be waiting for this very core.
+    sched_yield();
+    crowded_ = uv_hrtime() - now > kLoneYieldNanoseconds;
+    return true;
+  }
+
+  // Whether `hold` is likely to pay, and would keep neither another link nor another thread waiting.
+  bool may_hold() const {
+    return environment().spin_nanoseconds > 0 && environment().spinning == 1 && misses_ == 0 && !crowded_;
+  }
+
+  // Stops the loop until `arrived()`, or for a few microseconds. A turn takes longer than a message does.
+  template <typename Look>
+  void hold(const Look& arrived) {
+    for (const uint64_t end = uv_hrtime() + kHoldNanoseconds; uv_hrtime() < end;) {
       for (int look = 0; look < kLooksPerClockRead; ++look) {
-        if (environment().spinning > 1 || arrived()) return true;
+        if (arrived()) return reward(0);
         relax();
       }
     }
-    // The peer may be waiting for this very core.
-    sched_yield();
-    const uint64_t resumed = uv_hrtime();
-    crowded_ = resumed - now > kLoneYieldNanoseconds;
-    begin_stretch(resumed);
-    return true;
   }
 
   void close() override {
@@ -74,15 +69,12 @@ class Spinner final : public LoopHandle {
 
  private:
   static constexpr unsigned kMaxMisses = 8;
-  // Each spin that sees its event earns some time beyond the usual for a later one. A busy link thus outlasts
-  // its peer's garbage collections, after which the two would otherwise take turns to wake each other.
-  static constexpr uint64_t kEarnedNanoseconds = 5'000;
+  static constexpr uint64_t kRewardNanoseconds = 5'000;
   static constexpr uint64_t kMaxSavingsNanoseconds = 1'000'000;
-  // How long the core is kept between two offers to give it up.
-  static constexpr uint64_t kStretchNanoseconds = 10'000;
+  static constexpr uint64_t kHoldNanoseconds = 10'000;
   static constexpr int kLooksPerClockRead = 8;
-  // An offer that takes longer than this was taken.
-  static constexpr uint64_t kLoneYieldNanoseconds = 2'500;
+  // A yield that takes longer than this has let another thread run.
+  static constexpr uint64_t kLoneYieldNanoseconds = 3'000;
 
   // Leaves the core's units to its other hardware thread.
   static void relax() {
@@ -91,16 +83,21 @@ class Spinner final : public LoopHandle {
 #endif
   }
 
-  void begin_stretch(uint64_t now) { stretch_end_ = crowded_ ? now : now + kStretchNanoseconds; }
-
   void set_spinning(bool wanted) {
     if (std::exchange(spinning_, wanted) != wanted) environment().spinning += wanted ? 1 : -1;
+  }
+
+  // A spin that saw its event saves some time for a later one to overrun by. A busy link thus outlasts its
+  // peer's garbage collections, after which the two would otherwise take turns to wake each other.
+  void reward(uint64_t spent) {
+    misses_ = 0;
+    savings_ = std::min(savings_ - spent + kRewardNanoseconds, kMaxSavingsNanoseconds);
   }
 
   void stop() {
     // A peer that is far or slow is spun for ever more rarely.
     rests_ = deadline_ == 0 ? rests_ - 1 : (1U << (misses_ = std::min(misses_ + 1, kMaxMisses))) / 4;
-    deadline_ = savings_ = 0;
+    deadline_ = overtime_ = savings_ = 0;
     set_spinning(false);
     uv_idle_stop(&idle_);
   }
@@ -109,11 +106,10 @@ class Spinner final : public LoopHandle {
   std::function<void()> on_turn_;
   bool spinning_ = false;
   uint64_t deadline_ = 0;
+  // How far this spin has run past its deadline, and how far it may.
+  uint64_t overtime_ = 0;
   uint64_t savings_ = 0;
-  // When the last `wait` began, which is before the deadline.
-  uint64_t looked_ = 0;
-  uint64_t stretch_end_ = 0;
-  // Another thread wanted this core when it was last offered, so it is offered at every turn.
+  // Another thread wanted this core when it was last offered.
   bool crowded_ = false;
   // Spins in a row that saw nothing, and how many chances to spin are now passed over.
   unsigned misses_ = 0;

@@ -194,7 +194,6 @@ int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
   const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_segment());
-  if (reads) in_.prefetch();
   const bool writes = (events & kWritable) != 0 &&
                       (awaiting_takes_ ? inline_sent_ - out_.theirs->inline_segments.load() < kMaxInline
                                        : out_.available() > 0);

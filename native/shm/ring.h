@@ -61,9 +61,6 @@ class RingEnd {
     return data_.subspan(start, std::min(count, data_.size() - start));
   }
 
-  // Starts fetching the next bytes from the other core.
-  void prefetch() const { __builtin_prefetch(next(1).data()); }
-
   void advance(size_t count) {
     known_ -= std::min(known_, count);
     ours->position.store(position_ += count);

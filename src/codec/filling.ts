@@ -227,9 +227,9 @@ export class Filling<T> implements Sink, Placer {
 
   /** Frees what was placed and not taken. Half-filled pool memory is thus never seen. */
   abandon(): void {
-    for (const tensor of this.#placed ?? []) tensor.dispose();
-    for (const upload of this.#uploads ?? []) upload.cancel();
-    for (const { host } of this.#staged ?? []) host.dispose();
+    if (this.#placed) for (const tensor of this.#placed) tensor.dispose();
+    if (this.#uploads) for (const upload of this.#uploads) upload.cancel();
+    if (this.#staged) for (const { host } of this.#staged) host.dispose();
     this.#stop?.abort();
     this.#placed = this.#uploads = this.#staged = undefined;
   }

@@ -1,5 +1,6 @@
 // A protobuf message as a tree of the fields on the wire, which can hold what no message object can: a field twice, a
 // list in pieces, bytes that are no field. Writing it out works the lengths out anew.
+import { asBuffer } from '../buffer/bytes.js';
 import { Plan, type Field, type Message } from '../schema/plan.js';
 import { DELIMITED, GROUP_END, GROUP_START, tag } from '../wire/proto-reader.js';
 import type { Scalar } from '../wire/proto-scalars.js';
@@ -75,10 +76,10 @@ function writeNodes(nodes: readonly Node[]): void {
 export function encodeTree(nodes: readonly Node[]): Buffer {
   writer.begin();
   writeNodes(nodes);
-  return writer.finish();
+  return asBuffer(writer.finish());
 }
 
-export const varint = (value: number | bigint): Buffer => writer.begin().varint(value).finish();
+export const varint = (value: number | bigint): Buffer => asBuffer(writer.begin().varint(value).finish());
 
 export const tagBytes = (id: number, wireType: number): Buffer => varint(tag(id, wireType));
 

@@ -12,9 +12,8 @@ export function dialectMethod<T>(
 ): Implementation {
   const wrap = (message: Answer): ServerReply => ({ message });
   return {
-    reader: protobufOnly(function* (message, placer) {
-      return { message: yield* read(message, placer) };
-    }),
+    reader: protobufOnly(read),
+    payloadOf: (message) => ({ message }),
     handle(call: ServerCall<T>) {
       const answer = handle(call.message, call);
       return answer instanceof Promise ? answer.then(wrap) : wrap(answer);

@@ -54,7 +54,7 @@ export interface Link {
   write(bytes: IOBuf): number;
   /** Writes from the first `length` of `bytes`, and returns the count. It spares small frames an IOBuf. */
   writeBytes?(bytes: Uint8Array, length: number): number;
-  /** Chooses the events that the listener gets. They repeat for as long as they hold. */
+  /** Chooses the events that the listener gets. They repeat for as long as they hold, and may come early. */
   watch(readable: boolean, writable: boolean): void;
   /** Whether the link keeps the process running, as it does at first. */
   keepAlive(wanted: boolean): void;

@@ -11,7 +11,7 @@ export const HEADER_SIZE = 12;
 export const RPC_MAGIC = 0x50525043; // PRPC
 export const STREAM_MAGIC = 0x5354524d; // STRM
 
-const BLANK_HEADER = Buffer.from('PRPC\0\0\0\0\0\0\0\0', 'latin1');
+const BLANK_HEADER = new Uint8Array(Buffer.from('PRPC\0\0\0\0\0\0\0\0', 'latin1'));
 const writer = new ProtoWriter();
 
 /**
@@ -32,8 +32,5 @@ export function encodeHead(
   const metaSize = writer.length - HEADER_SIZE;
   const bodySize = metaSize + payload.length + messageTail + meta.attachmentSize;
   if (bodySize > maxBodySize) throw limitError('body_size', bodySize, maxBodySize, 'maxBodySize');
-  const head = writer.raw(payload).finish();
-  head.writeUInt32BE(bodySize, 4);
-  head.writeUInt32BE(metaSize, 8);
-  return head;
+  return writer.raw(payload).patch(4, bodySize).patch(8, metaSize).finish();
 }

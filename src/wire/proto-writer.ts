@@ -11,7 +11,9 @@ const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
  * `finish` returns shares that slab with other messages: copy it before it goes to a user.
  */
 export class ProtoWriter {
-  #slab = Buffer.alloc(0);
+  /** Kept beside its view, because asking a view for it is a call into the runtime. */
+  #memory: ArrayBufferLike = new ArrayBuffer(0);
+  #slab = new Uint8Array(this.#memory);
   #start = 0;
   #position = 0;
 
@@ -26,8 +28,8 @@ export class ProtoWriter {
     return this;
   }
 
-  finish(): Buffer {
-    const message = this.#slab.subarray(this.#start, this.#position);
+  finish(): Uint8Array {
+    const message = new Uint8Array(this.#memory, this.#start, this.length);
     this.#start = this.#position;
     // A slab that grew for one large message should not outlive it.
     if (this.#slab.length > SLAB_SIZE) this.#replaceSlab(0);
@@ -125,6 +127,12 @@ export class ProtoWriter {
     return this;
   }
 
+  /** Overwrites four bytes of this message, big-endian. */
+  patch(offset: number, value: number): this {
+    for (let at = 0; at < 4; at++) this.#slab[this.#start + offset + at] = value >>> (24 - 8 * at);
+    return this;
+  }
+
   #varint(value: number | bigint): void {
     if (typeof value === 'number' ? value >= 0 : value >= 0n && value <= MAX_SAFE) {
       this.#unsigned(Number(value));
@@ -136,6 +144,11 @@ export class ProtoWriter {
   }
 
   #unsigned(value: number): void {
+    if (value < 0x80) this.#slab[this.#position++] = value;
+    else this.#longUnsigned(value);
+  }
+
+  #longUnsigned(value: number): void {
     let rest = value;
     for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) this.#slab[this.#position++] = (rest & 0x7f) | 0x80;
     this.#slab[this.#position++] = rest;
@@ -147,8 +160,9 @@ export class ProtoWriter {
   }
 
   #replaceSlab(size: number): void {
-    const slab = Buffer.allocUnsafeSlow(size);
-    this.#position = this.#slab.copy(slab, 0, this.#start, this.#position);
+    const slab = new Uint8Array((this.#memory = Buffer.allocUnsafeSlow(size).buffer));
+    slab.set(this.#slab.subarray(this.#start, this.#position));
+    this.#position = this.length;
     this.#start = 0;
     this.#slab = slab;
   }

@@ -17,9 +17,9 @@ export function textOf(bytes: Uint8Array, start: number, end: number): string {
   if (length > MAX_LENGTH) return asBuffer(bytes).toString('utf8', start, end);
   const slot = (31 * length + 7 * (bytes[start] ?? 0) + (bytes[end - 1] ?? 0)) % SLOTS;
   const base = slot * MAX_LENGTH;
-  let same = lengths[slot] === length;
-  for (let at = 0; same && at < length; at++) same = bytes[start + at] === spellings[base + at];
-  if (same) return recent[slot] ?? '';
+  let same = 0;
+  while (same < length && bytes[start + same] === spellings[base + same]) same++;
+  if (same === length && lengths[slot] === length) return recent[slot] ?? '';
   for (let at = 0; at < length; at++) spellings[base + at] = bytes[start + at] ?? 0;
   lengths[slot] = length;
   return (recent[slot] = asBuffer(bytes).toString('utf8', start, end));

@@ -95,8 +95,6 @@ export function encodeStreamHead(
     writer.integer(1, meta.consumedSize).close(mark);
   }
   const metaSize = writer.length - BLANK_HEADER.length;
-  const head = writer.raw(leadingData).finish();
-  head.writeUInt32BE(metaSize + leadingData.length + dataSize, 4);
-  head.writeUInt32BE(metaSize, 8);
-  return head;
+  const bodySize = metaSize + leadingData.length + dataSize;
+  return writer.raw(leadingData).patch(4, bodySize).patch(8, metaSize).finish();
 }

@@ -62,8 +62,13 @@ export class Cluster {
   /** Prefers a server that is up and untried. One that is down is still better than none, since it may be back. */
   pick(code: number, tried: readonly Backend[], only: string | undefined): Backend | TensorwireError {
     const { backends } = this;
-    const [first] = backends;
-    if (backends.length === 1 && first?.state === 'up' && only === undefined) return first;
+    const first = backends[0];
+    const noChoice = backends.length === 1 && first?.state === 'up' && only === undefined;
+    return noChoice ? first : this.#choose(code, tried, only);
+  }
+
+  #choose(code: number, tried: readonly Backend[], only: string | undefined): Backend | TensorwireError {
+    const { backends } = this;
     const allowed = (backend: Backend): boolean =>
       backend.state !== 'isolated' && (only ?? backend.name) === backend.name;
     const untried = (backend: Backend): boolean => allowed(backend) && !tried.includes(backend);

@@ -1,7 +1,6 @@
 import { asError, fieldError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { Filling } from '../../codec/filling.js';
-import type { Payload } from '../../codec/raw.js';
 import type { Link } from '../../transport/link.js';
 import type { Sink } from '../../wire/attachment.js';
 import type { RpcMeta } from '../../wire/meta.js';
@@ -20,11 +19,9 @@ import type { Method } from './services.js';
 const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
 const MAX_QUEUED_REPLIES = 1024;
 
-type RequestFilling = Filling<Partial<Payload<unknown>>>;
-
 /** A call that has been read: whole, or with the reason why it cannot run. Its filling owns the payload until it runs. */
 type Outcome =
-  | (Omit<Arrival, 'payload'> & { readonly filling: RequestFilling })
+  | (Omit<Arrival, 'payload'> & { readonly filling: Filling<unknown> })
   | { readonly meta: RpcMeta; readonly method: Method | undefined; readonly error: TensorwireError };
 
 /** The server's half of one connection. */
@@ -47,7 +44,7 @@ export class ServerConnection implements Role, Origin {
   /** Whether the frame being read began before the server was told to stop. */
   #admitted = false;
   #method: Method | undefined;
-  #filling: RequestFilling | undefined;
+  #filling: Filling<unknown> | undefined;
 
   constructor(link: Link, client: Client, dispatcher: Dispatcher, onClosed: () => void) {
     const { settings } = dispatcher;
@@ -205,10 +202,8 @@ export class ServerConnection implements Role, Origin {
       if ('error' in outcome) throw outcome.error;
       // Other calls may have begun while this one was arriving, or was held.
       this.#dispatcher.checkRoom(outcome.method, outcome.size);
-      this.#dispatcher.run(
-        { meta, method: outcome.method, size: outcome.size, payload: outcome.filling.take() },
-        this,
-      );
+      const payload = outcome.method.payloadOf(outcome.filling.take());
+      this.#dispatcher.run({ meta, method: outcome.method, size: outcome.size, payload }, this);
     } catch (thrown) {
       this.responder.refuse(meta, asError(thrown), method);
     } finally {

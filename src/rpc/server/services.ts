@@ -16,8 +16,9 @@ import type { Handler, ServerReply } from './server-call.js';
 export type Answer = Pick<Packed, 'message'> & Partial<Packed>;
 
 /** How a method's calls are read, handled and answered. */
-export interface Implementation {
-  readonly reader: ReaderFor<Partial<Payload<unknown>>>;
+export interface Implementation<Read = unknown> {
+  readonly reader: ReaderFor<Read>;
+  payloadOf(read: Read): Partial<Payload<unknown>>;
   /** Gets only whole, valid calls. Throwing fails that call alone. */
   readonly handle: Handler<never>;
   pack(reply: ServerReply, contentType: number): Answer;
@@ -30,6 +31,8 @@ export interface Method extends Implementation {
   readonly stats: MethodStats;
 }
 
+const itself = (payload: Payload<unknown>): Payload<unknown> => payload;
+
 export function rawImplementation(handle: Handler<Uint8Array>): Implementation {
   checkFunction('handler', handle);
   return {
@@ -38,6 +41,7 @@ export function rawImplementation(handle: Handler<Uint8Array>): Implementation {
       if (contentType in CONTENT_TYPES) return rawReader;
       throw fieldError('UNSUPPORTED', 'content_type', contentType, 'it must be from 0 to 3', 3);
     },
+    payloadOf: itself,
     pack({ message, attachment, tensors }) {
       if (tensors && tensorMap('tensors', tensors).size > 0) {
         throw invalid('tensors', tensors, 'a raw reply has no layout to describe them');
@@ -71,6 +75,7 @@ export function typedImplementations(
       name,
       {
         reader: request.reader,
+        payloadOf: itself,
         handle: handle.bind(handlers),
         pack: (reply, contentType) => response.packShared(reply.message, reply, contentType),
       },
