@@ -21,6 +21,8 @@ namespace tensorwire {
 // whatever adds bytes of its own throws OutOfMemory; either way the IOBuf is unchanged.
 class IOBuf {
  public:
+  using Copy = void (*)(uint8_t* to, const uint8_t* from, size_t count);
+
   IOBuf() = default;
   IOBuf(const IOBuf&) = delete;  // Sharing is spelled append_shared.
   IOBuf& operator=(const IOBuf&) = delete;
@@ -59,8 +61,8 @@ class IOBuf {
   size_t pop_back(size_t count);
   void clear();
 
-  // Copies out, from `position` on, without consuming. Returns how many bytes.
-  size_t copy_to(std::span<uint8_t> out, size_t position = 0) const;
+  // Copies out, from `position` on, without consuming. Returns how many bytes. `copy` replaces memmove.
+  size_t copy_to(std::span<uint8_t> out, size_t position = 0, Copy copy = nullptr) const;
   std::optional<size_t> find(std::span<const uint8_t> needle) const;
   // By content, whatever the blocks.
   bool equals(const IOBuf& other) const;

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/bulk_copy.h"
 #include "shm/notes.h"
 
 namespace tensorwire::shm {
@@ -12,6 +13,9 @@ namespace {
 constexpr size_t kSlice = size_t{64} << 10;
 // What one call may copy before the event loop gets a turn.
 constexpr size_t kMaxCopy = size_t{8} << 20;
+// A tensor this large would not stay in the cache anyway, so it is copied past it. Where the two cores share
+// no cache, reading memory is also several times faster than taking lines from the writer's.
+constexpr size_t kBulk = size_t{4} << 20;
 // More than an honest peer can have sent. A flood is taken a batch at a time.
 constexpr int kMaxNotes = 512;
 
@@ -82,7 +86,8 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   size_t done = 0;
   for (size_t count = 0; done < std::min(out.size(), kMaxCopy) && (count = readable()) > 0;) {
     const std::span<uint8_t> part = in_.next(std::min({count, out.size() - done, kSlice}));
-    std::memcpy(out.data() + done, part.data(), part.size());
+    if (out.size() - done >= kBulk / 2) bulk_copy(out.data() + done, part.data(), part.size());
+    else std::memcpy(out.data() + done, part.data(), part.size());
     in_.advance(part.size());
     wake_peer(in_);
     done += part.size();
@@ -169,7 +174,8 @@ ssize_t Channel::write(IOBuf& bytes) {
       if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
       run += ref.length;
     }
-    const size_t count = write_ring(std::min(run, kMaxCopy - copied), [&](std::span<uint8_t> part, size_t) { bytes.pop_front(bytes.copy_to(part)); });
+    const IOBuf::Copy copy = run >= kSlice && front.block->size() >= kBulk ? bulk_copy : nullptr;
+    const size_t count = write_ring(std::min(run, kMaxCopy - copied), [&](std::span<uint8_t> part, size_t) { bytes.pop_front(bytes.copy_to(part, 0, copy)); });
     done += count;
     copied += count;
     if (count < run) break;
