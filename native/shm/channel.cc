@@ -86,7 +86,7 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   size_t done = 0;
   for (size_t count = 0; done < std::min(out.size(), kMaxCopy) && (count = readable()) > 0;) {
     const std::span<uint8_t> part = in_.next(std::min({count, out.size() - done, kSlice}));
-    if (out.size() - done >= kBulk / 2) bulk_copy(out.data() + done, part.data(), part.size());
+    if (out.size() - done >= kBulk / 4) bulk_copy(out.data() + done, part.data(), part.size());
     else std::memcpy(out.data() + done, part.data(), part.size());
     in_.advance(part.size());
     wake_peer(in_);
@@ -155,6 +155,10 @@ ssize_t Channel::write(std::span<const uint8_t> bytes) {
 ssize_t Channel::write(IOBuf& bytes) {
   if (peer_gone_) return kEnd;
   awaiting_takes_ = false;
+  const auto fill = [&](std::span<uint8_t> part, size_t /*done*/) {
+    const bool bulk = bytes.refs().front().block->size() >= kBulk;
+    bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy : nullptr));
+  };
   size_t done = 0;
   for (size_t copied = 0; rings_ && !bytes.empty() && copied < kMaxCopy;) {
     const BlockRef& front = bytes.refs().front();
@@ -174,8 +178,7 @@ ssize_t Channel::write(IOBuf& bytes) {
       if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
       run += ref.length;
     }
-    const IOBuf::Copy copy = run >= kSlice && front.block->size() >= kBulk ? bulk_copy : nullptr;
-    const size_t count = write_ring(std::min(run, kMaxCopy - copied), [&](std::span<uint8_t> part, size_t) { bytes.pop_front(bytes.copy_to(part, 0, copy)); });
+    const size_t count = write_ring(std::min(run, kMaxCopy - copied), fill);
     done += count;
     copied += count;
     if (count < run) break;
