@@ -51,6 +51,10 @@ class Environment::Notifier final : public LoopHandle {
 
 Environment::Environment(Napi::Env env) : env_(env) {
   NAPI_THROW_IF_FAILED_VOID(env, napi_get_uv_event_loop(env, &loop_));
+  const Napi::Value transfer = Napi::ArrayBuffer::New(env, 0).As<Napi::Object>().Get("transfer");
+  // Node 20 has none of its own, and a polyfill cannot detach our buffers.
+  if (transfer.IsFunction() && Napi::VersionManagement::GetNodeVersion(env)->major > 20)
+    transfer_ = Napi::Persistent(transfer.As<Napi::Function>());
 }
 
 void Environment::create(Napi::Env env) {
@@ -93,6 +97,19 @@ void Environment::call_from_loop(const Napi::FunctionReference& function, double
   napi_close_handle_scope(env_, scope);
 }
 
+// Newer Nodes lock a buffer that is marked as untransferable. Node-API aborts on one, where `transfer`
+// throws.
+bool Environment::detach(napi_value buffer) const {
+  if (transfer_.IsEmpty()) return napi_detach_arraybuffer(env_, buffer) == napi_ok;
+  const napi_value length = Napi::Number::New(env_, 0);
+  napi_value ignored = nullptr;
+  if (napi_call_function(env_, buffer, transfer_.Value(), 1, &length, &ignored) != napi_ok)
+    napi_get_and_clear_last_exception(env_, &ignored);
+  bool detached = false;
+  napi_is_detached_arraybuffer(env_, buffer, &detached);
+  return detached;
+}
+
 Holder Environment::release_notice(double token) {
   return {nullptr, [self = shared_from_this(), token](const void*) {
             if (!self->ending_) self->notifier_->post(token);
@@ -112,6 +129,7 @@ void Environment::shut_down() {
   socket_spinner = nullptr;
   make_error_.Reset();
   on_release_.Reset();
+  transfer_.Reset();
   for (LoopHandle* handle : handles_) handle->close();
 }
 

@@ -65,6 +65,9 @@ class Environment : public std::enable_shared_from_this<Environment> {
   // Calls JavaScript from the event loop. What it throws becomes an uncaught exception.
   void call_from_loop(const Napi::FunctionReference& function, double argument) const;
 
+  // Detaches an ArrayBuffer. False if that is forbidden.
+  bool detach(napi_value buffer) const;
+
   // A holder that reports `token` to JavaScript after it is dropped. The report waits for the event loop,
   // because JavaScript must not run in the middle of an IOBuf operation.
   Holder release_notice(double token);
@@ -80,6 +83,8 @@ class Environment : public std::enable_shared_from_this<Environment> {
   std::shared_ptr<Mailbox> mailbox;
   // The native memory behind this thread's ArrayBuffers, by address.
   std::unordered_map<const void*, OwnedBuffer*> owned_buffers;
+  // Those of them that the collector does not count, oldest first.
+  std::vector<OwnedBuffer*> unreported_buffers;
   // Only in a worker: all of its external buffers, and the sentinel that js_memory.cc explains.
   std::unordered_set<OwnedBuffer*> worker_buffers;
   Napi::Reference<Napi::ArrayBuffer> sentinel;
@@ -100,6 +105,8 @@ class Environment : public std::enable_shared_from_this<Environment> {
   Notifier* notifier_ = nullptr;
   Napi::FunctionReference make_error_;
   Napi::FunctionReference on_release_;
+  // ArrayBuffer.prototype.transfer, where the engine has it.
+  Napi::FunctionReference transfer_;
   int64_t reported_bytes_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "addon/environment.h"
+#include "addon/uncounted_buffer.h"
 #include "core/error.h"
 
 namespace tensorwire::addon {
@@ -17,6 +18,9 @@ struct OwnedBuffer {
   const void* address = nullptr;
   Holder memory;
   napi_ref buffer = nullptr;  // Weak, and only in a worker.
+  // For an uncounted buffer: its size, and whether we have told the collector of it after all.
+  int64_t size = 0;
+  bool reported = false;
 
   void let_go();
 };
@@ -83,18 +87,19 @@ class JsBlock final : public BorrowedBlock {
   Napi::Reference<Napi::Uint8Array> array_;
 };
 
+using SharedOwned = std::shared_ptr<OwnedBuffer>;
+
+// `hint` is a SharedOwned from `new`.
+void finalize(napi_env /*env*/, void* /*data*/, void* hint) {
+  (*std::unique_ptr<SharedOwned>(static_cast<SharedOwned*>(hint)))->let_go();
+}
+
 // Null, with no buffer made, where external buffers are forbidden.
-std::shared_ptr<OwnedBuffer> make_external(Napi::Env env, std::span<uint8_t> bytes, Holder memory,
-                                           napi_value* buffer) {
+SharedOwned make_external(Napi::Env env, std::span<uint8_t> bytes, Holder memory, napi_value* buffer) {
   auto owned =
       std::make_shared<OwnedBuffer>(OwnedBuffer{Environment::of(env), bytes.data(), std::move(memory)});
   // Node may run the finalizer even when it reports failure, so the finalizer gets a count of its own.
-  auto* hint = new std::shared_ptr<OwnedBuffer>(owned);
-  const auto finalize = [](napi_env, void*, void* data) {
-    const std::unique_ptr<std::shared_ptr<OwnedBuffer>> held(
-        static_cast<std::shared_ptr<OwnedBuffer>*>(data));
-    (*held)->let_go();
-  };
+  auto* hint = new SharedOwned(owned);
   const napi_status status =
       napi_create_external_arraybuffer(env, bytes.data(), bytes.size(), finalize, hint, buffer);
   if (status == napi_no_external_buffers_allowed) {
@@ -113,6 +118,26 @@ std::shared_ptr<OwnedBuffer> make_external(Napi::Env env, std::span<uint8_t> byt
   return owned;
 }
 
+void adjust_external_memory(napi_env env, int64_t change) {
+  int64_t total = 0;
+  napi_adjust_external_memory(env, change, &total);
+}
+
+// Makes room for one more uncounted buffer. Those that outstay the allowance may have been forgotten, and
+// only their size will bring the collector.
+void report_oldest(Environment& environment) {
+  constexpr int64_t kAllowance = int64_t{1} << 30;
+  std::vector<OwnedBuffer*>& unreported = environment.unreported_buffers;
+  int64_t total = 0;
+  for (const OwnedBuffer* owned : unreported) total += owned->size;
+  int64_t excess = 0;
+  for (; total - excess > kAllowance; unreported.erase(unreported.begin())) {
+    unreported.front()->reported = true;
+    excess += unreported.front()->size;
+  }
+  if (excess > 0) adjust_external_memory(environment.env(), excess);
+}
+
 }  // namespace
 
 void OwnedBuffer::let_go() {
@@ -120,6 +145,8 @@ void OwnedBuffer::let_go() {
   if (entry != environment->owned_buffers.end() && entry->second == this)
     environment->owned_buffers.erase(entry);
   if (environment->worker_buffers.erase(this) > 0) napi_delete_reference(environment->env(), buffer);
+  std::erase(environment->unreported_buffers, this);
+  if (std::exchange(reported, false)) adjust_external_memory(environment->env(), -size);
   memory.reset();
 }
 
@@ -147,9 +174,26 @@ std::shared_ptr<BorrowedBlock> borrow(Napi::Env env, Napi::Value array) {
 
 Napi::Value expose(Napi::Env env, std::span<uint8_t> bytes, Holder memory) {
   napi_value buffer = nullptr;
-  const std::shared_ptr<OwnedBuffer> owned = make_external(env, bytes, std::move(memory), &buffer);
+  const SharedOwned owned = make_external(env, bytes, std::move(memory), &buffer);
   if (!owned) return env.Undefined();
   owned->environment->owned_buffers[bytes.data()] = owned.get();
+  return {env, buffer};
+}
+
+Napi::Value expose_briefly(Napi::Env env, std::span<uint8_t> bytes, Holder memory) {
+  // V8 collects whenever buffers have grown by 64 MiB.
+  constexpr size_t kWorthHiding = size_t{32} << 20;
+  const napi_value buffer = bytes.size() >= kWorthHiding ? uncounted_buffer(env, bytes, memory) : nullptr;
+  if (buffer == nullptr) return expose(env, bytes, std::move(memory));
+  const std::shared_ptr<Environment>& environment = Environment::of(env);
+  report_oldest(*environment);
+  // The engine's own hold outlasts a transfer and a worker's end, so this needs no sentinel.
+  auto hint = std::make_unique<SharedOwned>(std::make_shared<OwnedBuffer>(OwnedBuffer{
+      environment, bytes.data(), std::move(memory), nullptr, static_cast<int64_t>(bytes.size())}));
+  NAPI_THROW_IF_FAILED(env, napi_add_finalizer(env, buffer, nullptr, finalize, hint.get(), nullptr), {});
+  OwnedBuffer* owned = hint.release()->get();
+  environment->unreported_buffers.push_back(owned);
+  environment->owned_buffers[bytes.data()] = owned;
   return {env, buffer};
 }
 
@@ -157,8 +201,8 @@ void dispose(Napi::Env env, Napi::Value buffer) {
   void* address = nullptr;
   if (napi_get_arraybuffer_info(env, buffer, &address, nullptr) != napi_ok || address == nullptr) return;
   const auto& owned = Environment::of(env)->owned_buffers;
-  const auto entry = owned.find(address);
-  if (entry != owned.end() && napi_detach_arraybuffer(env, buffer) == napi_ok) entry->second->let_go();
+  if (!owned.contains(address) || !Environment::of(env)->detach(buffer)) return;
+  if (const auto entry = owned.find(address); entry != owned.end()) entry->second->let_go();
 }
 
 Napi::Value view_of(Napi::Env env, const BlockRef& ref) {

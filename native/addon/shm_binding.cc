@@ -172,10 +172,13 @@ Link& open_link(Args args) {
 }
 
 Napi::Value buffer_over(Args args, const std::shared_ptr<shm::Segment>& segment) {
-  return segment ? expose(args.Env(), segment->bytes(), segment) : args.Env().Undefined();
+  return segment ? expose_briefly(args.Env(), segment->bytes(), segment) : args.Env().Undefined();
 }
 
-Napi::Value allocate(Args args) { return buffer_over(args, shm::Segment::create(size_arg(args[0]))); }
+Napi::Value allocate(Args args) {
+  const std::shared_ptr<shm::Segment> segment = shm::Segment::create(size_arg(args[0]));
+  return expose(args.Env(), segment->bytes(), segment);
+}
 
 Napi::Value mapped_bytes(Args args) { return number(args, shm::Segment::mapped_bytes()); }
 

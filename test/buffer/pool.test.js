@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
+import { markAsUntransferable } from 'node:worker_threads';
 import { IOBuf, memoryStats, setPoolLimit, Tensor } from 'tensorwire';
 import { defer, failure, kept, test } from '../support/harness.js';
 
@@ -67,6 +68,20 @@ test(
     assert.equal(memoryStats().pooledBytes, 0);
     kept(pooled()).data.fill(1);
     assert.ok(Buffer.alloc(MiB, 7).equals(taken));
+  },
+  { leavesGarbage: true },
+);
+
+test(
+  'disposing of memory that was marked as untransferable never frees it under a view',
+  () => {
+    const tensor = pooled();
+    const data = tensor.data.fill(7);
+    markAsUntransferable(data.buffer);
+    tensor.dispose();
+    kept(pooled()).data.fill(1);
+    // Newer Nodes forbid detaching it.
+    assert.ok(data.length === 0 || Buffer.alloc(MiB, 7).equals(data));
   },
   { leavesGarbage: true },
 );
