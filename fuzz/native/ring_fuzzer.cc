@@ -53,7 +53,7 @@ class Pair {
   }
 
   void step() {
-    switch (input_.ConsumeIntegralInRange(0, 7)) {
+    switch (input_.ConsumeIntegralInRange(0, 8)) {
       case 0:
         return queue();
       case 1:
@@ -68,6 +68,8 @@ class Pair {
         return scribble();
       case 6:
         return forge();
+      case 7:
+        return write_bytes();
       default:
         return read();
     }
@@ -105,6 +107,14 @@ class Pair {
     const size_t before = unsent_.size();
     const ssize_t count = writer_->write(unsent_);
     assert(count >= 0 && static_cast<size_t>(count) == before - unsent_.size());
+  }
+
+  void write_bytes() {
+    const std::span<const uint8_t> bytes(text().data() + queued_, size());
+    if (queued_ > kMaxBytes || !unsent_.empty()) return;
+    const ssize_t count = writer_->write(bytes);
+    assert(count >= 0 && static_cast<size_t>(count) <= bytes.size());
+    queued_ += static_cast<size_t>(count);
   }
 
   void accept(std::span<const uint8_t> bytes) {

@@ -113,7 +113,8 @@ Napi::Value read_into(Args args) {
 }
 
 Napi::Value write_from(Args args) {
-  return number(args, net::write_from(int_arg(args[0]), first_bytes_of(args.Env(), args[1], size_arg(args[2]))));
+  return number(args,
+                net::write_from(int_arg(args[0]), first_bytes_of(args.Env(), args[1], size_arg(args[2]))));
 }
 
 Napi::Value watcher_open(Args args) {

@@ -175,8 +175,10 @@ size_t IOBuf::copy_to(std::span<uint8_t> out, size_t position, Copy copy) const 
   const size_t count =
       for_range(refs(), position, out.size(), [&](const BlockRef& ref, size_t skip, size_t take) {
         // The destination may be memory that this IOBuf has borrowed.
-        if (copy == nullptr) std::memmove(next, ref.data() + skip, take);
-        else copy(next, ref.data() + skip, take);
+        if (copy == nullptr)
+          std::memmove(next, ref.data() + skip, take);
+        else
+          copy(next, ref.data() + skip, take);
         next += take;
       });
   copied += count;

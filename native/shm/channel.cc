@@ -86,8 +86,10 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   size_t done = 0;
   for (size_t count = 0; done < std::min(out.size(), kMaxCopy) && (count = readable()) > 0;) {
     const std::span<uint8_t> part = in_.next(std::min({count, out.size() - done, kSlice}));
-    if (out.size() - done >= kBulk / 4) bulk_copy(out.data() + done, part.data(), part.size());
-    else std::memcpy(out.data() + done, part.data(), part.size());
+    if (out.size() - done >= kBulk / 4)
+      bulk_copy(out.data() + done, part.data(), part.size());
+    else
+      std::memcpy(out.data() + done, part.data(), part.size());
     in_.advance(part.size());
     wake_peer(in_);
     done += part.size();

@@ -7,9 +7,11 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "check.h"
+#include "core/bulk_copy.h"
 #include "core/error.h"
 #include "core/socket.h"
 
@@ -167,4 +169,19 @@ TEST(a_socket_read_fills_one_place_before_the_next) {
   ssize_t count = -EAGAIN;
   while (count == -EAGAIN) count = net::read_into(server, first, second);
   CHECK(count == 5 && first == Bytes{'a', 'b'} && second == Bytes{'c', 'd', 'e', 0});
+}
+
+TEST(a_bulk_copy_is_exact_at_every_alignment) {
+  constexpr size_t kMost = 200;
+  Bytes from(kMost + 2);
+  std::iota(from.begin(), from.end(), uint8_t{1});
+  for (size_t start = 0; start < 64; ++start) {
+    for (size_t count = 0; count <= kMost; ++count) {
+      Bytes to(start + kMost + 64);
+      Bytes expected = to;
+      std::memcpy(expected.data() + start, from.data() + count % 3, count);
+      bulk_copy(to.data() + start, from.data() + count % 3, count);
+      CHECK(to == expected);
+    }
+  }
 }

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { existsSync, readFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { text } from 'node:stream/consumers';
+import { Tensor } from 'tensorwire';
 import { Server } from 'tensorwire/rpc';
 import { OURS } from '../interop/matrix/peers.js';
 import { certificates, pems } from '../support/certificates.js';
@@ -27,6 +28,25 @@ for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
         assert.ok(kept((await Relay({}, { tensors: [tensor] })).tensors.get('0')).equals(tensor));
       }),
     );
+  });
+
+  check(`${name}: a burst of small frames that overfills the link arrives whole`, async () => {
+    const { Echo } = await pair();
+    await Echo({});
+    const texts = Array.from({ length: 8000 }, (_, index) => `${index}`.padEnd(1001, 'abcdefg'));
+    const replies = await Promise.all(texts.map((plainText) => Echo({ plainText })));
+    assert.deepEqual(
+      replies.map(({ message }) => message.plainText),
+      texts,
+    );
+  });
+
+  check(`${name}: large tensors of odd sizes arrive whole, at any alignment`, async () => {
+    const { Relay } = await pair();
+    const bytes = pattern(6 << 20);
+    const tensors = [1, 63, 70_001].map((start) => Tensor.wrap(bytes.subarray(start, -2 * start)));
+    const reply = await Relay({}, { tensors });
+    tensors.forEach((tensor, index) => assert.ok(kept(reply.tensors.get(`${index}`)).equals(tensor)));
   });
 
   check(`${name}: a stream echoes, and closes in order`, async () => {

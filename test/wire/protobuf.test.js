@@ -45,6 +45,7 @@ test('names that are nearly those of the call before are told apart', () => {
     ['a2z', 'a1z'],
     ['a2z', 'a3z'],
     ['aéz', 'aÃ©z'],
+    ['aéz', 'aèz'],
     ['', 'a3z'],
   ]) {
     const [{ meta }] = parsePieces(
