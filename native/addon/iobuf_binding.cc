@@ -85,6 +85,8 @@ Napi::Value intact(Args args) { return Napi::Boolean::New(args.Env(), buf(args).
 
 Napi::Value host_prefix(Args args) { return number(args, buf(args).host_prefix()); }
 
+Napi::Value size(Args args) { return number(args, buf(args).size()); }
+
 Napi::Value ref_count(Args args) { return number(args, buf(args).refs().size()); }
 
 Napi::Value view(Args args) {
@@ -140,6 +142,7 @@ void define_iobuf(Napi::Object exports) {
   define<equals>(exports, "iobufEquals");
   define<intact>(exports, "iobufIntact");
   define<host_prefix>(exports, "iobufHostPrefix");
+  define<size>(exports, "iobufSize");
   define<ref_count>(exports, "iobufRefCount");
   define<view>(exports, "iobufView");
   define<visit>(exports, "iobufVisit");

@@ -311,7 +311,7 @@ export class IOBuf {
   /** @internal The addon may have added bytes. */
   noteGrowth(): number {
     const before = this.#length;
-    return (this.#length = addon.iobufAppendShared(this.native, this.native, 0, 0)) - before;
+    return (this.#length = addon.iobufSize(this.native)) - before;
   }
 
   /** @internal The addon has taken this many bytes. */

@@ -48,6 +48,7 @@ interface BufferAddon {
   iobufCutTo(buf: NativeIOBuf, target: Uint8Array): number;
   iobufFind(buf: NativeIOBuf, needle: Uint8Array): number;
   iobufEquals(buf: NativeIOBuf, other: NativeIOBuf): boolean;
+  iobufSize(buf: NativeIOBuf): number;
   iobufIntact(buf: NativeIOBuf): boolean;
   iobufHostPrefix(buf: NativeIOBuf): number;
   iobufVisit(buf: NativeIOBuf, count: number, visit: (bytes: Uint8Array) => void): void;

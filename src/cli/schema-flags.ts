@@ -2,6 +2,7 @@ import { pathToFileURL } from 'node:url';
 import { asError, inContext, TensorwireError } from '../base/errors.js';
 import { suggestion } from '../base/suggest.js';
 import { show } from '../base/text.js';
+import { splitMethod } from '../schema/method-name.js';
 import type { LoadOptions, Schema } from '../schema/schema.js';
 import type { Method, Service } from '../schema/service.js';
 import { UsageError, type Values } from './command.js';
@@ -50,7 +51,7 @@ export function methodIn(
   schema: Schema | undefined,
   fullMethod: string,
 ): { service: Service; method: Method; name: string } {
-  const [, serviceName, name] = /^\/?(.+)[./]([^./]+)$/.exec(fullMethod) ?? [];
+  const [serviceName, name] = splitMethod(fullMethod) ?? [];
   if (serviceName === undefined || name === undefined)
     throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
   const service = schema?.service(serviceName);

@@ -2,6 +2,7 @@
 import { checkObject, checkText, invalid, isList } from '../../base/checks.js';
 import { asBytes, NO_BYTES, type Bytes } from '../../buffer/bytes.js';
 import { TENSOR_INFO } from '../../codec/tensor-info.js';
+import { splitMethod } from '../../schema/method-name.js';
 import { Plan, type Message } from '../../schema/plan.js';
 import { Schema } from '../../schema/schema.js';
 import type { ExpectedTensor } from '../case.js';
@@ -36,7 +37,7 @@ export function protoDialect(
   examples: readonly FuzzExample[] = [],
 ): Dialect {
   if (!(schema instanceof Schema)) throw invalid('schema', schema, 'it must come from loadProto');
-  const [, serviceName = '', method = ''] = /^(.+)[./]([^./]+)$/.exec(checkText('method', fullMethod)) ?? [];
+  const [serviceName = '', method = ''] = splitMethod(checkText('method', fullMethod)) ?? [];
   if (method === '') throw invalid('method', fullMethod, 'it must be Service.Method');
   const { name: service, methods } = (schema as Schema).service(serviceName);
   const type = methods.get(method)?.request;

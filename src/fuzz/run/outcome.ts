@@ -1,8 +1,7 @@
 import type { FuzzCase, Verdict } from '../case.js';
 
-export const OUTCOMES = ['accepted', 'refused', 'closed', 'hung', 'crashed'] as const;
 /** What a target did with a case. Only a server can have `closed`. */
-export type Outcome = (typeof OUTCOMES)[number];
+export type Outcome = 'accepted' | 'refused' | 'closed' | 'hung' | 'crashed';
 
 export interface Observation {
   readonly outcome: Outcome;
