@@ -54,6 +54,9 @@ export class Connection implements LinkListener, Receiver {
   #flushScheduled = false;
   /** What is sent during a read is flushed as that ends, which spares a tick. */
   #inRead = false;
+  /** Where in the stream the last read ended. */
+  #readEnd = 0;
+  #keepsAlive = true;
 
   constructor(role: Role, settings: ConnectionSettings, budget?: ReceiveBudget) {
     this.#budget = budget;
@@ -100,22 +103,31 @@ export class Connection implements LinkListener, Receiver {
 
   /**
    * Queues a frame. All that are queued in one turn of the event loop share a write, unless the first is likely to be
-   * `alone`: that waits only for the code that is running and the promise jobs that are due, which costs less.
+   * `alone`, as is one sent at the end of a read. Over shared memory, where a write is no system call, a small one then
+   * goes at once. Otherwise it waits only for the code that is running and the promise jobs that are due.
    */
-  send(frame: Outgoing, alone = false): void {
+  send(frame: Outgoing, alone = this.#inRead && this.reader.received === this.#readEnd): void {
     if (this.#closed) {
       frame.attachment?.dispose();
       return;
     }
     this.queue.push(frame);
     if (this.#blocked) return;
-    if (this.queue.waiting >= BURST_FRAMES) this.#flush();
+    const atOnce = alone && frame.size === frame.head.length && this.#link?.sharing && !this.#flushing;
+    if (atOnce || this.queue.waiting >= BURST_FRAMES) this.#flush();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
       if (this.#inRead) return;
       if (alone) void RESOLVED.then(this.#scheduledFlush);
       else process.nextTick(this.#scheduledFlush);
     }
+  }
+
+  /** Whether the link keeps the process running. Letting go waits for the promise jobs due, which often make a new call. */
+  keepAlive(wanted: boolean): void {
+    this.#keepsAlive = wanted;
+    if (wanted) this.#applyKeepAlive();
+    else void RESOLVED.then(this.#applyKeepAlive);
   }
 
   /** Stops or resumes reading, which in time holds the peer's writes back. */
@@ -216,6 +228,7 @@ export class Connection implements LinkListener, Receiver {
     }
     if (count === END && !failed) this.#onEnd();
     if (count <= 0) return 'none';
+    this.#readEnd = reader.received + count;
     if (wanted > 0) reader.advance(Math.min(count, wanted));
     if (count > wanted) reader.push(scratch, count - wanted);
     return count === wanted + lookahead ? 'full' : 'part';
@@ -252,6 +265,10 @@ export class Connection implements LinkListener, Receiver {
     this.setReading(false);
     this.#role.onEnd();
   }
+
+  readonly #applyKeepAlive = (): void => {
+    this.#link?.keepAlive(this.#keepsAlive);
+  };
 
   readonly #scheduledFlush = (): void => {
     this.#flushScheduled = false;

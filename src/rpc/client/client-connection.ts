@@ -91,7 +91,7 @@ export class ClientConnection implements Role, ReplyListener {
     this.#attempts.add(attempt);
     this.#busy = true;
     if (attempt.meta.streamSettings) this.#offerStreams(attempt);
-    this.connection.link?.keepAlive(true);
+    this.connection.keepAlive(true);
     this.connection.send(attempt, this.#attempts.size === 1);
   }
 
@@ -256,7 +256,7 @@ export class ClientConnection implements Role, ReplyListener {
     if (drained) this.#owner.onDrained();
     if (this.#attempts.size > 0 || this.#streams.size > 0) return;
     if (!this.usable) connection.closeAfterFlush();
-    else if (drained) connection.link?.keepAlive(false);
+    else if (drained) connection.keepAlive(false);
     if (!this.#busy) return;
     this.#busy = false;
     if (this.usable) this.#owner.onIdle(this);
