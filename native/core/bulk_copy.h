@@ -1,3 +1,5 @@
+// Copies for data too large to stay in the cache. The ranges must not overlap, and the bytes are visible to
+// other cores before any later store is.
 #pragma once
 
 #include <cstddef>
@@ -5,8 +7,10 @@
 
 namespace tensorwire {
 
-// Copies between ranges that do not overlap, past the cache where the processor can. The bytes are visible to
-// other cores before any later store is.
+// For bytes that nobody will read soon.
 void bulk_copy(uint8_t* to, const uint8_t* from, size_t count);
+
+// For bytes that another core is about to read.
+void bulk_copy_across(uint8_t* to, const uint8_t* from, size_t count);
 
 }  // namespace tensorwire

@@ -10,11 +10,10 @@ namespace tensorwire::shm {
 namespace {
 
 // Progress is published this often, so that both ends copy at once.
-constexpr size_t kSlice = size_t{64} << 10;
+constexpr size_t kSlice = size_t{128} << 10;
 // What one call may copy before the event loop gets a turn.
 constexpr size_t kMaxCopy = size_t{8} << 20;
-// A tensor this large would not stay in the cache anyway, so it is copied past it. Where the two cores share
-// no cache, reading memory is also several times faster than taking lines from the writer's.
+// A tensor this large would not stay in the cache.
 constexpr size_t kBulk = size_t{4} << 20;
 // More than an honest peer can have sent. A flood is taken a batch at a time.
 constexpr int kMaxNotes = 512;
@@ -83,13 +82,15 @@ size_t Channel::readable() {
 }
 
 size_t Channel::read_ring(std::span<uint8_t> out) {
+  if (out.size() >= kBulk) bulk_left_ = out.size();
   size_t done = 0;
   for (size_t count = 0; done < std::min(out.size(), kMaxCopy) && (count = readable()) > 0;) {
     const std::span<uint8_t> part = in_.next(std::min({count, out.size() - done, kSlice}));
-    if (out.size() - done >= kBulk / 4)
+    if (bulk_left_ > 0)
       bulk_copy(out.data() + done, part.data(), part.size());
     else
       std::memcpy(out.data() + done, part.data(), part.size());
+    bulk_left_ -= std::min(bulk_left_, part.size());
     in_.advance(part.size());
     wake_peer(in_);
     done += part.size();
@@ -151,7 +152,9 @@ ssize_t Channel::write(std::span<const uint8_t> bytes) {
   const auto fill = [&](std::span<uint8_t> part, size_t done) {
     std::memcpy(part.data(), bytes.data() + done, part.size());
   };
-  return rings_ ? static_cast<ssize_t>(write_ring(bytes.size(), fill)) : 0;
+  if (!rings_) return 0;
+  out_.rewind_if_empty();
+  return static_cast<ssize_t>(write_ring(bytes.size(), fill));
 }
 
 ssize_t Channel::write(IOBuf& bytes) {
@@ -159,7 +162,7 @@ ssize_t Channel::write(IOBuf& bytes) {
   awaiting_takes_ = false;
   const auto fill = [&](std::span<uint8_t> part, size_t /*done*/) {
     const bool bulk = bytes.refs().front().block->size() >= kBulk;
-    bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy : nullptr));
+    bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy_across : nullptr));
   };
   size_t done = 0;
   for (size_t copied = 0; rings_ && !bytes.empty() && copied < kMaxCopy;) {

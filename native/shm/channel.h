@@ -24,7 +24,8 @@ using LentSegments = std::map<uint64_t, std::shared_ptr<Segment>>;
 // dropped.
 class Channel {
  public:
-  static constexpr size_t kRingSize = size_t{1} << 20;
+  // More than a core's own cache, so that the writer does not have to take lines back from the reader's.
+  static constexpr size_t kRingSize = size_t{4} << 20;
   static constexpr size_t kHeaderSize = 4096;
   static constexpr size_t kSegmentSize = kHeaderSize + 2 * kRingSize;
   // How many segments may be on their way, in the stream and beside it.
@@ -93,6 +94,8 @@ class Channel {
   RingEnd in_;
   RingEnd out_;
   bool peer_gone_ = false;
+  // What is still to come of a large destination.
+  size_t bulk_left_ = 0;
 
   std::deque<Inline> inline_;
   bool announced_ = false;

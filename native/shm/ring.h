@@ -19,6 +19,8 @@ struct alignas(128) EndState {
   // Segments that the writer has sent, and that the reader has taken: in the stream, and beside it.
   std::atomic<uint64_t> inline_segments;
   std::atomic<uint64_t> lent_segments;
+  // The writer's: a position that falls on the ring's first byte. It changes only while the ring is empty.
+  std::atomic<uint64_t> origin;
   // On a line of its own, since the other end reads it at every step and it rarely changes.
   alignas(64) std::atomic<uint64_t> asleep;
 };
@@ -57,13 +59,18 @@ class RingEnd {
 
   // The next contiguous bytes: at most `count`, which `available` has allowed.
   std::span<uint8_t> next(size_t count) const {
-    const size_t start = position_ & (data_.size() - 1);
+    const size_t start = offset();
     return data_.subspan(start, std::min(count, data_.size() - start));
   }
 
   void advance(size_t count) {
     known_ -= std::min(known_, count);
     ours->position.store(position_ += count);
+  }
+
+  // For the writer. Small messages thus keep to the first pages, and the rest need never be resident.
+  void rewind_if_empty() {
+    if (offset() >= kRewindFrom && available() == data_.size()) ours->origin.store(origin_ = position_);
   }
 
   // Call after publishing anything. True once for each time that the peer has gone to sleep.
@@ -73,9 +80,14 @@ class RingEnd {
   EndState* theirs = nullptr;
 
  private:
+  static constexpr size_t kRewindFrom = size_t{16} << 10;
+
+  size_t offset() const { return (position_ - (writes_ ? origin_ : theirs->origin.load())) & (data_.size() - 1); }
+
   std::span<uint8_t> data_;
   bool writes_ = false;
   uint64_t position_ = 0;
+  uint64_t origin_ = 0;
   size_t known_ = 0;
 };
 

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
-#include <numeric>
 #include <thread>
 
 #include "check.h"
@@ -172,15 +171,15 @@ TEST(a_socket_read_fills_one_place_before_the_next) {
 }
 
 TEST(a_bulk_copy_is_exact_at_every_alignment) {
-  constexpr size_t kMost = 200;
+  constexpr size_t kMost = 3000;
   Bytes from(kMost + 2);
-  std::iota(from.begin(), from.end(), uint8_t{1});
-  for (size_t start = 0; start < 64; ++start) {
-    for (size_t count = 0; count <= kMost; ++count) {
+  for (size_t index = 0; index < from.size(); ++index) from[index] = static_cast<uint8_t>(1 + index % 251);
+  for (size_t start = 0; start < 128; ++start) {
+    for (size_t count = start % 7; count <= kMost; count += 7) {
       Bytes to(start + kMost + 64);
       Bytes expected = to;
       std::memcpy(expected.data() + start, from.data() + count % 3, count);
-      bulk_copy(to.data() + start, from.data() + count % 3, count);
+      (start < 64 ? bulk_copy : bulk_copy_across)(to.data() + start, from.data() + count % 3, count);
       CHECK(to == expected);
     }
   }

@@ -183,7 +183,7 @@ const rogue = (address, body, options) =>
     '-c',
     `
 import fcntl, mmap, os, socket, struct
-SIZE = 4096 + 2 * 2 ** 20
+SIZE = 4096 + 2 * 2 ** 22
 def segment(size=SIZE, seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL):
     fd = os.memfd_create('rogue', os.MFD_ALLOW_SEALING)
     os.ftruncate(fd, size)
@@ -213,8 +213,8 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
     ['note(1, 0, segment(), segment())', /several at once/],
     ["s.send(b'PRPC')", /part of a note/],
     [
-      `${rings}; ring[0:8] = struct.pack('Q', 2 ** 20 + 1); note(0)`,
-      /leaves 1048577 bytes in a ring of 1048576/,
+      `${rings}; ring[0:8] = struct.pack('Q', 2 ** 22 + 1); note(0)`,
+      /leaves 4194305 bytes in a ring of 4194304/,
     ],
     [`${rings}; ring[8:16] = struct.pack('Q', 1); note(0)`, /a segment that it has not sent/],
     [`${rings}; note(2, 2 ** 40, segment(8))`, /outside the ring/],
