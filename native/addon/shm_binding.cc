@@ -171,8 +171,8 @@ Link& open_link(Args args) {
   throw Environment::of(args.Env())->error("CONNECTION", "the shared-memory link is closed");
 }
 
-Napi::Value buffer_over(Args args, const std::shared_ptr<shm::Segment>& segment) {
-  return segment ? expose_briefly(args.Env(), segment->bytes(), segment) : args.Env().Undefined();
+Napi::Value buffer_over(Args args, shm::Piece piece) {
+  return piece.memory ? expose_briefly(args.Env(), piece.bytes, std::move(piece.memory)) : args.Env().Undefined();
 }
 
 Napi::Value allocate(Args args) {
@@ -210,12 +210,12 @@ Napi::Value write_bytes(Args args) {
 }
 
 Napi::Value next_size(Args args) {
-  return number(args, open_link(args).use([](shm::Channel& channel) { return channel.next_segment_size(); }));
+  return number(args, open_link(args).use([](shm::Channel& channel) { return channel.next_piece_size(); }));
 }
 
 Napi::Value take_next(Args args) {
   return buffer_over(args,
-                     open_link(args).use([](shm::Channel& channel) { return channel.take_next_segment(); }));
+                     open_link(args).use([](shm::Channel& channel) { return channel.take_next_piece(); }));
 }
 
 Napi::Value lend(Args args) {
@@ -231,7 +231,8 @@ Napi::Value claim(Args args) {
   const auto segment = slot.link != nullptr
                            ? slot.link->use([&](shm::Channel& channel) { return channel.claim(id); })
                            : std::move(slot.unclaimed[id]);
-  return buffer_over(args, segment && segment->bytes().size() == size_arg(args[2]) ? segment : nullptr);
+  if (!segment || segment->bytes().size() != size_arg(args[2])) return args.Env().Undefined();
+  return buffer_over(args, {segment->bytes(), segment});
 }
 
 Napi::Value keep_unclaimed(Args args) {

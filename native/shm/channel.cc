@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/bulk_copy.h"
-#include "shm/notes.h"
 
 namespace tensorwire::shm {
 namespace {
@@ -25,10 +24,14 @@ std::shared_ptr<Segment> whole_segment(const BlockRef& ref) {
   return held != nullptr ? Segment::covering({ref.data(), ref.length}) : nullptr;
 }
 
-Channel::Channel(int socket, bool connects) : socket_(socket) {
+Channel::Channel(int socket, bool connects, ParcelPolicy policy) : socket_(socket), parcels_(policy) {
   if (!connects) return;
   attach(Segment::create(kSegmentSize), true);
   peer_gone_ = !send_note(socket_, {Note::kRings, 0}, rings_.get());
+}
+
+Channel::~Channel() {
+  if (their_shelf_) their_shelf_->close();
 }
 
 void Channel::attach(std::shared_ptr<Segment> rings, bool connected) {
@@ -51,18 +54,29 @@ void Channel::take_notes() {
       peer_gone_ = true;
     } else if (note.kind == Note::kRings && segment) {
       attach(std::move(segment), false);
-    } else if (note.kind == Note::kInline && segment && rings_ && inline_.size() < kMaxInline) {
-      const uint64_t least = inline_.empty() ? in_.position() : inline_.back().position;
-      if (note.value < least || note.value - in_.position() > kRingSize)
-        throw Violation("a segment's position is outside the ring");
-      inline_.push_back({note.value, std::move(segment)});
-      ++inline_received_;
+    } else if ((note.kind == Note::kParcel || (note.kind == Note::kInline && segment)) && rings_ && inline_.size() < kMaxInline) {
+      take_piece(note, std::move(segment));
     } else if (note.kind == Note::kLent && segment && rings_ && lent_.size() < kMaxLent) {
       lent_[note.value] = std::move(segment);
     } else if (note.kind != Note::kWake || segment) {
       throw Violation("it sent a note that is unknown, or one segment too many");
     }
   }
+}
+
+void Channel::take_piece(const Note& note, std::shared_ptr<Segment> segment) {
+  const uint64_t least = inline_.empty() ? in_.position() : inline_.back().position;
+  if (note.value < least || note.value - in_.position() > kRingSize)
+    throw Violation("a segment's position is outside the ring");
+  if (note.kind == Note::kInline) {
+    inline_.push_back({note.value, {segment->bytes(), segment}, nullptr});
+  } else {
+    if ((segment == nullptr) == (their_shelf_ == nullptr)) throw Violation("it sent no shelf, or two");
+    if (segment) their_shelf_ = std::make_shared<Shelf>(std::move(segment));
+    const auto parcel = std::make_shared<Parcel>(their_shelf_, note.slot, note.length);
+    inline_.push_back({note.value, {parcel->bytes(), parcel}, parcel.get()});
+  }
+  ++inline_received_;
 }
 
 void Channel::wake_peer(const RingEnd& end) {
@@ -72,13 +86,18 @@ void Channel::wake_peer(const RingEnd& end) {
 
 size_t Channel::readable() {
   if (!rings_) return 0;
-  // In this order: a segment is counted before the bytes that follow it are published.
+  // In this order: a piece is counted before the bytes that follow it are published.
   const size_t count = in_.available();
-  if (const uint64_t sent = in_.theirs->inline_segments.load(); sent > inline_received_) {
+  if (const uint64_t sent = in_.theirs->inline_pieces.load(); sent > inline_received_) {
     take_notes();
     if (sent > inline_received_) throw Violation("it counts a segment that it has not sent");
   }
   return inline_.empty() ? count : std::min<size_t>(count, inline_.front().position - in_.position());
+}
+
+bool Channel::at_piece() const {
+  if (inline_.empty() || inline_.front().position != in_.position()) return false;
+  return inline_.front().parcel == nullptr || inline_.front().parcel->full();
 }
 
 size_t Channel::read_ring(std::span<uint8_t> out) {
@@ -98,13 +117,14 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   return done;
 }
 
-size_t Channel::read_segment(std::span<uint8_t> out) {
-  const std::span<uint8_t> rest = inline_.front().segment->bytes().subspan(inline_offset_);
+size_t Channel::read_piece(std::span<uint8_t> out) {
+  const std::span<uint8_t> rest = inline_.front().piece.bytes.subspan(inline_offset_);
+  if (Parcel* parcel = inline_.front().parcel) parcel->note_copied();
   const size_t count = std::min({rest.size(), out.size(), kMaxCopy});
   // The destination may be another mapping of this very segment.
   if (count > 0) std::memmove(out.data(), rest.data(), count);
   inline_offset_ += count;
-  if (count == rest.size()) take_next_segment();
+  if (count == rest.size()) take_next_piece();
   return count;
 }
 
@@ -115,20 +135,20 @@ ssize_t Channel::read(std::span<uint8_t> first, std::span<uint8_t> second) {
     const size_t count = read_ring(first);
     return static_cast<ssize_t>(count + (count == first.size() ? read_ring(second) : 0));
   }
-  if (!at_segment()) return gone ? kEnd : 0;
-  if (!std::exchange(announced_, true)) return kSegmentNext;
-  return static_cast<ssize_t>(read_segment(first.empty() ? second : first));
+  if (!at_piece()) return gone ? kEnd : 0;
+  if (!std::exchange(announced_, true)) return kPieceNext;
+  return static_cast<ssize_t>(read_piece(first.empty() ? second : first));
 }
 
-std::shared_ptr<Segment> Channel::take_next_segment() {
-  if (!announced_) return nullptr;
-  std::shared_ptr<Segment> segment = std::move(inline_.front().segment);
+Piece Channel::take_next_piece() {
+  if (!announced_) return {};
+  Piece piece = std::move(inline_.front().piece);
   inline_.pop_front();
   announced_ = false;
   inline_offset_ = 0;
-  in_.ours->inline_segments.store(++inline_taken_);
+  in_.ours->inline_pieces.store(++inline_taken_);
   wake_peer(in_);
-  return segment;
+  return piece;
 }
 
 template <typename Fill>
@@ -157,11 +177,48 @@ ssize_t Channel::write(std::span<const uint8_t> bytes) {
   return static_cast<ssize_t>(write_ring(bytes.size(), fill));
 }
 
+bool Channel::announce(Note note, const Segment* segment) {
+  note.value = out_.position();
+  if (!send_note(socket_, note, segment)) return false;
+  out_.ours->inline_pieces.store(++inline_sent_);
+  return true;
+}
+
+bool Channel::begin_parcel(size_t length) {
+  if (ring_left_ > 0 || !parcels_.suits(length)) return false;
+  if (may_announce() && parcels_.begin(length)) {
+    const Note note{Note::kParcel, 0, static_cast<uint32_t>(parcels_.first_slot()), static_cast<uint32_t>(length)};
+    if (announce(note, shelf_sent_ ? nullptr : &parcels_.shelf())) return shelf_sent_ = true;
+    parcels_.cancel();
+  }
+  ring_left_ = length;
+  return false;
+}
+
+size_t Channel::fill_parcel(IOBuf& bytes, size_t most) {
+  const std::span<uint8_t> part = parcels_.unfilled().first(std::min(most, parcels_.unfilled().size()));
+  const size_t count = bytes.pop_front(bytes.copy_to(part, 0, bulk_copy));
+  parcels_.advance(count);
+  if (parcels_.unfilled().empty()) wake_peer(out_);
+  return count;
+}
+
+// Small blocks are published at once, so that the reader does not meet half a frame.
+size_t Channel::ring_run(const IOBuf& bytes) const {
+  size_t run = bytes.refs().front().length;
+  for (const BlockRef& ref : bytes.refs().subspan(1)) {
+    if (run >= kSlice || parcels_.suits(ref.length) || ref.block->locate() == nullptr || whole_segment(ref)) break;
+    run += ref.length;
+  }
+  return run;
+}
+
 ssize_t Channel::write(IOBuf& bytes) {
   if (peer_gone_) return kEnd;
   awaiting_takes_ = false;
   const auto fill = [&](std::span<uint8_t> part, size_t /*done*/) {
     const bool bulk = bytes.refs().front().block->size() >= kBulk;
+    ring_left_ -= std::min(ring_left_, part.size());
     bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy_across : nullptr));
   };
   size_t done = 0;
@@ -169,24 +226,19 @@ ssize_t Channel::write(IOBuf& bytes) {
     const BlockRef& front = bytes.refs().front();
     if (done > 0 && front.block->locate() == nullptr) break;
     if (const std::shared_ptr<Segment> segment = whole_segment(front)) {
-      awaiting_takes_ = inline_sent_ - out_.theirs->inline_segments.load() >= kMaxInline;
+      awaiting_takes_ = !may_announce();
       if (awaiting_takes_) break;
-      if (send_note(socket_, {Note::kInline, out_.position()}, segment.get())) {
-        out_.ours->inline_segments.store(++inline_sent_);
+      if (announce({Note::kInline}, segment.get())) {
         done += bytes.pop_front(front.length);
         continue;
       }
     }
-    // A run of small blocks is published at once, so that the reader does not meet half a frame.
-    size_t run = front.length;
-    for (const BlockRef& ref : bytes.refs().subspan(1)) {
-      if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
-      run += ref.length;
-    }
-    const size_t count = write_ring(std::min(run, kMaxCopy - copied), fill);
+    const bool parcel = !parcels_.unfilled().empty() || begin_parcel(front.length);
+    const size_t wanted = std::min(parcel ? front.length : ring_run(bytes), kMaxCopy - copied);
+    const size_t count = parcel ? fill_parcel(bytes, wanted) : write_ring(wanted, fill);
     done += count;
     copied += count;
-    if (count < run) break;
+    if (count < wanted) break;
   }
   return static_cast<ssize_t>(done);
 }
@@ -207,10 +259,9 @@ std::shared_ptr<Segment> Channel::claim(uint64_t id) {
 int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
-  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_segment());
+  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_piece());
   const bool writes = (events & kWritable) != 0 &&
-                      (awaiting_takes_ ? inline_sent_ - out_.theirs->inline_segments.load() < kMaxInline
-                                       : out_.available() > 0);
+                      (awaiting_takes_ ? may_announce() : !parcels_.unfilled().empty() || out_.available() > 0);
   return (reads ? kReadable : 0) | (writes ? kWritable : 0);
 }
 

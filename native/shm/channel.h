@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "core/iobuf.h"
+#include "shm/notes.h"
+#include "shm/parcels.h"
 #include "shm/ring.h"
 
 namespace tensorwire::shm {
@@ -19,6 +21,12 @@ std::shared_ptr<Segment> whole_segment(const BlockRef& ref);
 // Segments that have come beside the stream, by id.
 using LentSegments = std::map<uint64_t, std::shared_ptr<Segment>>;
 
+// Bytes of the stream that came whole in shared memory: a segment or a parcel.
+struct Piece {
+  std::span<uint8_t> bytes;
+  Holder memory;
+};
+
 // One end of a byte stream in both directions: two rings in one segment, and a socket that it does not own.
 // It never blocks. Whatever looks at the peer's doings can throw Violation, after which the channel must be
 // dropped.
@@ -28,27 +36,32 @@ class Channel {
   static constexpr size_t kRingSize = size_t{4} << 20;
   static constexpr size_t kHeaderSize = 4096;
   static constexpr size_t kSegmentSize = kHeaderSize + 2 * kRingSize;
-  // How many segments may be on their way, in the stream and beside it.
+  // How many pieces may be on their way, and how many segments beside the stream.
   static constexpr uint64_t kMaxInline = 64;
   static constexpr uint64_t kMaxLent = 128;
 
   static constexpr int kReadable = 1;
   static constexpr int kWritable = 2;
   static constexpr ssize_t kEnd = -1;
-  static constexpr ssize_t kSegmentNext = -2;
+  static constexpr ssize_t kPieceNext = -2;
 
   // The end that `connects` makes the rings. The other has none until they have come.
-  Channel(int socket, bool connects);
+  Channel(int socket, bool connects, ParcelPolicy policy = {});
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
 
-  // Fills `first` and then `second`, and returns the count; or kEnd. Once before each inline segment it
-  // returns kSegmentNext: that can then be taken, and otherwise is read like any other bytes.
+  // Fills `first` and then `second`, and returns the count; or kEnd. Once before each piece it returns
+  // kPieceNext: that can then be taken, and otherwise is read like any other bytes.
   ssize_t read(std::span<uint8_t> first, std::span<uint8_t> second);
-  size_t next_segment_size() const {
-    return announced_ && inline_offset_ == 0 ? inline_.front().segment->bytes().size() : 0;
+  size_t next_piece_size() const {
+    return announced_ && inline_offset_ == 0 ? inline_.front().piece.bytes.size() : 0;
   }
-  std::shared_ptr<Segment> take_next_segment();
+  // It has no memory if none is next.
+  Piece take_next_piece();
 
-  // Pops what it writes. A reference to a whole segment is passed and not copied. Returns the count, or kEnd.
+  // Pops what it writes. A reference to a whole segment is passed and not copied, and another large one may go
+  // as a parcel. Returns the count, or kEnd.
   // It stops short of a block that it cannot read, and throws only when that block is at the front.
   ssize_t write(IOBuf& bytes);
   // Copies what there is room for. Returns the count, or kEnd.
@@ -75,16 +88,25 @@ class Channel {
  private:
   struct Inline {
     uint64_t position;
-    std::shared_ptr<Segment> segment;
+    Piece piece;
+    Parcel* parcel;  // What `piece` holds, unless that is a segment.
   };
 
   void attach(std::shared_ptr<Segment> rings, bool connected);
   void wake_peer(const RingEnd& end);
-  // Ring bytes before the next inline segment.
+  void take_piece(const Note& note, std::shared_ptr<Segment> segment);
+  // Ring bytes before the next piece.
   size_t readable();
-  bool at_segment() const { return !inline_.empty() && inline_.front().position == in_.position(); }
+  bool at_piece() const;
   size_t read_ring(std::span<uint8_t> out);
-  size_t read_segment(std::span<uint8_t> out);
+  size_t read_piece(std::span<uint8_t> out);
+  bool may_announce() const { return inline_sent_ - out_.theirs->inline_pieces.load() < kMaxInline; }
+  // Tells the reader of a piece at the ring's present position. False if the socket did not take that.
+  bool announce(Note note, const Segment* segment);
+  bool begin_parcel(size_t length);
+  size_t fill_parcel(IOBuf& bytes, size_t most);
+  // How many bytes at the front go through the ring together.
+  size_t ring_run(const IOBuf& bytes) const;
   // `fill(part, done)` writes the whole of each part, which follows `done` earlier bytes.
   template <typename Fill>
   size_t write_ring(size_t most, const Fill& fill);
@@ -106,7 +128,12 @@ class Channel {
   uint64_t lent_taken_ = 0;
   uint64_t inline_sent_ = 0;
   uint64_t lent_sent_ = 0;
-  // The last write stopped because too many inline segments are on their way.
+  std::shared_ptr<Shelf> their_shelf_;
+  ParcelWriter parcels_;
+  bool shelf_sent_ = false;
+  // What is left of a reference that has begun to go through the ring.
+  size_t ring_left_ = 0;
+  // The last write stopped because too many pieces are on their way.
   bool awaiting_takes_ = false;
 };
 

@@ -18,9 +18,12 @@ struct Note {
     kRings,   // The first note of the end that connected.
     kInline,  // A segment whose bytes belong in the stream at ring position `value`.
     kLent,    // A segment that a message names by the id `value`.
+    kParcel,  // As kInline, for `length` bytes from `slot` of the shelf. The first brings the shelf.
   };
   uint64_t kind = kWake;
   uint64_t value = 0;
+  uint32_t slot = 0;
+  uint32_t length = 0;
 };
 
 // False if the socket did not take it.

@@ -16,8 +16,8 @@ namespace tensorwire::shm {
 // What one end publishes. Counts only grow.
 struct alignas(128) EndState {
   std::atomic<uint64_t> position;
-  // Segments that the writer has sent, and that the reader has taken: in the stream, and beside it.
-  std::atomic<uint64_t> inline_segments;
+  // What the writer has sent, and the reader has taken: pieces in the stream, and segments beside it.
+  std::atomic<uint64_t> inline_pieces;
   std::atomic<uint64_t> lent_segments;
   // The writer's: a position that falls on the ring's first byte. It changes only while the ring is empty.
   std::atomic<uint64_t> origin;

@@ -1,0 +1,137 @@
+#include "shm/parcels.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <string>
+#include <utility>
+
+#include "core/error.h"
+
+namespace tensorwire::shm {
+namespace {
+
+// The writer sets the first two, and the reader the others.
+enum class State : uint8_t { kFilling, kFull, kReturned, kCopied };
+
+// A reader that holds this many may mean to keep them all, so it gets no new pages.
+constexpr size_t kMaxHeld = 4;
+constexpr unsigned kRestsAfterCopy = 64;
+
+// The resident slots of all this process's writers, which together get no more than one shelf's worth.
+std::atomic<size_t> resident_slots{0};
+
+std::atomic<State>& state_of(const Segment& shelf, size_t slot) {
+  return reinterpret_cast<std::atomic<State>*>(shelf.bytes().data())[slot];
+}
+
+std::span<uint8_t> bytes_at(const Segment& shelf, size_t slot, size_t length) {
+  return shelf.bytes().subspan(kShelfHeaderSize + slot * kSlotSize, length);
+}
+
+size_t slots_for(size_t length) { return (length + kSlotSize - 1) / kSlotSize; }
+
+}  // namespace
+
+ParcelWriter::~ParcelWriter() { resident_slots -= extent_; }
+
+void ParcelWriter::take_returns() {
+  std::erase_if(out_, [&](const auto& parcel) {
+    const State state = state_of(*shelf_, parcel.first);
+    if (state == State::kCopied) rests_ = kRestsAfterCopy;
+    return state != State::kFull;
+  });
+}
+
+bool ParcelWriter::grow_to(size_t slots) {
+  const size_t growth = slots - extent_;
+  const size_t cost = growth * kSlotSize * policy_.price;
+  if (slots > kSlots || out_.size() >= kMaxHeld || cost > credit_) return false;
+  if (resident_slots + growth > kSlots) return false;
+  try {
+    if (!shelf_) shelf_ = Segment::create(kShelfSize);
+  } catch (const OutOfMemory&) {
+    return false;
+  }
+  resident_slots += growth;
+  credit_ -= cost;
+  extent_ = slots;
+  return true;
+}
+
+bool ParcelWriter::begin(size_t length) {
+  credit_ += length;
+  take_returns();
+  if (rests_ > 0) {
+    --rests_;
+    return false;
+  }
+  const size_t count = slots_for(length);
+  size_t first = 0;
+  for (const auto& [start, taken] : out_) {
+    if (start - first >= count) break;
+    first = start + taken;
+  }
+  if (first + count > extent_ && !grow_to(first + count)) return false;
+  state_of(*shelf_, first) = State::kFilling;
+  out_[first] = count;
+  first_slot_ = first;
+  unfilled_ = bytes_at(*shelf_, first, length);
+  return true;
+}
+
+void ParcelWriter::cancel() {
+  out_.erase(first_slot_);
+  unfilled_ = {};
+}
+
+void ParcelWriter::advance(size_t count) {
+  unfilled_ = unfilled_.subspan(count);
+  if (unfilled_.empty()) state_of(*shelf_, first_slot_) = State::kFull;
+}
+
+Shelf::Shelf(std::shared_ptr<Segment> segment) : segment_(std::move(segment)) {
+  if (segment_->bytes().size() != kShelfSize) throw Violation("it sent a shelf of the wrong size");
+  segment_->close_descriptor();
+}
+
+void Shelf::free_pages(size_t first_slot, size_t count) const {
+  const std::span<uint8_t> pages = bytes_at(*segment_, first_slot, count * kSlotSize);
+  madvise(pages.data(), pages.size(), MADV_REMOVE);
+}
+
+void Shelf::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (size_t slot = 0; slot < kSlots; ++slot) {
+    if (!held_[slot]) free_pages(slot, 1);
+  }
+}
+
+Parcel::Parcel(std::shared_ptr<Shelf> shelf, uint64_t first_slot, uint64_t length)
+    : shelf_(std::move(shelf)), first_slot_(first_slot) {
+  if (first_slot >= kSlots || length == 0 || length > (kSlots - first_slot) * kSlotSize) {
+    throw Violation("a parcel of " + std::to_string(length) + " bytes at slot " + std::to_string(first_slot) +
+                    " is not on a shelf of " + std::to_string(kSlots) + " slots");
+  }
+  const std::lock_guard lock(shelf_->mutex_);
+  const size_t end = first_slot + slots_for(length);
+  for (size_t slot = first_slot; slot < end; ++slot) {
+    if (shelf_->held_[slot]) throw Violation("it sent slot " + std::to_string(slot) + ", which is in use");
+  }
+  for (size_t slot = first_slot; slot < end; ++slot) shelf_->held_.set(slot);
+  bytes_ = bytes_at(*shelf_->segment_, first_slot, length);
+}
+
+Parcel::~Parcel() {
+  const std::lock_guard lock(shelf_->mutex_);
+  const size_t count = slots_for(bytes_.size());
+  for (size_t slot = first_slot_; slot < first_slot_ + count; ++slot) shelf_->held_.reset(slot);
+  if (shelf_->closed_) shelf_->free_pages(first_slot_, count);
+  else state_of(*shelf_->segment_, first_slot_) = copied_ ? State::kCopied : State::kReturned;
+}
+
+bool Parcel::full() const { return state_of(*shelf_->segment_, first_slot_) == State::kFull; }
+
+}  // namespace tensorwire::shm
