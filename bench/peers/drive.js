@@ -3,20 +3,24 @@ import { randomFillSync } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { parseArgs } from 'node:util';
 
+/** Of the last two million calls. An array that grew would put its own collections into the figures. */
+const latencies = new Float32Array(1 << 21);
+
+async function lane(action, run) {
+  for (let now = performance.now(); now < run.end;) {
+    await action();
+    latencies[run.count++ % latencies.length] = -(now - (now = performance.now()));
+  }
+}
+
 /** Calls a second, and their 99th percentile in microseconds. */
 async function repeat(action, inFlight, seconds) {
   const start = performance.now();
-  const end = start + seconds * 1000;
-  const latencies = [];
-  const lane = async () => {
-    for (let now = start; now < end;) {
-      await action();
-      latencies.push(-(now - (now = performance.now())));
-    }
-  };
-  await Promise.all(Array.from({ length: inFlight }, lane));
-  const rate = latencies.length / ((performance.now() - start) / 1000);
-  return [rate, 1000 * Float64Array.from(latencies).sort()[Math.floor(0.99 * latencies.length)]];
+  const run = { end: start + seconds * 1000, count: 0 };
+  await Promise.all(Array.from({ length: inFlight }, () => lane(action, run)));
+  const rate = run.count / ((performance.now() - start) / 1000);
+  const sorted = latencies.subarray(0, run.count).sort();
+  return [rate, 1000 * sorted[Math.floor(0.99 * sorted.length)]];
 }
 
 /**
