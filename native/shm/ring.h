@@ -68,6 +68,13 @@ class RingEnd {
     ours->position.store(position_ += count);
   }
 
+  // For a reader that polls: a small message's lines then change cores along with the position's, not after
+  // it.
+  void prefetch() const {
+    const std::span<uint8_t> part = next(2 * kLine);
+    for (size_t at = 0; at < part.size(); at += kLine) __builtin_prefetch(&part[at]);
+  }
+
   // For the writer. Small messages thus keep to the first pages, and the rest need never be resident.
   void rewind_if_empty() {
     if (offset() >= kRewindFrom && available() == data_.size()) ours->origin.store(origin_ = position_);
@@ -80,9 +87,12 @@ class RingEnd {
   EndState* theirs = nullptr;
 
  private:
+  static constexpr size_t kLine = 64;
   static constexpr size_t kRewindFrom = size_t{16} << 10;
 
-  size_t offset() const { return (position_ - (writes_ ? origin_ : theirs->origin.load())) & (data_.size() - 1); }
+  size_t offset() const {
+    return (position_ - (writes_ ? origin_ : theirs->origin.load())) & (data_.size() - 1);
+  }
 
   std::span<uint8_t> data_;
   bool writes_ = false;

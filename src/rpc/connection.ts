@@ -1,3 +1,5 @@
+// Not the global, which a user's fake timers would replace, leaving the process unable to end.
+import { setTimeout } from 'node:timers';
 import { asError, TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { NO_BYTES } from '../buffer/bytes.js';
@@ -57,6 +59,7 @@ export class Connection implements LinkListener, Receiver {
   /** Where in the stream the last read ended. */
   #readEnd = 0;
   #keepsAlive = true;
+  #lettingGo = false;
 
   constructor(role: Role, settings: ConnectionSettings, budget?: ReceiveBudget) {
     this.#budget = budget;
@@ -111,10 +114,13 @@ export class Connection implements LinkListener, Receiver {
       frame.attachment?.dispose();
       return;
     }
+    if (alone && this.#link?.sharing && !frame.attachment && !this.#blocked && !this.#flushing) {
+      this.#flush(frame);
+      return;
+    }
     this.queue.push(frame);
     if (this.#blocked) return;
-    const atOnce = alone && frame.size === frame.head.length && this.#link?.sharing && !this.#flushing;
-    if (atOnce || this.queue.waiting >= BURST_FRAMES) this.#flush();
+    if (this.queue.waiting >= BURST_FRAMES) this.#flush();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
       if (this.#inRead) return;
@@ -123,11 +129,13 @@ export class Connection implements LinkListener, Receiver {
     }
   }
 
-  /** Whether the link keeps the process running. Letting go waits for the promise jobs due, which often make a new call. */
+  /** Whether the link keeps the process running. Letting go waits a moment, since the next call often follows at once. */
   keepAlive(wanted: boolean): void {
     this.#keepsAlive = wanted;
-    if (wanted) this.#applyKeepAlive();
-    else void RESOLVED.then(this.#applyKeepAlive);
+    if (wanted) this.#link?.keepAlive(true);
+    if (wanted || this.#lettingGo) return;
+    this.#lettingGo = true;
+    setTimeout(this.#letGo, 1);
   }
 
   /** Stops or resumes reading, which in time holds the peer's writes back. */
@@ -266,7 +274,8 @@ export class Connection implements LinkListener, Receiver {
     this.#role.onEnd();
   }
 
-  readonly #applyKeepAlive = (): void => {
+  readonly #letGo = (): void => {
+    this.#lettingGo = false;
     this.#link?.keepAlive(this.#keepsAlive);
   };
 
@@ -275,12 +284,14 @@ export class Connection implements LinkListener, Receiver {
     if (!this.#blocked) this.#flush();
   };
 
-  #flush(): void {
+  /** A `frame` is queued first. Give one only where there is a link, and no flush in progress. */
+  #flush(frame?: Outgoing): void {
     const link = this.#link;
     if (link === undefined || this.#flushing) return;
     this.#flushing = true;
     try {
-      this.queue.flush(link);
+      if (frame) this.queue.pushAndFlush(frame, link);
+      else this.queue.flush(link);
     } catch (thrown) {
       // Later, because this flush may be running inside a read. `#flushing` stays set, so no other starts.
       process.nextTick(() => {

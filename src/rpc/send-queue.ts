@@ -93,6 +93,22 @@ export class SendQueue {
     }
   }
 
+  /** As `push` and `flush`, but sooner for a frame that is only a head and has none before it. */
+  pushAndFlush(frame: Outgoing, link: Link): void {
+    if (this.bytes > 0 || frame.attachment || frame.onWritten || this.loan || !link.writeBytes) {
+      this.push(frame);
+      this.flush(link);
+      return;
+    }
+    const { head, size } = frame;
+    frame.onCommitted?.(this.written + size);
+    const count = link.writeBytes(head, size);
+    this.written += count;
+    if (count === size) return;
+    this.#committed.appendCopy(head.subarray(count));
+    this.bytes = size - count;
+  }
+
   /** Drops everything, which releases all borrowed memory. */
   clear(): void {
     for (const frame of this.#waiting.values()) this.withdraw(frame);

@@ -5,12 +5,12 @@ import type { Address } from './address.js';
 
 /** What `Link.read` returns when the peer will send no more. */
 export const END = -1;
-/** What it returns, once, when the next bytes are a segment that `sharing` can give with no copy. */
+/** What it returns, once, when the next bytes lie whole in shared memory, so that `sharing` can give them with no copy. */
 export const SEGMENT_NEXT = -2;
 
 /** What a link over shared memory can do besides. Each view that it gives is the caller's to `free`. */
 export interface Sharing {
-  /** After `SEGMENT_NEXT`: that segment's size, and the segment in place of reading it. */
+  /** After `SEGMENT_NEXT`: how many bytes those are, and their memory in place of reading them. */
   readonly nextSize: number;
   takeNext(): Uint8Array;
   /** Passes a whole segment beside the stream. Returns an id for a message to name it by, or 0 if it has to be copied. */

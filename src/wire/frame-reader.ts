@@ -41,6 +41,10 @@ type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
 const LARGE_MESSAGE = 64 * 1024;
 const NO_BUFFER = asBuffer(NO_BYTES);
 
+/** A Buffer's own `subarray` costs twice as much. */
+const viewOf = (bytes: Buffer, start: number, length: number): Uint8Array =>
+  new Uint8Array(bytes.buffer, bytes.byteOffset + start, length);
+
 /**
  * Cuts a byte stream into frames, with no I/O, and with the same result however the bytes are split.
  *
@@ -206,7 +210,7 @@ export class FrameReader {
 
   #readPart(bytes: Buffer, start: number): void {
     if (this.#part === 'message') {
-      this.#openRpc(this.#need === 0 ? NO_BUFFER : bytes.subarray(start, start + this.#need));
+      this.#openRpc(this.#need === 0 ? NO_BYTES : viewOf(bytes, start, this.#need));
     } else if (this.#part === 'header') {
       this.#readHeader(bytes, start);
     } else {

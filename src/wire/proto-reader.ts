@@ -13,6 +13,10 @@ export const FIXED32 = 5;
 /** protobuf's own default limit on nesting. */
 const MAX_GROUP_DEPTH = 100;
 
+/** Joining two halves through memory costs less than any arithmetic on a bigint. */
+const whole = new BigInt64Array(1);
+const halves = new Uint32Array(whole.buffer);
+
 /** A field's number and wire type, as they are written before its value. */
 export const tag = (field: number, wireType: number): number => field * 8 + wireType;
 
@@ -269,10 +273,9 @@ export class ProtoReader {
   }
 
   #bigint(low: number): bigint {
-    const high = this.#high;
-    return high < 2 ** 21
-      ? BigInt(high * 2 ** 32 + low)
-      : BigInt.asIntN(64, (BigInt(high) << 32n) | BigInt(low));
+    halves[0] = low;
+    halves[1] = this.#high;
+    return whole[0] ?? 0n;
   }
 
   #error(problem: string, value?: number, limit?: number): TensorwireError {

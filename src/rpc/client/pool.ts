@@ -53,11 +53,9 @@ export class ConnectionPool implements ConnectionOwner {
   onIdle(connection: ClientConnection): void {
     const { connectionType } = this.#settings;
     if (connectionType === 'single') return;
-    const close = (): void => {
-      connection.retire();
-    };
-    if (connectionType === 'short' || this.#idle.length >= MAX_IDLE) close();
-    else this.#idle.push({ connection, timer: setTimeout(close, IDLE_MS).unref() });
+    if (connectionType === 'short' || this.#idle.length >= MAX_IDLE) connection.retire();
+    else
+      this.#idle.push({ connection, timer: setTimeout(connection.retire.bind(connection), IDLE_MS).unref() });
   }
 
   onDrained(): void {

@@ -90,6 +90,8 @@ export class Services {
   readonly #byName = new Map<string, ReadonlyMap<string, Method>>();
   readonly #fullNames: string[] = [];
   #catchAll: Method | undefined;
+  /** The named method that was found last, which is likely to be asked for next. */
+  #last: { service: string; method: string; found: Method } | undefined;
 
   /** The catch-all is one method, so that a peer's names cannot add to the metrics without end. */
   get methods(): Method[] {
@@ -133,9 +135,11 @@ export class Services {
   /** Throws an error with brpc's number for what is missing. */
   find(request: RequestMeta | undefined): Method {
     const { service = '', method = '' } = request ?? {};
+    if (this.#last?.service === service && this.#last.method === method) return this.#last.found;
     const methods = this.#byName.get(service);
-    const found = methods?.get(method) ?? (request && this.#catchAll);
-    if (found) return found;
+    const found = methods?.get(method);
+    if (found) return (this.#last = { service, method, found }).found;
+    if (request && this.#catchAll) return this.#catchAll;
     if (methods) {
       const text = `service ${show(service)} has no method ${show(method)}; ${suggestion(method, [...methods.keys()])}`;
       throw new TensorwireError('NOT_FOUND', text, {
