@@ -20,6 +20,8 @@ namespace {
 using tensorwire::IOBuf;
 using tensorwire::shm::Channel;
 using tensorwire::shm::Note;
+using tensorwire::shm::ParcelPolicy;
+using tensorwire::shm::Piece;
 using tensorwire::shm::Segment;
 using tensorwire::shm::Violation;
 
@@ -41,7 +43,7 @@ class Pair {
   explicit Pair(FuzzedDataProvider& input) : input_(input) {
     // The rings pass through here on their way, which gives the input its own view of them.
     assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets_.data()) == 0);
-    writer_.emplace(sockets_[0], true);
+    writer_.emplace(sockets_[0], true, ParcelPolicy{.least = size_t{1} << 14, .price = 0});
     rings_ = tensorwire::shm::receive_note(sockets_[1])->segment;
     assert(tensorwire::shm::send_note(sockets_[0], {Note::kRings, 0}, rings_.get()));
     reader_.emplace(sockets_[1], false);
@@ -53,7 +55,7 @@ class Pair {
   }
 
   void step() {
-    switch (input_.ConsumeIntegralInRange(0, 8)) {
+    switch (input_.ConsumeIntegralInRange(0, 9)) {
       case 0:
         return queue();
       case 1:
@@ -70,6 +72,8 @@ class Pair {
         return forge();
       case 7:
         return write_bytes();
+      case 8:
+        return release();
       default:
         return read();
     }
@@ -84,14 +88,19 @@ class Pair {
     }
     drain();
     assert(!honest || received_ == queued_);
+    writer_.reset();
+    reader_.reset();
+    while (!kept_.empty()) release();
   }
 
   bool honest = true;
 
  private:
   size_t size() {
-    return input_.ConsumeIntegralInRange<size_t>(1, size_t{1} << input_.ConsumeIntegralInRange(0, 20));
+    return input_.ConsumeIntegralInRange<size_t>(1, size_t{1} << input_.ConsumeIntegralInRange(0, 21));
   }
+
+  uint64_t number() { return input_.ConsumeBool() ? size() - 1 : input_.ConsumeIntegral<uint64_t>(); }
 
   void queue() {
     const std::span<const uint8_t> bytes(text().data() + queued_, size());
@@ -123,13 +132,27 @@ class Pair {
     received_ += bytes.size();
   }
 
+  void keep(const Piece& piece) {
+    kept_.emplace_back(received_, piece);
+    accept(piece.bytes);
+  }
+
+  // Nothing that was sent later, nor the end of the channel, may have changed it.
+  void release() {
+    if (kept_.empty()) return;
+    const auto chosen = kept_.begin() + input_.ConsumeIntegralInRange<ptrdiff_t>(0, std::ssize(kept_) - 1);
+    const std::span<const uint8_t> bytes = chosen->second.bytes;
+    assert(!honest || std::memcmp(bytes.data(), text().data() + chosen->first, bytes.size()) == 0);
+    kept_.erase(chosen);
+  }
+
   // The buffers are exact, so that ASan sees a copy that runs over.
   bool read_into(size_t first_size, size_t second_size, bool takes) {
     const std::unique_ptr<uint8_t[]> first(new uint8_t[first_size]);
     const std::unique_ptr<uint8_t[]> second(new uint8_t[second_size]);
     const ssize_t result = reader_->read({first.get(), first_size}, {second.get(), second_size});
-    if (result == Channel::kSegmentNext && takes) accept(reader_->take_next_segment()->bytes());
-    if (result <= 0) return result == Channel::kSegmentNext;
+    if (result == Channel::kPieceNext && takes) keep(reader_->take_next_piece());
+    if (result <= 0) return result == Channel::kPieceNext;
     const auto count = static_cast<size_t>(result);
     assert(count <= first_size + second_size);
     accept({first.get(), std::min(count, first_size)});
@@ -173,11 +196,11 @@ class Pair {
 
   void forge() {
     honest = false;
-    const auto segment = input_.ConsumeBool()
-                             ? Segment::create(input_.ConsumeBool() ? size() : Channel::kSegmentSize)
-                             : nullptr;
-    const Note note{input_.ConsumeIntegralInRange<uint64_t>(0, 4),
-                    input_.ConsumeBool() ? size() - 1 : input_.ConsumeIntegral<uint64_t>()};
+    const size_t length =
+        input_.PickValueInArray({size(), Channel::kSegmentSize, tensorwire::shm::kShelfSize});
+    const auto segment = input_.ConsumeBool() ? Segment::create(length) : nullptr;
+    const Note note{input_.ConsumeIntegralInRange<uint64_t>(0, 5), number(), static_cast<uint32_t>(number()),
+                    static_cast<uint32_t>(number())};
     tensorwire::shm::send_note(sockets_[input_.ConsumeBool() ? 1 : 0], note, segment.get());
   }
 
@@ -190,6 +213,8 @@ class Pair {
   size_t queued_ = 0;
   size_t received_ = 0;
   std::deque<std::pair<uint64_t, size_t>> lent_;
+  // Each with its position in the stream.
+  std::vector<std::pair<size_t, Piece>> kept_;
 };
 
 }  // namespace

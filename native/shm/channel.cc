@@ -54,7 +54,8 @@ void Channel::take_notes() {
       peer_gone_ = true;
     } else if (note.kind == Note::kRings && segment) {
       attach(std::move(segment), false);
-    } else if ((note.kind == Note::kParcel || (note.kind == Note::kInline && segment)) && rings_ && inline_.size() < kMaxInline) {
+    } else if ((note.kind == Note::kParcel || (note.kind == Note::kInline && segment)) && rings_ &&
+               inline_.size() < kMaxInline) {
       take_piece(note, std::move(segment));
     } else if (note.kind == Note::kLent && segment && rings_ && lent_.size() < kMaxLent) {
       lent_[note.value] = std::move(segment);
@@ -187,7 +188,8 @@ bool Channel::announce(Note note, const Segment* segment) {
 bool Channel::begin_parcel(size_t length) {
   if (ring_left_ > 0 || !parcels_.suits(length)) return false;
   if (may_announce() && parcels_.begin(length)) {
-    const Note note{Note::kParcel, 0, static_cast<uint32_t>(parcels_.first_slot()), static_cast<uint32_t>(length)};
+    const Note note{Note::kParcel, 0, static_cast<uint32_t>(parcels_.first_slot()),
+                    static_cast<uint32_t>(length)};
     if (announce(note, shelf_sent_ ? nullptr : &parcels_.shelf())) return shelf_sent_ = true;
     parcels_.cancel();
   }
@@ -207,7 +209,8 @@ size_t Channel::fill_parcel(IOBuf& bytes, size_t most) {
 size_t Channel::ring_run(const IOBuf& bytes) const {
   size_t run = bytes.refs().front().length;
   for (const BlockRef& ref : bytes.refs().subspan(1)) {
-    if (run >= kSlice || parcels_.suits(ref.length) || ref.block->locate() == nullptr || whole_segment(ref)) break;
+    if (run >= kSlice || parcels_.suits(ref.length) || ref.block->locate() == nullptr || whole_segment(ref))
+      break;
     run += ref.length;
   }
   return run;
@@ -259,9 +262,11 @@ std::shared_ptr<Segment> Channel::claim(uint64_t id) {
 int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
+  in_.prefetch();
   const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_piece());
-  const bool writes = (events & kWritable) != 0 &&
-                      (awaiting_takes_ ? may_announce() : !parcels_.unfilled().empty() || out_.available() > 0);
+  const bool writes =
+      (events & kWritable) != 0 &&
+      (awaiting_takes_ ? may_announce() : !parcels_.unfilled().empty() || out_.available() > 0);
   return (reads ? kReadable : 0) | (writes ? kWritable : 0);
 }
 

@@ -60,9 +60,9 @@ class Channel {
   // It has no memory if none is next.
   Piece take_next_piece();
 
-  // Pops what it writes. A reference to a whole segment is passed and not copied, and another large one may go
-  // as a parcel. Returns the count, or kEnd.
-  // It stops short of a block that it cannot read, and throws only when that block is at the front.
+  // Pops what it writes. A reference to a whole segment is passed and not copied, and another large one may
+  // go as a parcel. Returns the count, or kEnd. It stops short of a block that it cannot read, and throws
+  // only when that block is at the front.
   ssize_t write(IOBuf& bytes);
   // Copies what there is room for. Returns the count, or kEnd.
   ssize_t write(std::span<const uint8_t> bytes);
@@ -112,29 +112,32 @@ class Channel {
   size_t write_ring(size_t most, const Fill& fill);
 
   int socket_;
-  std::shared_ptr<Segment> rings_;
-  RingEnd in_;
-  RingEnd out_;
   bool peer_gone_ = false;
+  std::shared_ptr<Segment> rings_;
+
+  // Reading.
+  RingEnd in_;
+  std::deque<Inline> inline_;
+  LentSegments lent_;
+  std::shared_ptr<Shelf> their_shelf_;
   // What is still to come of a large destination.
   size_t bulk_left_ = 0;
-
-  std::deque<Inline> inline_;
-  bool announced_ = false;
   size_t inline_offset_ = 0;
-  LentSegments lent_;
   uint64_t inline_received_ = 0;
   uint64_t inline_taken_ = 0;
   uint64_t lent_taken_ = 0;
-  uint64_t inline_sent_ = 0;
-  uint64_t lent_sent_ = 0;
-  std::shared_ptr<Shelf> their_shelf_;
-  ParcelWriter parcels_;
+  bool announced_ = false;
+
+  // Writing.
   bool shelf_sent_ = false;
-  // What is left of a reference that has begun to go through the ring.
-  size_t ring_left_ = 0;
   // The last write stopped because too many pieces are on their way.
   bool awaiting_takes_ = false;
+  RingEnd out_;
+  ParcelWriter parcels_;
+  // What is left of a reference that has begun to go through the ring.
+  size_t ring_left_ = 0;
+  uint64_t inline_sent_ = 0;
+  uint64_t lent_sent_ = 0;
 };
 
 }  // namespace tensorwire::shm

@@ -128,8 +128,10 @@ Parcel::~Parcel() {
   const std::lock_guard lock(shelf_->mutex_);
   const size_t count = slots_for(bytes_.size());
   for (size_t slot = first_slot_; slot < first_slot_ + count; ++slot) shelf_->held_.reset(slot);
-  if (shelf_->closed_) shelf_->free_pages(first_slot_, count);
-  else state_of(*shelf_->segment_, first_slot_) = copied_ ? State::kCopied : State::kReturned;
+  if (shelf_->closed_)
+    shelf_->free_pages(first_slot_, count);
+  else
+    state_of(*shelf_->segment_, first_slot_) = copied_ ? State::kCopied : State::kReturned;
 }
 
 bool Parcel::full() const { return state_of(*shelf_->segment_, first_slot_) == State::kFull; }

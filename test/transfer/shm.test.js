@@ -189,8 +189,10 @@ def segment(size=SIZE, seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_S
     os.ftruncate(fd, size)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
     return fd
-def note(kind, value=0, *fds):
-    socket.send_fds(s, [struct.pack('QQ', kind, value)], fds)
+def note(kind, value=0, *fds, slot=0, length=0):
+    socket.send_fds(s, [struct.pack('QQII', kind, value, slot, length)], fds)
+def shelf():
+    return segment(4096 + 2 ** 28)
 ${options?.before ?? ''}
 s = socket.socket(socket.AF_UNIX)
 s.connect('\\0${socketOf(address)}')
@@ -219,6 +221,15 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
     [`${rings}; ring[8:16] = struct.pack('Q', 1); note(0)`, /a segment that it has not sent/],
     [`${rings}; note(2, 2 ** 40, segment(8))`, /outside the ring/],
     [`${rings}; [note(3, id, segment(8)) for id in range(129)]`, /one segment too many/],
+    [`${rings}; note(4, length=1)`, /no shelf, or two/],
+    [`${rings}; note(4, 0, shelf(), length=1); note(4, 0, shelf(), slot=1, length=1)`, /no shelf, or two/],
+    [`${rings}; note(4, 0, segment(), length=1)`, /a shelf of the wrong size/],
+    [
+      `${rings}; note(4, 0, shelf(), slot=255, length=2 ** 20 + 1)`,
+      /1048577 bytes at slot 255 is not on a shelf/,
+    ],
+    [`${rings}; note(4, 0, shelf(), slot=2 ** 32 - 1, length=1)`, /not on a shelf of 256 slots/],
+    [`${rings}; note(4, 0, shelf(), length=2 ** 21); note(4, slot=1, length=1)`, /slot 1, which is in use/],
     [`${rings}; ring[4096:4108] = b'not a frame!'; ring[0] = 12; note(0)`, /magic is "not "/],
   ]) {
     errors.length = 0;
