@@ -11,7 +11,6 @@ export const HEADER_SIZE = 12;
 export const RPC_MAGIC = 0x50525043; // PRPC
 export const STREAM_MAGIC = 0x5354524d; // STRM
 
-const BLANK_HEADER = new Uint8Array(Buffer.from('PRPC\0\0\0\0\0\0\0\0', 'latin1'));
 const writer = new ProtoWriter();
 
 /**
@@ -28,7 +27,7 @@ export function encodeHead(
   const { message: payload, messageTail = 0, crc } = body;
   meta.attachmentSize = (attachment?.length ?? 0) - messageTail;
   if (crc !== undefined) meta.checksumValue = checksumValue(crc);
-  writeMeta(writer.begin().raw(BLANK_HEADER), meta);
+  writeMeta(writer.begin().word(RPC_MAGIC).word(0).word(0), meta);
   const metaSize = writer.length - HEADER_SIZE;
   const bodySize = metaSize + payload.length + messageTail + meta.attachmentSize;
   if (bodySize > maxBodySize) throw limitError('body_size', bodySize, maxBodySize, 'maxBodySize');

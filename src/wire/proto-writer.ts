@@ -3,7 +3,7 @@ import { DELIMITED, tag, VARINT } from './proto-reader.js';
 const SLAB_SIZE = 16 * 1024;
 const MAX_VARINT = 10;
 /** Up to this many bytes, a loop beats a call into the runtime. */
-const SHORT_COPY = 16;
+const SHORT_COPY = 8;
 const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
 
 /**
@@ -40,7 +40,8 @@ export class ProtoWriter {
   integer(field: number, value: number | bigint | boolean): this {
     this.#reserve(2 * MAX_VARINT);
     this.#unsigned(tag(field, VARINT));
-    this.#varint(typeof value === 'boolean' ? Number(value) : value);
+    if (value === 0) this.#slab[this.#position++] = 0;
+    else this.#varint(typeof value === 'boolean' ? Number(value) : value);
     return this;
   }
 
@@ -115,7 +116,7 @@ export class ProtoWriter {
     return this;
   }
 
-  /** Bytes that are no field: a frame's header, or a message already encoded. */
+  /** Bytes that are no field, such as a message already encoded. */
   raw(bytes: Uint8Array): this {
     if (bytes.length === 0) return this;
     this.#reserve(bytes.length);
@@ -127,9 +128,21 @@ export class ProtoWriter {
     return this;
   }
 
-  /** Overwrites four bytes of this message, big-endian. */
+  /** Appends four bytes, big-endian. */
+  word(value: number): this {
+    this.#reserve(4);
+    this.#position += 4;
+    return this.patch(this.length - 4, value);
+  }
+
+  /** Overwrites a `word` of this message. */
   patch(offset: number, value: number): this {
-    for (let at = 0; at < 4; at++) this.#slab[this.#start + offset + at] = value >>> (24 - 8 * at);
+    const slab = this.#slab;
+    const at = this.#start + offset;
+    slab[at] = value >>> 24;
+    slab[at + 1] = value >>> 16;
+    slab[at + 2] = value >>> 8;
+    slab[at + 3] = value;
     return this;
   }
 
