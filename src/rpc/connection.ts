@@ -114,12 +114,10 @@ export class Connection implements LinkListener, Receiver {
       frame.attachment?.dispose();
       return;
     }
-    if (alone && this.#link?.sharing && !frame.attachment && !this.#blocked && !this.#flushing) {
-      this.#flush(frame);
-      return;
-    }
-    this.queue.push(frame);
-    if (this.#blocked) return;
+    if (alone && this.#link?.sharing && !this.#flushing) this.queue.pushEagerly(frame, this.#link);
+    else this.queue.push(frame);
+    // A server may be waiting for the flush after a read, to close the connection then.
+    if (this.#blocked || (this.queue.bytes === 0 && !this.#inRead)) return;
     if (this.queue.waiting >= BURST_FRAMES) this.#flush();
     else if (!this.#flushScheduled) {
       this.#flushScheduled = true;
@@ -284,14 +282,12 @@ export class Connection implements LinkListener, Receiver {
     if (!this.#blocked) this.#flush();
   };
 
-  /** A `frame` is queued first. Give one only where there is a link, and no flush in progress. */
-  #flush(frame?: Outgoing): void {
+  #flush(): void {
     const link = this.#link;
     if (link === undefined || this.#flushing) return;
     this.#flushing = true;
     try {
-      if (frame) this.queue.pushAndFlush(frame, link);
-      else this.queue.flush(link);
+      this.queue.flush(link);
     } catch (thrown) {
       // Later, because this flush may be running inside a read. `#flushing` stays set, so no other starts.
       process.nextTick(() => {

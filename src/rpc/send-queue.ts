@@ -93,16 +93,20 @@ export class SendQueue {
     }
   }
 
-  /** As `push` and `flush`, but sooner for a frame that is only a head and has none before it. */
-  pushAndFlush(frame: Outgoing, link: Link): void {
+  /** As `push`, but a frame that is only a head, and has none before it, is written now if it can be. */
+  pushEagerly(frame: Outgoing, link: Link): void {
     if (this.bytes > 0 || frame.attachment || frame.onWritten || this.loan || !link.writeBytes) {
       this.push(frame);
-      this.flush(link);
       return;
     }
     const { head, size } = frame;
     frame.onCommitted?.(this.written + size);
-    const count = link.writeBytes(head, size);
+    let count = 0;
+    try {
+      count = link.writeBytes(head, size);
+    } catch {
+      // The flush will meet the same failure.
+    }
     this.written += count;
     if (count === size) return;
     this.#committed.appendCopy(head.subarray(count));

@@ -5,8 +5,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats, SelectedRows, Tensor } from 'tensorwire';
 import { Server } from 'tensorwire/rpc';
 import { connect } from 'tensorwire/transfer';
+import { encodeFrame } from 'tensorwire/wire';
 import { scratch, served, succeeds } from '../support/commands.js';
-import { defer, failure, kept, test, testUnless, until } from '../support/harness.js';
+import { defer, failure, hex, kept, test, testUnless, until } from '../support/harness.js';
 import { clientOf, recorder, serverWithClient } from '../support/network.js';
 import { listenerFor, owned, pipePair } from '../support/pipes.js';
 import { run, startServer } from '../support/processes.js';
@@ -80,6 +81,17 @@ withTls('TLS is never given up for it, and credentials still count', async () =>
     (await matrixPair({ ...overShm(), authenticate: () => false })).Act({}),
     failure('REMOTE', /credential/),
   );
+});
+
+test('a client that is refused loses its connection, though it stays', async () => {
+  const { address } = await matrixServer({ ...overShm(), authenticate: () => false });
+  const frame = encodeFrame({ meta: { request: { service: 'Matrix', method: 'Act' } } }).cutBytes(Infinity);
+  const { code, stderr } = await rogue(
+    address,
+    `fd = segment(); ring = mmap.mmap(fd, SIZE); note(1, 0, fd); s.settimeout(5)
+    ring[4096:${4096 + frame.length}] = bytes.fromhex('${hex(frame)}'); ring[0] = ${frame.length}; note(0)`,
+  );
+  assert.equal(code, 0, stderr);
 });
 
 test('a call hands a shared tensor over, both ways, and copies any other once on each side', async () => {
