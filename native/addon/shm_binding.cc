@@ -41,6 +41,9 @@ class Link final : public LoopHandle {
     self->adopt(&self->poll_);
     self->spinner_ = new Spinner(env, [slot = self->slot_] {
       if (slot->link != nullptr) slot->link->spin();
+      // A second exchange in the same turn spares half the turns. More measured no faster.
+      if (slot->link != nullptr && slot->link->answer_due_ && slot->link->spinner_->may_hold())
+        slot->link->spin();
     });
     uv_poll_start(&self->poll_, UV_READABLE, [](uv_poll_t* poll, int, int) { from<Link>(poll).on_notes(); });
     return self.release()->slot_;
