@@ -17,7 +17,9 @@ await checked(async () => {
   // The first push of a key only creates the rest of its row.
   for (let count = 0; count < 2; count++) await client.pushSparse(table, keys, gradients);
   const ours = [...(await client.pullSparse(table, [...keys, 11n])).data];
-  assert.equal(new Set(ours).size, 4 * 5 + 1);
+  // Five keys differ, and the sixth has zeros. The other columns start at random, and may coincide.
+  assert.equal(new Set(ours.filter((_, index) => index % 4 === 0)).size, 5 + 1);
+  assert.ok(ours.slice(0, -4).every((value) => value !== 0));
   assert.ok((await client.statistics(table)).servers.every(({ keys: count }) => count > 0n));
   const printed = await runScript(paddle, 'fleet_job.py', ['trainer', [...keys, 11n].join(), ...ports]);
   assert.deepEqual(JSON.parse(/ROWS (.*)/.exec(printed)[1]).flat(Infinity), ours);
