@@ -8,8 +8,8 @@
 namespace tensorwire::addon {
 namespace {
 
-// The Node releases on which the tests have passed. A symbol's name fixes its parameters but not its result,
-// so a later release has to be tried before it is trusted.
+// The tests have passed on each even release in this range. A symbol's name fixes its parameters but not its
+// result, so a later release has to be tried before it is trusted.
 constexpr uint32_t kOldestNode = 20;
 constexpr uint32_t kNewestNode = 26;
 
