@@ -16,8 +16,8 @@ constexpr size_t kStep = 2 * kLine;
 constexpr size_t kPrefetchDistance = 1024;
 
 // Splits the range into `kStreams` parts and takes a step in each in turn, since a core keeps more misses in
-// flight that way. The last `kCached` parts are written through the cache, and the others past it.
-template <size_t kStreams, size_t kCached>
+// flight that way. They are written through the cache if `kCached`, and otherwise past it.
+template <size_t kStreams, bool kCached>
 __attribute__((target("avx2,prfchw"))) void copy_streams(uint8_t* to, const uint8_t* from, size_t count) {
   // Whole cache lines only, since part of one would have to be read first.
   const size_t head = std::min(count, -reinterpret_cast<uintptr_t>(to) % kLine);
@@ -27,15 +27,14 @@ __attribute__((target("avx2,prfchw"))) void copy_streams(uint8_t* to, const uint
   for (size_t done = 0; done < length; done += kStep) {
 #pragma GCC unroll 4
     for (size_t stream = 0; stream < kStreams; ++stream) {
-      const bool cached = stream + kCached >= kStreams;
 #pragma GCC unroll 4
       for (size_t part = 0; part < kStep; part += sizeof(__m256i)) {
         const size_t at = head + stream * length + done + part;
-        if (cached && part % kLine == 0 && done + kPrefetchDistance < length)
+        if (kCached && part % kLine == 0 && done + kPrefetchDistance < length)
           __builtin_prefetch(to + at + kPrefetchDistance, 1);
         const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at));
         auto* target = reinterpret_cast<__m256i*>(to + at);
-        cached ? _mm256_store_si256(target, bytes) : _mm256_stream_si256(target, bytes);
+        kCached ? _mm256_store_si256(target, bytes) : _mm256_stream_si256(target, bytes);
       }
     }
   }
@@ -44,14 +43,14 @@ __attribute__((target("avx2,prfchw"))) void copy_streams(uint8_t* to, const uint
 }
 #endif
 
-// An Intel core is bound by its misses in flight, and has separate room for those of cached and of streaming
-// stores. AMD's cores may share no cache, and then taking a line from another is slower than reading memory.
-template <size_t kStreamsOnIntel, size_t kCachedOnIntel>
+// An Intel core is bound by its misses in flight, and shares a cache with the others. AMD's cores may share
+// none, and then taking a line from another is slower than reading memory.
+template <size_t kStreamsOnIntel, bool kCachedOnIntel>
 void copy(uint8_t* to, const uint8_t* from, size_t count) {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2")) {
     return __builtin_cpu_is("intel") ? copy_streams<kStreamsOnIntel, kCachedOnIntel>(to, from, count)
-                                     : copy_streams<1, 0>(to, from, count);
+                                     : copy_streams<1, false>(to, from, count);
   }
 #endif
   std::memcpy(to, from, count);
@@ -59,8 +58,8 @@ void copy(uint8_t* to, const uint8_t* from, size_t count) {
 
 }  // namespace
 
-void bulk_copy(uint8_t* to, const uint8_t* from, size_t count) { copy<4, 0>(to, from, count); }
+void bulk_copy(uint8_t* to, const uint8_t* from, size_t count) { copy<4, false>(to, from, count); }
 
-void bulk_copy_across(uint8_t* to, const uint8_t* from, size_t count) { copy<2, 2>(to, from, count); }
+void bulk_copy_across(uint8_t* to, const uint8_t* from, size_t count) { copy<2, true>(to, from, count); }
 
 }  // namespace tensorwire

@@ -14,6 +14,13 @@ export function socketError(action: string, errno: number): TensorwireError {
   return systemError('CONNECTION', action, errno, -errno);
 }
 
+/** The count in a write's result, which is 0 if the socket is full. */
+function written(result: number): number {
+  if (result >= 0) return result;
+  if (result === -EAGAIN) return 0;
+  throw socketError('write', result);
+}
+
 /** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
 export class SocketLink implements Link, Lending {
   readonly peer: string;
@@ -69,16 +76,12 @@ export class SocketLink implements Link, Lending {
 
   writeBytes(bytes: Uint8Array, length: number): number {
     const result = this.#fd === undefined ? -ECONNRESET : sockets.socketWrite(this.#fd, bytes, length);
-    if (result >= 0) return result;
-    if (result === -EAGAIN) return 0;
-    throw socketError('write', result);
+    return written(result);
   }
 
   lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number {
     const result = sockets.watcherLend(this.#watcher, bytes.native, loan.native, mayLend);
-    if (result >= 0) return bytes.notePopped(result);
-    if (result === -EAGAIN) return 0;
-    throw socketError('write', result);
+    return bytes.notePopped(written(result));
   }
 
   linger(onClosed: () => void): void {

@@ -41,7 +41,7 @@ type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
 const LARGE_MESSAGE = 64 * 1024;
 const NO_BUFFER = asBuffer(NO_BYTES);
 
-/** A Buffer's own `subarray` costs twice as much. */
+/** A Buffer's own `subarray` costs more. */
 const viewOf = (bytes: Buffer, start: number, length: number): Uint8Array =>
   new Uint8Array(bytes.buffer, bytes.byteOffset + start, length);
 

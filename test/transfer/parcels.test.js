@@ -15,19 +15,19 @@ const on = { sharedMemory: true };
 const residentShared = () => 1024 * /RssShmem:\s+(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))[1];
 
 /** A server that has `w`, and a client that has fetched it often enough for several replies to come as parcels. */
-async function warmPair(size = SIZE) {
+async function warmPair() {
   const pair = await serverWithClient(on, on);
-  const tensor = floats(size);
+  const tensor = floats(SIZE);
   pair.server.store.set('w', tensor);
   for (let count = 0; count < 50; count++) (await pair.client.get('w')).dispose();
   return { ...pair, tensor };
 }
 
-/** How many times the action copied a tensor of that size, at both ends together. */
-async function copiesIn(action, size = SIZE) {
+/** How many times the action copied a tensor of `SIZE`, at both ends together. */
+async function copiesIn(action) {
   const before = memoryStats().bytesCopied;
   await action();
-  return Math.round((memoryStats().bytesCopied - before) / size);
+  return Math.round((memoryStats().bytesCopied - before) / SIZE);
 }
 
 test('the first tensors take two copies and later ones take one, which is no alias', async () => {
