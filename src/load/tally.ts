@@ -59,8 +59,10 @@ export async function runCalls(
 
   const start = performance.now();
   for await (const call of calls) {
-    const due = start + (1000 * started) / pace.qps;
-    if (due - start >= pace.durationMs) break;
+    // Compared before `start` is added, since rounding could then let one call too many through.
+    const offset = (1000 * started) / pace.qps;
+    if (offset >= pace.durationMs) break;
+    const due = start + offset;
     if (due > performance.now()) await sleep(due - performance.now());
     await room(pace.concurrency - 1);
     const now = performance.now();
