@@ -24,7 +24,17 @@ export type Fills<T> = Generator<Elements, T, void>;
  */
 export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fills<T>;
 
-export interface Placer {
+/** Where the memory that a peer makes us hold is counted. */
+export interface Account {
+  /**
+   * Counts memory that is about to be allocated, and throws if there is no room for it. `heapBytes` is the part of
+   * `bytes` that is on the JavaScript heap, where running out ends the process.
+   */
+  charge(bytes: number, heapBytes: number): void;
+}
+
+/** A reader charges it for what the decoded message holds. The attachment's bytes have been charged already. */
+export interface Placer extends Account {
   /** The attachment's bytes that no yield has covered yet. */
   readonly remaining: number;
   readonly limits: Required<MessageLimits>;
@@ -62,6 +72,7 @@ export interface Placement extends Target {
    * so that a peer that announces much and sends little pins only the pages it has filled.
    */
   readonly warmBytes: number;
+  readonly account?: Account | undefined;
 }
 
 export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
@@ -99,6 +110,10 @@ export class Filling<T> implements Sink, Placer {
 
   get limits(): Required<MessageLimits> {
     return this.#placement.limits;
+  }
+
+  charge(bytes: number, heapBytes: number): void {
+    this.#placement.account?.charge(bytes, heapBytes);
   }
 
   expect(field: string, byteLength: number): void {

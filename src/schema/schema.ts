@@ -37,6 +37,8 @@ export interface LoadOptions<T extends SchemaTypes = Untyped> {
   };
 }
 
+const IDEMPOTENT_LEVELS: readonly unknown[] = ['NO_SIDE_EFFECTS', 'IDEMPOTENT'];
+
 /** By full name, or by the part after the last dot if only one has it. */
 function lookUp<V>(kind: string, all: ReadonlyMap<string, V>, name: unknown): V | TensorwireError {
   const wanted = checkText(kind, name).replace(/^\./, '');
@@ -84,11 +86,12 @@ export class Schema<T extends SchemaTypes = Untyped> {
     for (const service of all) {
       if (!(service instanceof protobuf.Service)) continue;
       const methods = service.methodsArray.map(
-        ({ name, resolvedRequestType, resolvedResponseType }): [string, Method] => [
+        ({ name, resolvedRequestType, resolvedResponseType, options }): [string, Method] => [
           name,
           {
             request: this.#wrap(resolvedRequestType as protobuf.Type),
             response: this.#wrap(resolvedResponseType as protobuf.Type),
+            idempotent: IDEMPOTENT_LEVELS.includes(options?.idempotency_level),
           },
         ],
       );

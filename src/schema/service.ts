@@ -15,6 +15,8 @@ export type UntypedMethods = Record<string, Record<keyof MethodTypes, Message>>;
 export interface Method {
   readonly request: MessageType;
   readonly response: MessageType;
+  /** Whether its `idempotency_level` says that running it twice is harmless. */
+  readonly idempotent: boolean;
 }
 
 declare const methodTypes: unique symbol;
