@@ -6,9 +6,6 @@ import { startServer } from '../test/support/processes.js';
 import { calls, LOADS, tensorwire } from './calls.js';
 import { interleaved, MiB, perSecond, script } from './measure.js';
 
-// The tests' helpers, some of which the benchmark shares, would turn it off.
-process.env.TENSORWIRE_SHM = '1';
-
 const PAUSE_MS = 20;
 
 /** Round trips a second. The far end reads the tensor's last byte, which is checked. */

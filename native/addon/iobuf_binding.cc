@@ -113,6 +113,11 @@ Napi::Value notify_release(Args args) {
   return args.Env().Undefined();
 }
 
+Napi::Value notify_dropped(Args args) {
+  buf(args).set_lease(Environment::of(args.Env())->release_notice(args[1].As<Napi::Number>()));
+  return args.Env().Undefined();
+}
+
 Napi::Value write_to(Args args) {
   return number(args, buf(args).write_to(int_arg(args[1]), size_arg(args[2])));
 }
@@ -147,6 +152,7 @@ void define_iobuf(Napi::Object exports) {
   define<view>(exports, "iobufView");
   define<visit>(exports, "iobufVisit");
   define<notify_release>(exports, "iobufNotifyRelease");
+  define<notify_dropped>(exports, "iobufNotifyDropped");
   define<write_to>(exports, "iobufWriteTo");
   define<read_from>(exports, "iobufReadFrom");
 }

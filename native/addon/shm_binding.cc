@@ -92,6 +92,13 @@ class Link final : public LoopHandle {
     });
   }
 
+  // A count that the channel gives, which is 0 once it has failed.
+  size_t count(size_t (shm::Channel::*query)() const) {
+    size_t result = 0;
+    guarded([&] { result = (*channel_.*query)(); });
+    return result;
+  }
+
   void spin() {
     int ready = events_;
     guarded([&] { ready = channel_->ready(events_); });
@@ -196,7 +203,8 @@ Napi::Value identify(Args args) {
 }
 
 Napi::Value open(Args args) {
-  LinkSlot slot = Link::open(args.Env(), int_arg(args[0]), args[1].ToBoolean(), args[2].As<Napi::Function>());
+  LinkSlot slot = Link::open(args.Env(), int_arg(args[0]), args[1].ToBoolean(), args[3].As<Napi::Function>());
+  if (!args[2].ToBoolean()) slot->link->use([](shm::Channel& channel) { channel.copy_everything(); });
   return Napi::External<LinkSlot>::New(args.Env(), new LinkSlot(std::move(slot)),
                                        [](Napi::Env, LinkSlot* dropped) { delete dropped; });
 }
@@ -213,8 +221,10 @@ Napi::Value write_bytes(Args args) {
   return number(args, open_link(args).write(first_bytes_of(args.Env(), args[1], size_arg(args[2]))));
 }
 
-Napi::Value next_size(Args args) {
-  return number(args, open_link(args).use([](shm::Channel& channel) { return channel.next_piece_size(); }));
+template <size_t (shm::Channel::*Query)() const>
+Napi::Value count(Args args) {
+  Link* link = link_arg(args);
+  return number(args, link != nullptr ? link->count(Query) : 0);
 }
 
 Napi::Value take_next(Args args) {
@@ -271,7 +281,9 @@ void define_shm(Napi::Object exports) {
   define<read>(exports, "shmRead");
   define<write>(exports, "shmWrite");
   define<write_bytes>(exports, "shmWriteBytes");
-  define<next_size>(exports, "shmNextSize");
+  define<count<&shm::Channel::next_piece_size>>(exports, "shmNextSize");
+  define<count<&shm::Channel::pending_bytes>>(exports, "shmPendingBytes");
+  define<count<&shm::Channel::unread_bytes>>(exports, "shmUnreadBytes");
   define<take_next>(exports, "shmTakeNext");
   define<lend>(exports, "shmLend");
   define<claim>(exports, "shmClaim");

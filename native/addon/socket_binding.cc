@@ -95,13 +95,25 @@ Napi::Value accept_from(Args args) { return number(args, net::accept_from(int_ar
 
 Napi::Value pending_error(Args args) { return number(args, net::pending_error(int_arg(args[0]))); }
 
+Napi::Value detect_dead_peer(Args args) {
+  net::detect_dead_peer(int_arg(args[0]), int_arg(args[1]));
+  return args.Env().Undefined();
+}
+
+Napi::Value name_socket(Args args) {
+  net::name_socket(int_arg(args[0]));
+  return args.Env().Undefined();
+}
+
+Napi::Value unacknowledged(Args args) { return number(args, net::unacknowledged_bytes(int_arg(args[0]))); }
+
 template <std::optional<net::Endpoint> (*Query)(int)>
 Napi::Value endpoint(Args args) {
   const std::optional<net::Endpoint> found = Query(int_arg(args[0]));
   if (!found) return args.Env().Undefined();
   Napi::Object result = Napi::Object::New(args.Env());
-  result.Set("host", found->host);
-  result.Set("port", found->port.value_or(0));
+  result.Set(found->port ? "host" : "path", found->host);
+  if (found->port) result.Set("port", *found->port);
   return result;
 }
 
@@ -169,6 +181,9 @@ void define_socket(Napi::Object exports) {
   define<pending_error>(exports, "socketError");
   define<endpoint<net::local_endpoint>>(exports, "socketLocal");
   define<endpoint<net::peer_endpoint>>(exports, "socketPeer");
+  define<detect_dead_peer>(exports, "socketDetectDeadPeer");
+  define<name_socket>(exports, "socketName");
+  define<unacknowledged>(exports, "socketUnacknowledged");
   define<duplicate>(exports, "socketDuplicate");
   define<peek_into>(exports, "socketPeek");
   define<read_into>(exports, "socketRead");

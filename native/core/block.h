@@ -82,6 +82,8 @@ struct BlockRef {
   std::shared_ptr<Block> block;
   size_t offset = 0;
   size_t length = 0;
+  // Goes with every reference that is cut or shared from this one, and with no other to the same block.
+  Holder lease{};
 
   // The range's first byte. Throws MemoryGone or NotOnHost.
   uint8_t* data() const;

@@ -75,7 +75,7 @@ void IOBuf::append_ref(std::span<const uint8_t> bytes, Holder holder) {
 void IOBuf::append_block(BlockRef ref) {
   const size_t length = ref.length;
   if (length == 0) return;
-  if (!empty() && refs_.back().block == ref.block &&
+  if (!empty() && refs_.back().block == ref.block && refs_.back().lease == ref.lease &&
       refs_.back().offset + refs_.back().length == ref.offset) {
     refs_.back().length += length;
   } else {
@@ -89,9 +89,13 @@ void IOBuf::append_shared(const IOBuf& other, size_t position, size_t count) {
   IOBuf staged;
   IOBuf& target = &other == this ? staged : *this;
   for_range(other.refs(), position, count, [&](const BlockRef& ref, size_t skip, size_t take) {
-    target.append_block({ref.block, ref.offset + skip, take});
+    target.append_block({ref.block, ref.offset + skip, take, ref.lease});
   });
   append_move(staged);
+}
+
+void IOBuf::set_lease(const Holder& lease) {
+  for (BlockRef& ref : std::span(refs_).subspan(head_)) ref.lease = lease;
 }
 
 BlockRef IOBuf::reserve(size_t count) {
@@ -115,7 +119,7 @@ size_t IOBuf::cut(IOBuf& out, size_t count) {
   for (size_t left = count; left > 0;) {
     const BlockRef& front = refs_[head_];
     const size_t take = std::min(front.length, left);
-    out.append_block({front.block, front.offset, take});
+    out.append_block({front.block, front.offset, take, front.lease});
     left -= pop_front(take);
   }
   return count;

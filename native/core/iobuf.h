@@ -47,6 +47,8 @@ class IOBuf {
   void append_shared(const IOBuf& other, size_t position = 0, size_t count = SIZE_MAX);
   // Moves the references of `other`, which ends empty.
   void append_move(IOBuf& other) { other.cut(*this, SIZE_MAX); }
+  // Keeps `lease` until these references, and those cut or shared from them later, have gone.
+  void set_lease(const Holder& lease);
   // Appends `count` contiguous zeros and returns them, to be written later through the result's data().
   BlockRef reserve(size_t count);
   // Drops bytes from the back, or pads with `fill`.

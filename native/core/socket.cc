@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstring>
 #include <string_view>
@@ -23,10 +25,14 @@ namespace {
 // macOS refuses a readv whose lengths add up to more than INT_MAX.
 constexpr size_t kMaxReadPart = (size_t{1} << 30) - 1;
 
-void enable(int fd, int level, int option) {
-  const int on = 1;
-  setsockopt(fd, level, option, &on, sizeof on);
+// The system lowers this to its own limit as it is now. SOMAXCONN is that of the machine that compiled us.
+constexpr int kBacklog = INT_MAX;
+
+void set_option(int fd, int level, int option, int value) {
+  setsockopt(fd, level, option, &value, sizeof value);
 }
+
+void enable(int fd, int level, int option) { set_option(fd, level, option, 1); }
 
 // Buffer sizes are left alone: fixing them turns off the kernel's own tuning, which is faster.
 int prepare(int fd) {
@@ -109,10 +115,15 @@ std::optional<Endpoint> endpoint_of(int fd, decltype(&getsockname) query) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
+  if (query(fd, address, &length) != 0) return std::nullopt;
+  if (storage.ss_family == AF_UNIX) {
+    const std::string_view path(reinterpret_cast<const sockaddr_un*>(address)->sun_path,
+                                length - offsetof(sockaddr_un, sun_path));
+    return Endpoint{std::string(path.substr(0, path.find('\0', 1))), std::nullopt};
+  }
   std::array<char, NI_MAXHOST> ip{};
   std::array<char, NI_MAXSERV> port{};
-  if (query(fd, address, &length) != 0 || storage.ss_family == AF_UNIX ||
-      getnameinfo(address, length, ip.data(), ip.size(), port.data(), port.size(),
+  if (getnameinfo(address, length, ip.data(), ip.size(), port.data(), port.size(),
                   NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return std::nullopt;
   }
@@ -125,7 +136,7 @@ int listen_on(const Endpoint& endpoint, bool share_port) {
   return open_socket(endpoint, [share_port](int fd, const SocketAddress& address) {
     enable(fd, SOL_SOCKET, SO_REUSEADDR);
     if (share_port) enable(fd, SOL_SOCKET, SO_REUSEPORT);
-    return bind(fd, address.get(), address.length) == 0 && listen(fd, SOMAXCONN) == 0;
+    return bind(fd, address.get(), address.length) == 0 && listen(fd, kBacklog) == 0;
   });
 }
 
@@ -142,6 +153,35 @@ int connect_to(const Endpoint& endpoint) {
     // An interrupted connect carries on in the background, like one in progress.
     return connect(fd, address.get(), address.length) == 0 || errno == EINPROGRESS || errno == EINTR;
   });
+}
+
+void detect_dead_peer(int fd, [[maybe_unused]] int timeout_ms) {
+  enable(fd, SOL_SOCKET, SO_KEEPALIVE);
+#if defined(__linux__)
+  // Probing at least this often also keeps middleboxes from forgetting an idle connection.
+  constexpr int kMostIdleSeconds = 60;
+  const int idle = timeout_ms == 0 ? kMostIdleSeconds : std::clamp(timeout_ms / 2000, 1, kMostIdleSeconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, (idle + 2) / 3);
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout_ms);
+#endif
+}
+
+void name_socket(int fd) {
+  // An address with no path asks Linux to choose one.
+  const sockaddr any{.sa_family = AF_UNIX, .sa_data = {}};
+  const std::optional<Endpoint> local = local_endpoint(fd);
+  if (local && !local->port) static_cast<void>(bind(fd, &any, sizeof any.sa_family));
+}
+
+int unacknowledged_bytes([[maybe_unused]] int fd) {
+  int count = 0;
+#if defined(__linux__)
+  // For a Unix socket this counts the kernel's memory, and not bytes.
+  const std::optional<Endpoint> local = local_endpoint(fd);
+  if (local && local->port) ioctl(fd, TIOCOUTQ, &count);
+#endif
+  return count;
 }
 
 int pending_error(int fd) {

@@ -11,7 +11,8 @@
 namespace tensorwire::net {
 
 struct Endpoint {
-  // An IPv4 or IPv6 literal; names are resolved by the caller, since that can block. Or a Unix socket's path.
+  // An IPv4 or IPv6 literal; names are resolved by the caller, since that can block. Or a Unix socket's path,
+  // which is empty if it has none.
   std::string host;
   std::optional<uint16_t> port;  // None for a Unix socket.
 };
@@ -22,6 +23,14 @@ int duplicate(int fd);
 int accept_from(int listener);
 // The connection is made, or has failed, once the descriptor is writable; pending_error says which.
 int connect_to(const Endpoint& endpoint);
+
+// Has TCP probe a silent peer, and fail the connection once that has acknowledged nothing for `timeout_ms`.
+// With 0 the system says when.
+void detect_dead_peer(int fd, int timeout_ms);
+// Gives a connected Unix socket a unique name, which its peer can then see. Any other socket has one already.
+void name_socket(int fd);
+// How many of the bytes written to a TCP socket its peer has not acknowledged; 0 where that is not known.
+int unacknowledged_bytes(int fd);
 
 // Takes the socket's error: 0 or -errno.
 int pending_error(int fd);

@@ -78,6 +78,13 @@ void Channel::take_piece(const Note& note, std::shared_ptr<Segment> segment) {
     inline_.push_back({note.value, {parcel->bytes(), parcel}, parcel.get()});
   }
   ++inline_received_;
+  pending_grew_ = true;
+}
+
+size_t Channel::pending_bytes() const {
+  size_t total = 0;
+  for (const Inline& each : inline_) total += each.piece.bytes.size();
+  return total - inline_offset_;
 }
 
 void Channel::wake_peer(const RingEnd& end) {
@@ -132,12 +139,13 @@ size_t Channel::read_piece(std::span<uint8_t> out) {
 ssize_t Channel::read(std::span<uint8_t> first, std::span<uint8_t> second) {
   // Looked at first, since all that the peer wrote before it went is in the ring by then.
   const bool gone = peer_gone_;
+  pending_grew_ = false;
   if (readable() > 0) {
     const size_t count = read_ring(first);
     return static_cast<ssize_t>(count + (count == first.size() ? read_ring(second) : 0));
   }
   if (!at_piece()) return gone ? kEnd : 0;
-  if (!std::exchange(announced_, true)) return kPieceNext;
+  if (!std::exchange(announced_, true) && hands_over_) return kPieceNext;
   return static_cast<ssize_t>(read_piece(first.empty() ? second : first));
 }
 
@@ -186,7 +194,7 @@ bool Channel::announce(Note note, const Segment* segment) {
 }
 
 bool Channel::begin_parcel(size_t length) {
-  if (ring_left_ > 0 || !parcels_.suits(length)) return false;
+  if (!hands_over_ || ring_left_ > 0 || !parcels_.suits(length)) return false;
   if (may_announce() && parcels_.begin(length)) {
     const Note note{Note::kParcel, 0, static_cast<uint32_t>(parcels_.first_slot()),
                     static_cast<uint32_t>(length)};
@@ -228,7 +236,7 @@ ssize_t Channel::write(IOBuf& bytes) {
   for (size_t copied = 0; rings_ && !bytes.empty() && copied < kMaxCopy;) {
     const BlockRef& front = bytes.refs().front();
     if (done > 0 && front.block->locate() == nullptr) break;
-    if (const std::shared_ptr<Segment> segment = whole_segment(front)) {
+    if (const std::shared_ptr<Segment> segment = hands_over_ ? whole_segment(front) : nullptr) {
       awaiting_takes_ = !may_announce();
       if (awaiting_takes_) break;
       if (announce({Note::kInline}, segment.get())) {
@@ -263,7 +271,7 @@ int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
   in_.prefetch();
-  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_piece());
+  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_piece() || pending_grew_);
   const bool writes =
       (events & kWritable) != 0 &&
       (awaiting_takes_ ? may_announce() : !parcels_.unfilled().empty() || out_.available() > 0);

@@ -51,6 +51,14 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
+  // From now on all bytes are copied, in both directions: none is passed or offered as a piece.
+  void copy_everything() { hands_over_ = false; }
+  // The sizes of the pieces that have come and not been read, added up. When that grows, the channel is
+  // readable until the next read, so that the reader gets to ask.
+  size_t pending_bytes() const;
+  // How many of the bytes written, at least, a peer that has gone left unread.
+  size_t unread_bytes() const { return peer_gone_ && rings_ ? kRingSize - out_.available() : 0; }
+
   // Fills `first` and then `second`, and returns the count; or kEnd. Once before each piece it returns
   // kPieceNext: that can then be taken, and otherwise is read like any other bytes.
   ssize_t read(std::span<uint8_t> first, std::span<uint8_t> second);
@@ -113,6 +121,7 @@ class Channel {
 
   int socket_;
   bool peer_gone_ = false;
+  bool hands_over_ = true;
   std::shared_ptr<Segment> rings_;
 
   // Reading.
@@ -127,6 +136,7 @@ class Channel {
   uint64_t inline_taken_ = 0;
   uint64_t lent_taken_ = 0;
   bool announced_ = false;
+  bool pending_grew_ = false;
 
   // Writing.
   bool shelf_sent_ = false;

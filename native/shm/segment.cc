@@ -19,6 +19,8 @@ namespace tensorwire::shm {
 namespace {
 
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+// F_SEAL_EXEC, which older headers lack. The kernel adds it by itself under vm.memfd_noexec.
+constexpr int kExecSeal = 0x20;
 // Address space is all that a mapping costs, and this keeps a peer from using ours up.
 constexpr off_t kMaxPeerSize = off_t{1} << 38;
 
@@ -48,7 +50,8 @@ std::shared_ptr<Segment> Segment::open(int fd) {
   struct stat file {};
   struct statfs system {};
   // Touching huge pages, or a page that has been cut off, can raise SIGBUS.
-  if (fcntl(fd, F_GET_SEALS) != kSeals || fstatfs(fd, &system) != 0 || system.f_type != TMPFS_MAGIC)
+  if ((fcntl(fd, F_GET_SEALS) & ~kExecSeal) != kSeals || fstatfs(fd, &system) != 0 ||
+      system.f_type != TMPFS_MAGIC)
     throw Violation("it passed a descriptor that is not sealed memory");
   if (fstat(fd, &file) != 0 || file.st_size <= 0 || file.st_size > kMaxPeerSize) {
     throw Violation("a segment's size is " + std::to_string(file.st_size) + "; it must be from 1 to " +

@@ -12,9 +12,16 @@ export function detachedError(field: string): TensorwireError {
   return new TensorwireError('BUFFER_DETACHED', message, { field });
 }
 
+/**
+ * Whether a view still has its first `length` bytes. It reads one, because Node 20's optimized code goes on giving a
+ * detached view's old `length` wherever it has once seen a resizable buffer.
+ */
+export const stillHolds = (bytes: Uint8Array, length: number): boolean =>
+  length === 0 || bytes[length - 1] !== undefined;
+
 /** A byte view of the same memory. Detached memory is refused, since it would otherwise pass for empty. */
 export function asBytes(field: string, bytes: unknown): Uint8Array {
-  if (bytes instanceof Uint8Array && bytes.length > 0) return bytes;
+  if (bytes instanceof Uint8Array && stillHolds(bytes, 1)) return bytes;
   try {
     if (ArrayBuffer.isView(bytes)) return new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.byteLength);
     if (types.isAnyArrayBuffer(bytes)) return new Uint8Array(bytes, 0, bytes.byteLength);

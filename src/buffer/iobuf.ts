@@ -273,6 +273,16 @@ export class IOBuf {
     });
   }
 
+  /**
+   * @internal Resolves when this IOBuf, and those cut or shared from it from now on, have let go of its bytes. Unlike
+   * `released`, it does not wait for other users of that memory. Ask once.
+   */
+  dropped(): Promise<void> {
+    return new Promise((resolve) => {
+      addon.iobufNotifyDropped(this.native, releaseToken(resolve));
+    });
+  }
+
   /** Drops every reference now rather than at collection. The IOBuf is then empty, and can be used again. */
   dispose(): void {
     const handle = this.#handle;

@@ -55,6 +55,7 @@ interface BufferAddon {
   iobufRefCount(buf: NativeIOBuf): number;
   iobufView(buf: NativeIOBuf, index: number): Uint8Array;
   iobufNotifyRelease(buf: NativeIOBuf, token: number): void;
+  iobufNotifyDropped(buf: NativeIOBuf, token: number): void;
   iobufWriteTo(buf: NativeIOBuf, fd: number, limit: number): number;
   iobufReadFrom(buf: NativeIOBuf, fd: number, limit: number): number;
 }

@@ -31,7 +31,8 @@ export const serverSecurityFlags = {
     'require client certificates signed by this authority, in PEM',
     'require this credential of clients',
   ),
-  'require-tls': switchFlag('refuse plain connections'),
+  'require-tls': switchFlag('fail unless --cert is given, with which plain connections are refused'),
+  'allow-plain': switchFlag('with --cert, take plain connections too'),
 };
 
 type Shared = Values<ReturnType<typeof sharedFlags>>;
@@ -79,10 +80,12 @@ export function serverSecurity(
   const keys = keysOf(values);
   if (keys?.cert === undefined && (keys ?? values['require-tls']))
     throw new UsageError('TLS needs --cert and --key');
+  if (values['allow-plain'] && (values['require-tls'] || keys?.ca !== undefined))
+    throw new UsageError('--allow-plain would bypass --require-tls and --ca');
   const credential = credentialOf(values);
   return {
     tls: keys && { ...keys, requestCert: keys.ca !== undefined },
-    requireTls: values['require-tls'] || undefined,
+    requireTls: values['allow-plain'] ? false : undefined,
     authenticate: credential && ((given) => timingSafeEqual(digestOf(given), digestOf(credential))),
   };
 }

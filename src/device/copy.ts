@@ -1,6 +1,6 @@
 // The one copy between any two devices.
 import { throwIfAborted, unlessAborted } from '../base/abort.js';
-import { detachedError } from '../buffer/bytes.js';
+import { detachedError, stillHolds } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { gatherInto } from './download.js';
 import { cuda, submit, UNAWAITED } from './native.js';
@@ -47,7 +47,7 @@ async function toPinned(from: DeviceSpan, to: Uint8Array): Promise<void> {
   });
   source.dispose();
   await copy;
-  if (to.length !== from.length) throw detachedError('the destination');
+  if (!stillHolds(to, from.length)) throw detachedError('the destination');
 }
 
 async function start(from: Elements, to: Elements, signal: AbortSignal | undefined): Promise<void> {

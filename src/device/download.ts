@@ -2,7 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { throwIfAborted, unlessAborted } from '../base/abort.js';
 import { invalid } from '../base/checks.js';
 import { asError, inContext, type TensorwireError } from '../base/errors.js';
-import { detachedError } from '../buffer/bytes.js';
+import { detachedError, stillHolds } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { OpaquePlace } from '../buffer/opaque-place.js';
 import type { CudaDevice } from './device.js';
@@ -135,7 +135,7 @@ export function gatherInto(source: IOBuf, target: Uint8Array, signal?: AbortSign
   const { length } = target;
   let at = 0;
   const copy = (bytes: Uint8Array): void => {
-    if (target.length !== length) throw detachedError('the destination');
+    if (!stillHolds(target, length)) throw detachedError('the destination');
     target.set(bytes, at);
     at += bytes.length;
   };

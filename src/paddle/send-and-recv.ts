@@ -18,6 +18,7 @@ import type { Request } from '../rpc/client/attempt.js';
 import { Caller } from '../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
 import type { Target } from '../rpc/cluster/naming.js';
+import { refusal } from '../rpc/message-options.js';
 import type { BaseServerOptions } from '../rpc/server/options.js';
 import type { ServerCall } from '../rpc/server/server-call.js';
 import { variableMap, type NamedVariables, type Variable } from '../tensor/variable.js';
@@ -77,15 +78,14 @@ export type SendAndRecvHandler = (
 
 export interface SendAndRecvServerOptions extends BaseServerOptions, CodecOptions {}
 
+const notFound = (field: string, value: string, text: string): TensorwireError =>
+  refusal(RpcCode.EREQUEST, new TensorwireError('NOT_FOUND', text, { field, value }));
+
 function wanted(available: ReadonlyMap<string, Variable>, names: readonly string[]): [string, Variable][] {
   return [...new Set(names)].map((name) => {
     const variable = available.get(name);
     if (variable) return [name, variable];
-    throw new TensorwireError('NOT_FOUND', `there is no variable ${show(name)} to send back`, {
-      field: 'recv_var_names',
-      value: name,
-      rpcCode: RpcCode.EREQUEST,
-    });
+    throw notFound('recv_var_names', name, `there is no variable ${show(name)} to send back`);
   });
 }
 
@@ -105,11 +105,7 @@ export class SendAndRecvServer extends ServiceHost {
       if (handler === undefined) {
         for (const variable of variables.values()) variable.dispose();
         const text = `there is no handler for ${show(messageName)}; ${suggestion(messageName, [...byName.keys()])}`;
-        throw new TensorwireError('NOT_FOUND', text, {
-          field: 'message_name',
-          value: messageName,
-          rpcCode: RpcCode.EREQUEST,
-        });
+        throw notFound('message_name', messageName, text);
       }
       const result = await handler(request, call);
       return encodeVariables(

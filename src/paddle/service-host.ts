@@ -1,3 +1,4 @@
+import { checkObject } from '../base/checks.js';
 import type { PayloadReader } from '../codec/filling.js';
 import { protobufOnly } from '../codec/raw.js';
 import type { BaseServerOptions } from '../rpc/server/options.js';
@@ -28,7 +29,9 @@ export abstract class ServiceHost {
 
   /** @internal */
   protected constructor(options: BaseServerOptions) {
-    this.#server = new Server(options);
+    checkObject('options', options);
+    // What a store or an optimizer holds must not change with a peer's memory, nor be open to a peer's writes.
+    this.#server = new Server({ ...options, handsOver: false });
   }
 
   listen(options: ListenOptions = {}): Promise<Listening> {

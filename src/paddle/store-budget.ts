@@ -2,6 +2,7 @@ import { totalmem } from 'node:os';
 import { getHeapStatistics } from 'node:v8';
 import { inContext, limitError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
+import { refusal } from '../rpc/message-options.js';
 import { checkLimit } from '../rpc/server/options.js';
 import { offsetCount } from '../tensor/lod.js';
 import { variableBytes, type Variable } from '../tensor/variable.js';
@@ -44,7 +45,7 @@ export class StoreBudget {
         total > this.#maxBytes
           ? limitError("the store's size", total, this.#maxBytes, 'maxStoreBytes')
           : limitError("the heap for the store's names and LoDs", heap, this.#maxHeapBytes);
-      throw inContext('the store is full', error, { rpcCode: RpcCode.EREQUEST });
+      throw refusal(RpcCode.EREQUEST, inContext('the store is full', error));
     }
     this.#costs.set(name, { bytes, heapBytes });
     [this.#bytes, this.#heapBytes] = [total, heap];

@@ -5,10 +5,12 @@ import { checkSharedMemory } from '../transport/upgrade.js';
 import { checkLimits, type FrameLimits } from '../wire/limits.js';
 
 export interface ConnectionOptions extends FrameLimits, MessageLimits {
-  /** Closes a connection on which a half-read or half-written frame has not moved for this long: 30 s. */
+  /** Closes a connection on which a half-read or half-written frame has not moved for this long, or whose peer has vanished: 30 s. */
   readonly stallTimeoutMs?: number;
   /** With false, a connection to or from tensorwire on this host stays on its socket. `TENSORWIRE_SHM=0` makes that the default. */
   readonly sharedMemory?: boolean;
+  /** @internal With false, no memory goes by reference in either direction, even at a `shm://` address. */
+  readonly handsOver?: boolean;
 }
 
 export type ConnectionSettings = Required<ConnectionOptions>;
@@ -19,6 +21,7 @@ export function checkConnectionOptions(options: ConnectionOptions): ConnectionSe
     ...checkMessageLimits(options),
     stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
     sharedMemory: checkSharedMemory(options.sharedMemory),
+    handsOver: options.handsOver ?? true,
   };
 }
 

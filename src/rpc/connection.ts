@@ -5,6 +5,7 @@ import { RpcCode } from '../base/rpc-codes.js';
 import { NO_BYTES } from '../buffer/bytes.js';
 import { END, SEGMENT_NEXT, type Link, type LinkListener } from '../transport/link.js';
 import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
+import { Announcements } from './announcements.js';
 import type { ConnectionSettings } from './connection-options.js';
 import type { ReceiveBudget, Receiver, Share } from './receive-budget.js';
 import { SendQueue, type Outgoing } from './send-queue.js';
@@ -12,6 +13,8 @@ import { StallWatch } from './stall-watch.js';
 
 /** The client's or the server's half of the protocol. */
 export interface Role extends FrameHandler {
+  /** What the frame being read holds beyond its own bytes, once decompressed and decoded. */
+  readonly decodedBytes?: number;
   /** The peer will send no more, and its last frame was whole. */
   onEnd(): void;
   /** A flush has ended, with or without bytes left over. */
@@ -41,9 +44,12 @@ export class Connection implements LinkListener, Receiver {
   readonly settings: ConnectionSettings;
   /** Bytes of stream messages that have begun and not ended, counting the whole of a frame that is being read. */
   partialBytes = 0;
+  /** The most of the stream that the peer can have got, which is known once the connection has closed. */
+  delivered = Infinity;
   readonly #role: Role;
   readonly #budget: ReceiveBudget | undefined;
   readonly #share: Share | undefined;
+  readonly #announcements = new Announcements();
   readonly #stall: StallWatch;
   #link: Link | undefined;
   #closed = false;
@@ -66,7 +72,12 @@ export class Connection implements LinkListener, Receiver {
     this.#share = budget?.join(this);
     this.settings = settings;
     this.#role = role;
-    this.reader = new FrameReader(role, settings, { onReady: this.#resume.bind(this) });
+    this.reader = new FrameReader(role, settings, {
+      onReady: this.#resume.bind(this),
+      skipsOversized: true,
+      // A client has asked for what it is sent.
+      prefixSize: budget && ((bodySize) => this.#announcements.prefixSize(bodySize, this.reader.received)),
+    });
     const { stallTimeoutMs: limit } = settings;
     this.#stall = new StallWatch(
       limit,
@@ -114,7 +125,7 @@ export class Connection implements LinkListener, Receiver {
       frame.attachment?.dispose();
       return;
     }
-    if (alone && this.#link?.sharing && !this.#flushing) this.queue.pushEagerly(frame, this.#link);
+    if (alone && this.#link?.writesCheaply && !this.#flushing) this.queue.pushEagerly(frame, this.#link);
     else this.queue.push(frame);
     // A server may be waiting for the flush after a read, to close the connection then.
     if (this.#blocked || (this.queue.bytes === 0 && !this.#inRead)) return;
@@ -150,6 +161,7 @@ export class Connection implements LinkListener, Receiver {
     this.#stall.stop();
     this.reader.stop();
     this.queue.clear();
+    this.delivered = this.#link?.deliveredOf(this.queue.written) ?? 0;
     if (this.queue.loan) this.queue.loan.close(this.#link);
     else this.#link?.close();
     this.#link = undefined;
@@ -253,11 +265,16 @@ export class Connection implements LinkListener, Receiver {
   #charge(frameEnded: boolean): void {
     const { reader } = this;
     const share = this.#share;
-    if (share === undefined || (share.bytes === 0 && this.partialBytes === 0 && !reader.midFrame)) return;
+    if (share === undefined) return;
+    this.#announcements.onProgress(reader.received);
+    const passed = this.#link?.pendingBytes ?? 0;
+    if (share.bytes + this.partialBytes + passed === 0 && !reader.midFrame) return;
     // A stream frame's own size is only a claim until it has come.
     const earlier = Math.max(0, this.partialBytes - (reader.midFrame ? reader.bodySize : 0));
-    const large = (reader.frameEnd ?? 0) - reader.frameOffset > scratch.length;
-    const bytes = this.#closed ? 0 : earlier + (large ? reader.received - reader.frameOffset : 0);
+    const decoded = this.#role.decodedBytes ?? 0;
+    const large = (reader.frameEnd ?? 0) - reader.frameOffset + decoded > scratch.length && !reader.skipping;
+    const current = large ? reader.received - reader.frameOffset + decoded : 0;
+    const bytes = this.#closed ? 0 : earlier + current + passed;
     this.#budget?.charge(share, bytes, frameEnded && earlier === 0);
   }
 

@@ -1,6 +1,7 @@
 // What calls and replies both say about their own encoding.
 import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../base/checks.js';
 import { TensorwireError } from '../base/errors.js';
+import { rpcNameOf } from '../base/rpc-codes.js';
 import { CRC32C } from '../wire/checksum.js';
 import type { RpcMeta } from '../wire/meta.js';
 
@@ -49,6 +50,11 @@ export function rpcError(code: number, text: string, userFields?: UserFields): T
     errorText: text,
     userFields: userFieldMap(userFields),
   });
+}
+
+/** As `rpcError`, for one of our own errors whose whole text is meant for the client. */
+export function refusal(rpcCode: number, error: TensorwireError): TensorwireError {
+  return Object.assign(error, { rpcCode, rpcName: rpcNameOf(rpcCode), errorText: error.message });
 }
 
 export function checkInterceptors<T>(interceptors: readonly T[] = []): readonly T[] {

@@ -17,7 +17,7 @@ export interface Receiver {
 /** One connection's part. */
 export interface Share {
   readonly receiver: Receiver;
-  /** Of its unfinished frames and stream messages, the bytes that it has delivered. */
+  /** What its unfinished frames and stream messages hold, in shared memory too. */
   bytes: number;
   /** Set while it must not be read: its place in the queue. */
   held: Link<Share> | undefined;

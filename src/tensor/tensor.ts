@@ -2,7 +2,7 @@ import { inspect } from 'node:util';
 import { checkSignal, type Abortable } from '../base/abort.js';
 import { checkBoolean, checkChoice, checkObject, invalid } from '../base/checks.js';
 import { fieldError } from '../base/errors.js';
-import { asBuffer, asBytes, detachedError } from '../buffer/bytes.js';
+import { asBuffer, asBytes, detachedError, stillHolds } from '../buffer/bytes.js';
 import { allocate, free, type Contents } from '../buffer/pool.js';
 import { isShared, sharedZeros } from '../buffer/shared.js';
 import { copyElements } from '../device/copy.js';
@@ -229,7 +229,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
 
   get #present(): boolean {
     const elements = this.#elements;
-    return elements instanceof DeviceSpan ? elements.alive : elements?.length === this.byteLength;
+    if (elements instanceof DeviceSpan) return elements.alive;
+    return elements?.length === this.byteLength && stillHolds(elements, this.byteLength);
   }
 
   /** The dtype as ONNX names it. */

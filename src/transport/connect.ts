@@ -2,16 +2,17 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
 import { connect, createSecureContext, type ConnectionOptions } from 'node:tls';
+import { abortError } from '../base/abort.js';
 import { checkObject, invalid } from '../base/checks.js';
 import { asError, inContext, TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { timerDelay } from '../base/time.js';
 import { addressText, type Address } from './address.js';
 import type { Link } from './link.js';
-import { connectSocket } from './sockets.js';
+import { connectSocket, type SocketSettings } from './sockets.js';
 import { streamError, StreamLink } from './stream-link.js';
 import { TRANSPORTS } from './transports.js';
-import { connectUpgraded } from './upgrade.js';
+import { upgrade, type SharedMemorySettings } from './upgrade.js';
 
 /** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
 export type ClientTlsOptions = Omit<
@@ -37,24 +38,32 @@ export interface Destination {
   readonly hostname?: string | undefined;
 }
 
-export interface ConnectSettings {
+export interface ConnectSettings extends SocketSettings, SharedMemorySettings {
   readonly tls: ClientTlsOptions | undefined;
   readonly connectTimeoutMs: number;
-  readonly sharedMemory: boolean;
 }
+
+/** How long a server gets to answer a request to move to shared memory. One that is busier is called on its socket. */
+const UPGRADE_MS = 1000;
 
 async function open(
   { address, hostname }: Destination,
-  { tls, sharedMemory }: ConnectSettings,
+  settings: ConnectSettings,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<Link> {
+  const { tls, sharedMemory, connectTimeoutMs } = settings;
   if (tls && 'scheme' in address) throw invalid('tls', tls, `it cannot be used with ${addressText(address)}`);
-  if ('scheme' in address) return TRANSPORTS[address.scheme].connect(address.name, signal);
-  const upgraded = sharedMemory && !tls ? await connectUpgraded(address, signal) : undefined;
-  if (upgraded) return upgraded;
-  const link = await connectSocket(address, signal, keepAlive);
-  if (tls === undefined) return link;
+  if ('scheme' in address) return TRANSPORTS[address.scheme].connect(address.name, settings.handsOver);
+  const link = await connectSocket(address, settings, signal, keepAlive);
+  if (tls === undefined) {
+    const chosen = sharedMemory
+      ? await upgrade(link, address, Math.min(UPGRADE_MS, connectTimeoutMs / 2))
+      : link;
+    if (!signal.aborted) return chosen ?? connectSocket(address, settings, signal, keepAlive);
+    chosen?.close();
+    throw abortError('connecting', signal);
+  }
   const host = hostname ?? ('host' in address ? address.host : 'localhost');
   const plain = link.toNodeSocket();
   try {

@@ -8,7 +8,7 @@ export const END = -1;
 /** What it returns, once, when the next bytes lie whole in shared memory, so that `sharing` can give them with no copy. */
 export const SEGMENT_NEXT = -2;
 
-/** What a link over shared memory can do besides. Each view that it gives is the caller's to `free`. */
+/** What a link to or from a `shm://` address can do besides. Each view that it gives is the caller's to `free`. */
 export interface Sharing {
   /** After `SEGMENT_NEXT`: how many bytes those are, and their memory in place of reading them. */
   readonly nextSize: number;
@@ -44,6 +44,10 @@ export interface Link {
   readonly peer: string;
   readonly sharing?: Sharing;
   readonly lending?: Lending;
+  /** Set where a write is no system call, so that gathering small ones gains nothing. */
+  readonly writesCheaply?: boolean;
+  /** Memory that the peer has passed and that has yet to be read. The link is readable whenever this grows. */
+  readonly pendingBytes?: number;
   listener: LinkListener | undefined;
   /**
    * Fills `first` from `firstStart` on, then up to `secondLength` bytes of `second`. Returns the count, which is
@@ -54,6 +58,8 @@ export interface Link {
   write(bytes: IOBuf): number;
   /** Writes from the first `length` of `bytes`, and returns the count. It spares small frames an IOBuf. */
   writeBytes?(bytes: Uint8Array, length: number): number;
+  /** For a link that is about to be closed, and has written `count` bytes in all: the most that the peer can have got. */
+  deliveredOf(count: number): number;
   /** Chooses the events that the listener gets. They repeat for as long as they hold, and may come early. */
   watch(readable: boolean, writable: boolean): void;
   /** Whether the link keeps the process running, as it does at first. */
@@ -67,18 +73,22 @@ export interface Link {
 export interface Acceptor {
   /** With the port that was picked, if 0 was asked for. */
   readonly address: Address;
+  /** Whether other processes accept at this address too. */
+  readonly shared: boolean;
+  /** Accepts those that are queued, which would otherwise be reset, and no more. */
   close(): void;
 }
 
-export interface AcceptListener {
-  onLink(link: Link): void;
+export interface AcceptListener<Accepted = Link> {
+  onLink(link: Accepted): void;
   /** A connection could not be accepted, as when the process is out of descriptors. Listening carries on. */
   onError(error: TensorwireError): void;
 }
 
 /** A kind of link that is reached by name. To add one, list its scheme in address.ts and itself in transports.ts. */
 export interface Transport {
-  connect(name: string, signal: AbortSignal): Link | Promise<Link>;
+  /** Only with `handsOver` may the link pass memory by reference. */
+  connect(name: string, handsOver: boolean): Link;
   /** Returns what stops it. */
-  listen(name: string, listener: AcceptListener): (() => void) | Promise<() => void>;
+  listen(name: string, handsOver: boolean, listener: AcceptListener): () => void;
 }

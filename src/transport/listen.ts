@@ -1,27 +1,27 @@
 import type { Address } from './address.js';
 import type { AcceptListener, Acceptor } from './link.js';
-import { listenSocket } from './sockets.js';
+import { listenSocket, type SocketSettings } from './sockets.js';
 import { TRANSPORTS } from './transports.js';
-import { offerUpgrade } from './upgrade.js';
+import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './upgrade.js';
 
-export interface ListenSettings {
+export interface ListenSettings extends SocketSettings, SharedMemorySettings {
   readonly reusePort: boolean;
-  readonly sharedMemory: boolean;
 }
 
 export async function listenOn(
   address: Address,
   settings: ListenSettings,
-  listener: AcceptListener,
+  listener: AcceptListener & UpgradeListener,
 ): Promise<Acceptor> {
-  if ('scheme' in address)
-    return { address, close: await TRANSPORTS[address.scheme].listen(address.name, listener) };
-  const socket = await listenSocket(address, settings.reusePort, listener);
-  // Of the servers that share a port only one could have the name, and it would get every local client.
-  const stopOffering =
-    settings.sharedMemory && !settings.reusePort ? await offerUpgrade(socket.address, listener) : undefined;
+  if ('scheme' in address) {
+    const close = TRANSPORTS[address.scheme].listen(address.name, settings.handsOver, listener);
+    return { address, shared: false, close };
+  }
+  const socket = await listenSocket(address, settings, listener);
+  // Of the servers that share an address, only one could have the name that is made from it.
+  const stopOffering = settings.sharedMemory && !socket.shared ? offerUpgrade(socket, listener) : undefined;
   return {
-    address: socket.address,
+    ...socket,
     close() {
       stopOffering?.();
       socket.close();

@@ -1,6 +1,6 @@
 // The addon's socket half. Nothing here validates: callers do.
 import { addon, type NativeIOBuf } from '../buffer/native.js';
-import type { HostPort } from './address.js';
+import type { SocketAddress } from './address.js';
 
 declare const brand: unique symbol;
 /** Owns a descriptor and reports its readiness. It lives until it is closed or its thread ends. */
@@ -22,8 +22,12 @@ interface SocketAddon {
   socketFinish(fd: number): number;
   socketAccept(fd: number): number;
   socketError(fd: number): number;
-  socketLocal(fd: number): HostPort | undefined;
-  socketPeer(fd: number): HostPort | undefined;
+  socketLocal(fd: number): SocketAddress | undefined;
+  socketPeer(fd: number): SocketAddress | undefined;
+  /** native/core/socket.h has the contracts of these three. */
+  socketDetectDeadPeer(fd: number, timeoutMs: number): void;
+  socketName(fd: number): void;
+  socketUnacknowledged(fd: number): number;
   socketRead(
     fd: number,
     first: Uint8Array,

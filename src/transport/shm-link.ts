@@ -16,7 +16,7 @@ interface NativeLink {
 interface ShmAddon {
   shmIdentify(fd: number): { pid: number; uid: number } | undefined;
   /** Takes the descriptor, even on failure. */
-  shmOpen(fd: number, connects: boolean, callback: (events: number) => void): NativeLink;
+  shmOpen(fd: number, connects: boolean, handsOver: boolean, callback: (events: number) => void): NativeLink;
   shmRead(
     link: NativeLink,
     first: Uint8Array,
@@ -27,6 +27,8 @@ interface ShmAddon {
   shmWrite(link: NativeLink, bytes: NativeIOBuf): number;
   shmWriteBytes(link: NativeLink, bytes: Uint8Array, length: number): number;
   shmNextSize(link: NativeLink): number;
+  shmPendingBytes(link: NativeLink): number;
+  shmUnreadBytes(link: NativeLink): number;
   shmTakeNext(link: NativeLink): ArrayBuffer | undefined;
   shmLend(link: NativeLink, bytes: NativeIOBuf): number;
   shmClaim(link: NativeLink, id: number, size: number): ArrayBuffer | undefined;
@@ -45,8 +47,9 @@ function written(count: number): number {
 
 /** A link over two rings in shared memory. */
 export class ShmLink implements Link, Sharing {
-  readonly peer: string;
-  readonly sharing: Sharing = this;
+  peer: string;
+  readonly sharing: Sharing | undefined;
+  readonly writesCheaply = true;
   listener: LinkListener | undefined;
   readonly #native: NativeLink;
   #open = true;
@@ -54,9 +57,10 @@ export class ShmLink implements Link, Sharing {
   #keepsAlive = true;
 
   /** Takes the descriptor of a Unix socket, even if this throws. */
-  constructor(fd: number, peer: string, connects: boolean) {
+  constructor(fd: number, peer: string, connects: boolean, handsOver: boolean) {
     this.peer = peer;
-    this.#native = shm.shmOpen(fd, connects, (events) => {
+    this.sharing = handsOver ? this : undefined;
+    this.#native = shm.shmOpen(fd, connects, handsOver, (events) => {
       if (events & READABLE) this.listener?.onReadable();
       if (events & WRITABLE) this.listener?.onWritable();
     });
@@ -76,6 +80,14 @@ export class ShmLink implements Link, Sharing {
     const count = written(shm.shmWriteBytes(this.#native, bytes, length));
     countCopy(count);
     return count;
+  }
+
+  get pendingBytes(): number {
+    return shm.shmPendingBytes(this.#native);
+  }
+
+  deliveredOf(count: number): number {
+    return count - shm.shmUnreadBytes(this.#native);
   }
 
   get nextSize(): number {

@@ -5,7 +5,7 @@ import { TensorwireError } from '../base/errors.js';
 import { RpcCode } from '../base/rpc-codes.js';
 import { HAS_SHARED_MEMORY, noSharedMemory } from '../buffer/shared.js';
 import { acceptOn } from './accept.js';
-import type { Transport } from './link.js';
+import type { AcceptListener, Transport } from './link.js';
 import { sockets } from './native.js';
 import { shm, ShmLink } from './shm-link.js';
 import { socketError } from './socket-link.js';
@@ -19,10 +19,11 @@ function socketName(name: string): string {
 }
 
 /** Takes the descriptor. */
-function linkOver(fd: number, connectedTo?: string): ShmLink {
+function linkOver(fd: number, handsOver: boolean, connectedTo?: string): ShmLink {
   const { pid = 0, uid } = shm.shmIdentify(fd) ?? {};
   const own = process.geteuid?.();
-  if (uid === own) return new ShmLink(fd, connectedTo ?? `shm:process-${pid}`, connectedTo !== undefined);
+  if (uid === own)
+    return new ShmLink(fd, connectedTo ?? `shm:process-${pid}`, connectedTo !== undefined, handsOver);
   closeSync(fd);
   const text = `the shared-memory peer, process ${pid}, is of user ${uid ?? 'unknown'}; it must be of user ${own ?? ''}`;
   throw new TensorwireError('CONNECTION', text, {
@@ -33,15 +34,15 @@ function linkOver(fd: number, connectedTo?: string): ShmLink {
   });
 }
 
-export const shmTransport: Transport = {
-  connect(name) {
+export const shmTransport = {
+  connect(name: string, handsOver: boolean): ShmLink {
     const fd = sockets.socketConnect(socketName(name), undefined);
     if (fd < 0) throw socketError(`connect to shm://${name}`, fd);
-    return linkOver(fd, `shm://${name}`);
+    return linkOver(fd, handsOver, `shm://${name}`);
   },
-  listen(name, listener) {
+  listen(name: string, handsOver: boolean, listener: AcceptListener<ShmLink>): () => void {
     const fd = sockets.socketListen(socketName(name), undefined, false);
     if (fd < 0) throw socketError(`listen on shm://${name}`, fd);
-    return acceptOn(fd, linkOver, listener);
+    return acceptOn(fd, (accepted) => linkOver(accepted, handsOver), listener).close;
   },
-};
+} satisfies Transport;

@@ -4,21 +4,20 @@ import { ignore } from '../base/abort.js';
 import { systemError, type TensorwireError } from '../base/errors.js';
 import { NO_BYTES } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
+import type { SocketAddress } from './address.js';
 import { END, type Lending, type Link, type LinkListener } from './link.js';
 import { READABLE, sockets, WRITABLE, type Watcher } from './native.js';
 
-const { EAGAIN, ECONNRESET } = constants.errno;
+const { EAGAIN, ECONNRESET, EPIPE } = constants.errno;
 const DRAIN_BYTES = 64 * 1024;
 
 export function socketError(action: string, errno: number): TensorwireError {
   return systemError('CONNECTION', action, errno, -errno);
 }
 
-/** The count in a write's result, which is 0 if the socket is full. */
-function written(result: number): number {
-  if (result >= 0) return result;
-  if (result === -EAGAIN) return 0;
-  throw socketError('write', result);
+export interface Ends {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
 }
 
 /** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
@@ -33,6 +32,8 @@ export class SocketLink implements Link, Lending {
   #fd: number | undefined;
   #events = 0;
   #keepsAlive = true;
+  /** How the peer's side ended, as first seen. */
+  #ending: 'orderly' | 'broken' | undefined;
 
   /** Takes the descriptor, even if this throws. */
   constructor(fd: number, peer: string) {
@@ -48,9 +49,27 @@ export class SocketLink implements Link, Lending {
   read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number {
     if (this.#fd === undefined) return END;
     const result = sockets.socketRead(this.#fd, first, firstStart, second, secondLength);
-    if (result >= 0) return result === 0 ? END : result;
-    if (result === -EAGAIN) return 0;
-    throw socketError('read', result);
+    if (result !== 0) return this.#countIn(result, 'read');
+    this.#ending ??= 'orderly';
+    return END;
+  }
+
+  /** The addresses of both ends, as the kernel has them. Undefined once the connection has gone. */
+  ends(): Ends | undefined {
+    if (this.#fd === undefined) return undefined;
+    const [local, remote] = [sockets.socketLocal(this.#fd), sockets.socketPeer(this.#fd)];
+    return local && remote && { local, remote };
+  }
+
+  /** Gives this end an address, which a Unix socket that has connected lacks. */
+  nameLocalEnd(): void {
+    if (this.#fd !== undefined) sockets.socketName(this.#fd);
+  }
+
+  /** An orderly close acknowledges all that the peer had. A reset can overtake an acknowledgement. */
+  deliveredOf(count: number): number {
+    if (this.#ending !== 'orderly' || this.#fd === undefined) return count;
+    return count - sockets.socketUnacknowledged(this.#fd);
   }
 
   /** Up to `count` of the next bytes, which stay to be read. Undefined if none have come; empty at the end. */
@@ -70,18 +89,17 @@ export class SocketLink implements Link, Lending {
 
   write(bytes: IOBuf): number {
     const result = this.#fd === undefined ? -ECONNRESET : bytes.tryWriteTo(this.#fd, Number.MAX_SAFE_INTEGER);
-    if (result >= 0) return result;
-    throw socketError('write', result);
+    return this.#countIn(result, 'write');
   }
 
   writeBytes(bytes: Uint8Array, length: number): number {
     const result = this.#fd === undefined ? -ECONNRESET : sockets.socketWrite(this.#fd, bytes, length);
-    return written(result);
+    return this.#countIn(result, 'write');
   }
 
   lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number {
     const result = sockets.watcherLend(this.#watcher, bytes.native, loan.native, mayLend);
-    return bytes.notePopped(written(result));
+    return bytes.notePopped(this.#countIn(result, 'write'));
   }
 
   linger(onClosed: () => void): void {
@@ -118,6 +136,19 @@ export class SocketLink implements Link, Lending {
     sockets.watcherClose(this.#watcher);
   }
 
+  /** The count in a system call's result, which is 0 if it would have blocked. */
+  #countIn(result: number, action: string): number {
+    if (result >= 0) return result;
+    if (result === -EAGAIN) return 0;
+    throw this.#failure(action, result);
+  }
+
+  #failure(action: string, errno: number): TensorwireError {
+    // As the first error, EPIPE means that the peer had closed in order before it was written to.
+    this.#ending ??= errno === -EPIPE ? 'orderly' : 'broken';
+    return socketError(action, errno);
+  }
+
   #onReady(events: number): void {
     if (events < 0) {
       this.#onFailure();
@@ -130,7 +161,7 @@ export class SocketLink implements Link, Lending {
   #onFailure(): void {
     const errno = (this.#fd !== undefined && sockets.socketError(this.#fd)) || -ECONNRESET;
     this.listener?.onError(
-      socketError(this.connecting ? `connect to ${this.peer}` : 'use the connection', errno),
+      this.#failure(this.connecting ? `connect to ${this.peer}` : 'use the connection', errno),
     );
   }
 }

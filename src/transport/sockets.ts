@@ -1,9 +1,13 @@
 // TCP and Unix sockets that the addon owns.
+import cluster from 'node:cluster';
 import { lstatSync, rmSync } from 'node:fs';
 import { resolve as absolute } from 'node:path';
+import { ignore } from '../base/abort.js';
 import { asError, TensorwireError } from '../base/errors.js';
-import { acceptOn } from './accept.js';
+import { timerDelay } from '../base/time.js';
+import { acceptOn, type AcceptLoop } from './accept.js';
 import { addressText, resolveHost, type SocketAddress } from './address.js';
+import { acceptFromPrimary } from './cluster-worker.js';
 import type { AcceptListener, Acceptor } from './link.js';
 import { sockets } from './native.js';
 import { socketError, SocketLink } from './socket-link.js';
@@ -12,9 +16,22 @@ const portOf = (address: SocketAddress): number | undefined => ('port' in addres
 const hostsOf = (address: SocketAddress): Promise<string[]> =>
   'path' in address ? Promise.resolve([address.path]) : resolveHost(address.host);
 
+export interface SocketSettings {
+  /** A peer that acknowledges nothing for about this long is taken for dead. */
+  readonly stallTimeoutMs: number;
+}
+
+/** Probes are a second apart at the least, and one that is lost must not end a connection. */
+const LEAST_DEAD_PEER_MS = 3000;
+
+function detectDeadPeer(fd: number, { stallTimeoutMs: limit }: SocketSettings): void {
+  sockets.socketDetectDeadPeer(fd, limit === Infinity ? 0 : timerDelay(Math.max(LEAST_DEAD_PEER_MS, limit)));
+}
+
 function connectTo(
   host: string,
   address: SocketAddress,
+  settings: SocketSettings,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<SocketLink> {
@@ -29,6 +46,8 @@ function connectTo(
       link.listener = undefined;
       link.watch(false, false);
       if (error === undefined) {
+        // Only now, or it would also cut connecting short.
+        detectDeadPeer(fd, settings);
         resolve(link);
         return;
       }
@@ -53,6 +72,7 @@ function connectTo(
 /** Tries each of the host's addresses in turn, and fails with the first one's error. */
 export async function connectSocket(
   address: SocketAddress,
+  settings: SocketSettings,
   signal: AbortSignal,
   keepAlive: boolean,
 ): Promise<SocketLink> {
@@ -60,7 +80,7 @@ export async function connectSocket(
   for (const host of await hostsOf(address)) {
     if (signal.aborted) break;
     try {
-      return await connectTo(host, address, signal, keepAlive);
+      return await connectTo(host, address, settings, signal, keepAlive);
     } catch (thrown) {
       firstError ??= thrown;
     }
@@ -86,38 +106,51 @@ function removeSocketFile(path: string, inode: number | undefined): void {
 }
 
 /** A killed server leaves its socket file behind. One that still answers, and any other file, is left alone. */
-async function removeStaleSocket(path: string): Promise<void> {
+async function removeStaleSocket(path: string, settings: SocketSettings): Promise<void> {
   const inode = socketFileAt(path);
   if (inode === undefined) return;
   try {
-    (await connectSocket({ path }, new AbortController().signal, true)).close();
+    (await connectSocket({ path }, settings, new AbortController().signal, true)).close();
   } catch (thrown) {
     if (asError(thrown).value === 'ECONNREFUSED') removeSocketFile(path, inode);
   }
 }
 
+export interface SocketAcceptor extends Acceptor, Pick<AcceptLoop, 'acceptQueued'> {
+  readonly address: SocketAddress;
+}
+
 export async function listenSocket(
   address: SocketAddress,
-  sharePort: boolean,
-  listener: AcceptListener,
-): Promise<Acceptor & { readonly address: SocketAddress }> {
+  settings: SocketSettings & { readonly reusePort: boolean },
+  listener: AcceptListener<SocketLink>,
+): Promise<SocketAcceptor> {
   const [host = ''] = await hostsOf(address);
   const path = 'path' in address ? absolute(address.path) : undefined;
-  if (path !== undefined) await removeStaleSocket(host);
-  const fd = sockets.socketListen(host, portOf(address), sharePort);
+  if (path !== undefined) await removeStaleSocket(host, settings);
+  const linkOver = (accepted: number): SocketLink => {
+    detectDeadPeer(accepted, settings);
+    const peer = path === undefined ? sockets.socketPeer(accepted) : address;
+    return new SocketLink(accepted, peer ? addressText(peer) : 'a peer that has gone');
+  };
+  const port = portOf(address);
+  // Whoever asks for any free port wants one of its own, and tells its peers which it got.
+  if (cluster.isWorker && port !== 0 && !settings.reusePort) {
+    const resolved = port === undefined ? address : { host, port };
+    const close = await acceptFromPrimary(resolved, linkOver, listener);
+    return { address: resolved, shared: true, acceptQueued: ignore, close };
+  }
+  const fd = sockets.socketListen(host, port, settings.reusePort);
   if (fd < 0) throw socketError(`listen on ${addressText(address)}`, fd);
   const inode = path === undefined ? undefined : socketFileAt(path);
-  const linkOver = (accepted: number): SocketLink => {
-    const peer = sockets.socketPeer(accepted);
-    return new SocketLink(
-      accepted,
-      path === undefined && !peer ? 'a peer that has gone' : addressText(peer ?? address),
-    );
+  const loop = acceptOn(fd, linkOver, listener);
+  return {
+    address: sockets.socketLocal(fd) ?? address,
+    shared: settings.reusePort,
+    acceptQueued: loop.acceptQueued,
+    close() {
+      loop.close();
+      if (path !== undefined) removeSocketFile(path, inode);
+    },
   };
-  const stop = acceptOn(fd, linkOver, listener);
-  const close = (): void => {
-    stop();
-    if (path !== undefined) removeSocketFile(path, inode);
-  };
-  return { address: sockets.socketLocal(fd) ?? address, close };
 }

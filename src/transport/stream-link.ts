@@ -78,6 +78,11 @@ export class StreamLink implements Link {
     return 0;
   }
 
+  /** A chunk that Node has been given may have left, though it is not counted yet. */
+  deliveredOf(count: number): number {
+    return count + this.#written + (this.#writing ? CHUNK : 0);
+  }
+
   watch(readable: boolean, writable: boolean): void {
     const resumed = readable && !this.#wantsRead;
     this.#wantsRead = readable;

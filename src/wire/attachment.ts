@@ -1,5 +1,5 @@
 import { asError, fieldError, type TensorwireError } from '../base/errors.js';
-import { detachedError } from '../buffer/bytes.js';
+import { detachedError, stillHolds } from '../buffer/bytes.js';
 import type { Place } from '../buffer/place.js';
 import { countCopy } from '../buffer/pool.js';
 import { crc32c } from './checksum.js';
@@ -76,6 +76,11 @@ export class AttachmentReader {
     return this.#awaited !== undefined;
   }
 
+  /** Whether the bytes still to come have no sink. */
+  get skipping(): boolean {
+    return this.#sink === undefined;
+  }
+
   /** Expects `size` bytes, which are dropped unless `fillInto` follows. */
   begin(size: number): void {
     this.remaining = size;
@@ -105,7 +110,7 @@ export class AttachmentReader {
     if (place === undefined || this.#awaited) return undefined;
     try {
       if (place instanceof Uint8Array) {
-        if (place.length !== this.#placeLength) throw detachedError('the destination');
+        if (!stillHolds(place, this.#placeLength)) throw detachedError('the destination');
         this.start = this.#filled;
         return (this.#window = place);
       }

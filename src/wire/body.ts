@@ -1,6 +1,7 @@
 // A message as it travels: compressed and checksummed, and back. Small ones are done at once; large ones, and any that
 // involve a GPU, without holding up the event loop.
 import { asError } from '../base/errors.js';
+import { sliceIsOver } from '../base/time-slice.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
 import { gatherInto, visitAll } from '../device/download.js';
@@ -108,13 +109,14 @@ export function unpack(
   mayWait: boolean,
 ): Uint8Array | Promise<Uint8Array> {
   if (compressType === 0) return payload;
-  if (!mayWait || maxSize <= QUICK_TO_DECOMPRESS) return decompress(compressType, payload, maxSize);
+  if (!mayWait) return decompress(compressType, payload, maxSize);
   if (payload.length > QUICK_TO_DECOMPRESS) return decompressLater(compressType, payload, maxSize);
   try {
-    return decompress(compressType, payload, QUICK_TO_DECOMPRESS);
+    // One read can bring hundreds of messages, each of them quick.
+    if (!sliceIsOver()) return decompress(compressType, payload, Math.min(maxSize, QUICK_TO_DECOMPRESS));
   } catch (thrown) {
     if (asError(thrown).code !== 'LIMIT_EXCEEDED') throw thrown;
-    // One this short may lie in a buffer that the next read reuses.
-    return decompressLater(compressType, new Uint8Array(payload), maxSize);
   }
+  // One this short may lie in a buffer that the next read reuses.
+  return decompressLater(compressType, new Uint8Array(payload), maxSize);
 }

@@ -15,7 +15,7 @@ const writer = new ProtoWriter();
 
 /**
  * The header, the meta and the message, which has been sealed as `meta` asks. It fills in the meta's attachment size and
- * checksum. A body over `maxBodySize` is refused here, since the receiver's only answer to one is to close the
+ * checksum. A body or a meta over its limit is refused here, since the receiver's answer may be to close the
  * connection. The result shares a slab: see `ProtoWriter`.
  */
 export function encodeHead(
@@ -23,6 +23,7 @@ export function encodeHead(
   body: Body,
   attachment: IOBuf | undefined,
   maxBodySize: number,
+  maxMetaSize = maxBodySize,
 ): Uint8Array {
   const { message: payload, messageTail = 0, crc } = body;
   meta.attachmentSize = (attachment?.length ?? 0) - messageTail;
@@ -31,5 +32,6 @@ export function encodeHead(
   const metaSize = writer.length - HEADER_SIZE;
   const bodySize = metaSize + payload.length + messageTail + meta.attachmentSize;
   if (bodySize > maxBodySize) throw limitError('body_size', bodySize, maxBodySize, 'maxBodySize');
+  if (metaSize > maxMetaSize) throw limitError('meta_size', metaSize, maxMetaSize, 'maxMetaSize');
   return writer.raw(payload).patch(4, bodySize).patch(8, metaSize).finish();
 }

@@ -6,7 +6,7 @@ import { AttachmentReader, awaited, sinkFrom, type Sink, type Steps } from './at
 import { crcOfMessage, unpack } from './body.js';
 import { hasChecksum, verifyChecksum } from './checksum.js';
 import { HEADER_SIZE, RPC_MAGIC, STREAM_MAGIC } from './frame-head.js';
-import type { FrameLimits } from './limits.js';
+import { MAX_BODY_SIZE, type FrameLimits } from './limits.js';
 import { newMeta, readMeta, type RpcMeta } from './meta.js';
 import { ProtoReader } from './proto-reader.js';
 import { readStreamMeta, type StreamMeta } from './stream-meta.js';
@@ -20,7 +20,7 @@ export interface FrameHandler {
   openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined;
   /** Once for every PRPC frame, after its last byte, whether or not it was opened. */
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void;
-  /** A STRM frame, before and after its data. Without these, such frames are dropped. */
+  /** A STRM frame, before and after its data. Without these, such frames are dropped. One that is too large is not opened. */
   openStream?(meta: StreamMeta, size: number): Sink | undefined;
   closeStream?(meta: StreamMeta, fault: TensorwireError | undefined): void;
 }
@@ -35,9 +35,13 @@ export interface Framing {
    * ended, and is to call `resume`.
    */
   readonly onReady?: () => void;
+  /** Makes a body over `maxBodySize` a fault of its own frame, which is passed over, and not of the stream. */
+  readonly skipsOversized?: boolean;
+  /** How much of a body must have come before anything is allocated for the whole. It is less than the body. */
+  readonly prefixSize?: ((bodySize: number) => number) | undefined;
 }
 
-type Part = 'header' | 'meta' | 'message' | 'attachment' | 'stopped';
+type Part = 'header' | 'prefix' | 'meta' | 'message' | 'attachment' | 'stopped';
 const LARGE_MESSAGE = 64 * 1024;
 const NO_BUFFER = asBuffer(NO_BYTES);
 
@@ -58,6 +62,8 @@ export class FrameReader {
   frameOffset = 0;
   /** The size of the current frame's body, or between frames of the last one's. */
   bodySize = 0;
+  metaSize = 0;
+  readonly #framing: Framing;
   readonly #handler: FrameHandler;
   readonly #limits: Required<FrameLimits>;
   readonly #readRpcMeta: (reader: ProtoReader) => RpcMeta;
@@ -80,6 +86,7 @@ export class FrameReader {
     this.#mayWait = framing.onReady !== undefined;
     this.#readRpcMeta = framing.readMeta ?? readMeta;
     this.frameOffset = this.#received = framing.offset ?? 0;
+    this.#framing = framing;
     this.#handler = handler;
     this.#limits = limits;
   }
@@ -103,9 +110,14 @@ export class FrameReader {
     return this.#part === 'header' ? undefined : this.frameOffset + HEADER_SIZE + this.bodySize;
   }
 
-  /** Whether a meta or a message is awaited, which is copied wherever it is read to. */
+  /** Whether the bytes that are awaited are copied, wherever they are read to. */
   get gathering(): boolean {
-    return this.#part === 'meta' || this.#part === 'message';
+    return this.#part === 'prefix' || this.#part === 'meta' || this.#part === 'message';
+  }
+
+  /** Whether the rest of the current frame is being passed over, so that none of it is held. */
+  get skipping(): boolean {
+    return this.#part === 'attachment' && this.attachment.skipping;
   }
 
   /**
@@ -130,8 +142,9 @@ export class FrameReader {
     const held = this.#held;
     this.#held = NO_BUFFER;
     this.#closeIfWhole();
-    const taken = this.#take(held, held.length);
-    if (this.#part !== 'stopped') this.#held = held.subarray(taken);
+    const rest = held.subarray(this.#take(held, held.length));
+    if (this.#part !== 'stopped')
+      this.#held = this.#held.length > 0 ? Buffer.concat([this.#held, rest]) : rest;
   }
 
   #take(bytes: Buffer, length: number): number {
@@ -213,12 +226,17 @@ export class FrameReader {
       this.#openRpc(this.#need === 0 ? NO_BYTES : viewOf(bytes, start, this.#need));
     } else if (this.#part === 'header') {
       this.#readHeader(bytes, start);
-    } else {
+    } else if (this.#part === 'meta') {
       this.#readMeta(bytes, start);
+    } else {
+      const prefix = bytes.subarray(start, start + this.#need);
+      this.#received -= prefix.length;
+      this.#expect('meta', this.metaSize);
+      this.push(prefix, prefix.length);
     }
   }
 
-  #expect(part: 'meta' | 'message', size: number): void {
+  #expect(part: 'prefix' | 'meta' | 'message', size: number): void {
     this.#part = part;
     this.#need = size;
     if (size === 0) this.#readPart(NO_BUFFER, 0);
@@ -236,7 +254,7 @@ export class FrameReader {
         fieldError('BAD_FRAME', 'magic', text, 'a frame starts with "PRPC" or "STRM"', 'PRPC'),
       );
     }
-    if (bodySize > maxBodySize)
+    if (bodySize > (this.#framing.skipsOversized ? MAX_BODY_SIZE : maxBodySize))
       throw this.#fatal(4, limitError('body_size', bodySize, maxBodySize, 'maxBodySize'));
     if (metaSize > bodySize) {
       throw this.#fatal(
@@ -248,7 +266,11 @@ export class FrameReader {
       throw this.#fatal(8, limitError('meta_size', metaSize, maxMetaSize, 'maxMetaSize'));
     this.#isStream = magic === STREAM_MAGIC;
     this.bodySize = bodySize;
-    this.#expect('meta', metaSize);
+    this.metaSize = metaSize;
+    const prefixSize =
+      bodySize > LARGE_MESSAGE && bodySize <= maxBodySize && this.#framing.prefixSize?.(bodySize);
+    if (prefixSize) this.#expect('prefix', prefixSize);
+    else this.#expect('meta', metaSize);
   }
 
   #readMeta(bytes: Buffer, start: number): void {
@@ -268,7 +290,11 @@ export class FrameReader {
     const payloadSize = this.bodySize - this.#need;
     const { attachmentSize, response } = this.#meta;
     const streamMeta = this.#streamMeta;
-    if (streamMeta) {
+    const { maxBodySize } = this.#limits;
+    if (this.bodySize > maxBodySize) {
+      this.#beginAttachment(payloadSize);
+      this.attachment.fail(limitError('body_size', this.bodySize, maxBodySize, 'maxBodySize'));
+    } else if (streamMeta) {
       this.#beginAttachment(payloadSize);
       this.attachment.fillInto(this.#handler.openStream?.(streamMeta, payloadSize));
     } else if (response && response.errorCode !== 0) {

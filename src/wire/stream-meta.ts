@@ -1,4 +1,5 @@
 // The messages of brpc's streams: what opens one, and the meta of a STRM frame.
+import { limitError } from '../base/errors.js';
 import { NO_BYTES } from '../buffer/bytes.js';
 import type { ProtoReader } from './proto-reader.js';
 import { ProtoWriter } from './proto-writer.js';
@@ -13,6 +14,9 @@ export interface StreamSettings {
 
 /** More than any meta that we write for a STRM frame, together with the header of a reply wrapped in one. */
 export const STREAM_OVERHEAD = 64;
+
+/** Each takes a byte on the wire, and is a bigint once read. */
+const MAX_EXTRA_STREAMS = 65536;
 
 const BLANK_HEADER = Buffer.from('STRM\0\0\0\0\0\0\0\0', 'latin1');
 const writer = new ProtoWriter();
@@ -34,13 +38,17 @@ export interface StreamMeta {
 export function readStreamSettings(reader: ProtoReader, earlier?: StreamSettings): StreamSettings {
   let { streamId, needFeedback = false, writable = false }: Partial<StreamSettings> = earlier ?? {};
   const extraStreamIds = earlier?.extraStreamIds ?? [];
+  const readExtra = (): void => {
+    if (extraStreamIds.push(reader.int64()) > MAX_EXTRA_STREAMS)
+      throw limitError('the number of extra_stream_ids', extraStreamIds.length, MAX_EXTRA_STREAMS);
+  };
   const outer = reader.enter();
   while (reader.more) {
     const field = reader.field();
     if (field === 1) streamId = reader.int64();
     else if (field === 2) needFeedback = reader.bool();
     else if (field === 3) writable = reader.bool();
-    else if (field === 4) reader.repeated(() => extraStreamIds.push(reader.int64()));
+    else if (field === 4) reader.repeated(readExtra);
     else reader.skip();
   }
   reader.leave(outer);

@@ -24,10 +24,12 @@ async function answerers(Act, count, action = {}, options = {}) {
 
 for (const options of [
   {},
-  { connectionType: 'pooled', loadBalancer: 'la' },
+  { sharedMemory: false },
+  { repeatable: true },
+  { connectionType: 'pooled', loadBalancer: 'la', repeatable: true },
   { connectionType: 'short', loadBalancer: 'c_ketama' },
 ]) {
-  test(`killing, stopping and restarting servers under load fails no call: ${JSON.stringify(options)}`, () =>
+  test(`killing, stopping and restarting servers under load, with ${JSON.stringify(options)}`, () =>
     survivesChurn(OURS.serve, options));
 }
 
@@ -203,7 +205,7 @@ test('a backup races a slow attempt, which still wins if the backup fails', asyn
   assert.deepEqual([(await pair.Act({}, { backupRequestMs: 20 })).message.server, calls], ['first', 2]);
 });
 
-test('a pooled connection takes one call at a time, and is not reused after a timeout', async () => {
+test('a pooled connection takes one call at a time, and none that is idle is reused after a timeout', async () => {
   const { Act } = await matrixPair({}, { connectionType: 'pooled' });
   const peers = async (count) =>
     new Set(
@@ -214,7 +216,7 @@ test('a pooled connection takes one call at a time, and is not reused after a ti
   const first = await peers(3);
   assert.deepEqual([first.size, await peers(3)], [3, first]);
   await assert.rejects(Act({ sleepMs: 500 }, { timeoutMs: 30 }), failure('TIMEOUT'));
-  assert.equal([...(await peers(3))].filter((peer) => first.has(peer)).length, 2);
+  assert.equal([...(await peers(3))].filter((peer) => first.has(peer)).length, 0);
 });
 
 test('with a health path, a server that only accepts connections is not revived', async () => {

@@ -56,7 +56,8 @@ test('the kernel copies nothing: a change after the write shows, and without the
 });
 
 test('after a timeout the memory stays on loan until the late reply', async () => {
-  const { peer, tensor, call, state } = await sentToIdleServer({}, { timeoutMs: 1000 });
+  const { client, peer, tensor, call, state } = await sentToIdleServer({}, { timeoutMs: 1000 });
+  client.notify('keeps the connection open').catch(() => {});
   tensor.dispose();
   await assert.rejects(call, failure('TIMEOUT'));
   await sleep(20);

@@ -1,5 +1,6 @@
 // The limits of docs/errors.md that span a server or a message. A frame's own are in server.test.js.
 import assert from 'node:assert/strict';
+import { GCProfiler } from 'node:v8';
 import { Tensor } from 'tensorwire';
 import { decodeVariable, encodeVariable, VariableServer } from 'tensorwire/paddle';
 import { defer, failure, kept, test, until } from '../support/harness.js';
@@ -119,6 +120,21 @@ test('a thousand peers that announce 64 MiB and stall, and one that never reads,
   void (await rawClient(address)).write(...Array(100_000).fill(fetch));
   for (let count = 0; count < 3; count++) await assertServed(client);
   assert.ok(growth() < 160 * MiB, `it grew by ${growth() / MiB} MiB`);
+});
+
+test('announcing a large frame does not buy a full garbage collection, and an honest one still arrives', async () => {
+  const { address, client } = await serverWithClient();
+  const peers = [];
+  while (peers.length < 900) peers.push(await rawClient(address));
+  const profiler = new GCProfiler();
+  profiler.start();
+  await Promise.all(peers.map((peer) => peer.write(ALMOST_64_MIB.subarray(0, 1000))));
+  await client.notify('after them');
+  const full = profiler.stop().statistics.filter(({ gcType }) => gcType === 'MarkSweepCompact');
+  assert.ok(full.length < 15, `${full.length} full collections`);
+  const tensor = floats(40 * MiB);
+  await clientOf(address).send('w', tensor);
+  assert.ok(kept(await client.get('w')).equals(tensor));
 });
 
 test('peers that deliver most of 64 MiB and stall are held to the budget, and make way for a good one', async () => {

@@ -78,7 +78,7 @@ test("lookups and damaged frames get brpc's codes, and stream frames are passed 
 
 const CLOSERS = {
   'another protocol': [Buffer.from('*1\r\n$4\r\nPING\r\n'), /magic/],
-  'a body over the limit': [header(64 * MiB + 1, 0), /67108865; the limit is 67108864/],
+  'a body over any limit': [header(2 ** 31, 0), /2147483648; the limit is 67108864/],
   'a meta that does not parse': [frame(unhex('ff')), /RpcMeta/],
 };
 
@@ -130,7 +130,8 @@ test('peers that announce much and stall take neither the pool nor resident memo
   Tensor.zeros('uint8', [32 * MiB]).dispose();
   const resident = process.memoryUsage.rss();
   for (let count = 0; count < 50; count++) await (await rawClient(address)).write(start);
-  await until(() => memoryStats().liveBytes >= 50 * 32 * MiB);
+  await client.notify('after them');
+  assert.ok(memoryStats().liveBytes >= 32 * MiB);
   assert.ok(memoryStats().pooledBytes >= 32 * MiB);
   assert.ok(process.memoryUsage.rss() - resident < 32 * MiB);
   await client.send('w', floats(MiB));
@@ -177,10 +178,10 @@ test('closing finishes the call in progress, refuses the next with 2003, and cut
   for (const sender of [peer, stalled]) await sender.write(push.subarray(0, -4));
   await until(() => memoryStats().liveBytes >= 8 * MiB);
   const closed = server.close({ graceMs: 1000 });
-  await idle.rest();
+  await sleep(20);
   await peer.write(push.subarray(-4), pushFrame(2, 'late', PAIR));
   assert.deepEqual(codes(await peer.frames(2)), [0, 2003]);
-  await closed;
+  await Promise.all([closed, idle.rest()]);
   assert.deepEqual([(await stalled.rest()).length, server.store.names()], [0, ['w']]);
   await assert.rejects(clientOf(address).get('w'), failure('CONNECTION', /ECONNREFUSED/));
   await assert.rejects(server.listen(), failure('CLOSED'));

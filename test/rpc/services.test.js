@@ -16,14 +16,15 @@ import { gate, listening, matrixClient, matrixPair, matrixServer } from '../supp
 import { pattern } from '../support/samples.js';
 
 const remote = (rpcCode, text, more) => failure('REMOTE', text, { rpcCode, remote: true, ...more });
+const hidden = (rpcCode) => remote(rpcCode, /: the server failed to handle the call; its log says why$/);
 const NO_RETRY = { maxRetries: 0 };
 
 test('whatever a handler throws or returns wrongly fails that call alone', async () => {
   const nowhere = matrixClient('unix:never-used');
   nowhere.channel.close();
   const cases = [
-    [() => assert.fail('broken'), remote(2001, /the handler failed: broken/, { rpcName: 'EINTERNAL' })],
-    [() => Promise.reject(null), remote(2001, /null/)],
+    [() => assert.fail('broken'), hidden(2001)],
+    [() => Promise.reject(null), hidden(2001)],
     [
       () => Promise.reject(rpcError(4242, 'a\nb', { why: 'x' })),
       remote(4242, /a\\u000ab/, {
@@ -32,10 +33,10 @@ test('whatever a handler throws or returns wrongly fails that call alone', async
         userFields: new Map([['why', 'x']]),
       }),
     ],
-    [() => nowhere.Act({}), remote(2001, /the client was closed/)],
-    [() => undefined, remote(2002, /must return \{ message \}/)],
-    [async () => ({ server: 'x' }), remote(2002, /must return \{ message \}/)],
-    [() => ({ message: { sever: 'x' } }), remote(2002, /did you mean "server"/)],
+    [() => nowhere.Act({}), hidden(2001)],
+    [() => undefined, hidden(2002)],
+    [async () => ({ server: 'x' }), hidden(2002)],
+    [() => ({ message: { sever: 'x' } }), hidden(2002)],
     [() => ({ message: {}, attachment: new Uint8Array(2000) }), remote(2002, /maxBodySize/)],
   ];
   const { Act, Echo, Relay, errors } = await matrixPair({
@@ -46,6 +47,9 @@ test('whatever a handler throws or returns wrongly fails that call alone', async
   await assert.rejects(Relay({}), remote(2001, /matrix.Matrix.Relay is not implemented/));
   assert.equal((await Echo({ i64: 5 })).message.i64, 5n);
   assert.equal(errors.length, cases.length + 1);
+  const log = errors.map(({ message }) => message).join();
+  for (const text of [/failed: broken/, /null/, /client was closed/, /must return/, /did you mean "server"/])
+    assert.match(log, text);
 });
 
 test('an unknown name gets near matches, from a server and when adding a service', async () => {
@@ -93,7 +97,9 @@ test('a gateway forwards calls, fields and errors, and copies no attachment', as
     Act({ errorCode: 4242, errorText: 'as it was' }),
     remote(4242, /./, { errorText: 'as it was' }),
   );
-  await assert.rejects(Act({ errorCode: 2003 }, NO_RETRY), remote(1009, /./));
+  await assert.rejects(Act({ errorCode: 2003 }, NO_RETRY), remote(2004, /./));
+  await upstream.server.close();
+  await assert.rejects(Act({}, NO_RETRY), { errorText: 'the gateway could not complete the call' });
 });
 
 test("an IOBuf given to a call or a reply stays its owner's", async () => {

@@ -67,7 +67,7 @@ test('a write waits for the reader once the window is full, and one message may 
   assert.equal(textOf(await far.read()), 'second');
 });
 
-test('with no window, a reader that never reads holds a bounded amount', async () => {
+test('with the largest window, a reader that never reads holds a bounded amount', async () => {
   const { near, far } = await streamPair({ client: { windowSize: 0 } });
   const chunk = pattern(MiB);
   const writes = Promise.all(Array.from({ length: 200 }, () => near.write(chunk)));
@@ -154,7 +154,7 @@ test('tensors of every dtype pass whole among concurrent writes, into pooled mem
 });
 
 test('a tensor over 2 GiB crosses a stream, nearly all of it straight into place', async () => {
-  const { near, far } = await streamPair();
+  const { near, far } = await streamPair({ options: { sharedMemory: false } });
   const data = new Uint8Array(2 ** 31 + MiB + 1);
   for (let at = 0; at < data.length; at += MiB) data[at] = 1 + ((at / MiB) % 251);
   const copied = memoryStats().bytesCopied;
@@ -265,7 +265,9 @@ test('a message without end, and feedback that fits nothing, reset that stream a
 test('a wrong number of streams is 2002, and every stream of a wrong or late reply is reset', async () => {
   for (const late of [false, true]) {
     const server = await rawServer();
-    const call = matrixClient(server.address).Act({}, { streams: 3, timeoutMs: late ? 300 : 5000 });
+    const { Act } = matrixClient(server.address);
+    const call = Act({}, { streams: 3, timeoutMs: late ? 300 : 5000 });
+    Act({ errorText: 'keeps the connection open' }).catch(() => {});
     const failed = assert.rejects(
       call,
       late ? failure('TIMEOUT') : failure('BAD_FRAME', /accepted is 2; 3 were offered/, { rpcCode: 2002 }),
@@ -280,7 +282,7 @@ test('a wrong number of streams is 2002, and every stream of a wrong or late rep
     );
     await failed;
     assert.deepEqual(
-      (await peer.frames(3)).slice(1).map(({ meta }) => [meta.frameType, meta.streamId]),
+      (await peer.frames(4)).slice(2).map(({ meta }) => [meta.frameType, meta.streamId]),
       [
         ['rst', 77n],
         ['rst', 78n],

@@ -85,10 +85,10 @@ for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
 }
 
 withTls(
-  'TLS verifies the chain and the name unless told not to, and plain and HTTPS share the port',
+  'TLS verifies the chain and the name unless told not to, and plain and HTTPS can share the port',
   async () => {
     const [serverOptions, { tls }] = secure();
-    const { address } = await matrixServer(serverOptions);
+    const { address } = await matrixServer({ ...serverOptions, requireTls: false });
     const call = (options, target = address) => matrixClient(target, { tls: options }).Act({});
     await assert.rejects(
       call(true),
@@ -114,6 +114,15 @@ withTls(
     );
   },
 );
+
+withTls('a server with a certificate answers nothing in plain, on any transport', async () => {
+  const { address, errors, Act } = await matrixPair(...secure());
+  await Act({});
+  for (const sharedMemory of [true, false])
+    await assert.rejects(matrixClient(address, { sharedMemory }).Act({}), failure('CONNECTION'));
+  await assert.rejects(fetch(`http://${address}/status`), /fetch failed/);
+  assert.ok(errors.length >= 3 && errors.every(({ message }) => message.includes('it is not TLS')));
+});
 
 withTls('mutual TLS names the client, and cannot be bypassed in plain', async () => {
   const { ca, server, client, stranger } = certificates();

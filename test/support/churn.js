@@ -4,7 +4,10 @@ import { Channel } from 'tensorwire/rpc';
 import { Matrix } from '../interop/matrix/service.js';
 import { defer, until } from './harness.js';
 
-/** Under load from our client, kills one of three servers, stops another gracefully, and restarts both. */
+/**
+ * Under load from our client, kills one of three servers, stops another gracefully, and restarts both. No call may fail,
+ * but for those that the killed server had, unless they are `repeatable`.
+ */
 export async function survivesChurn(serve, options) {
   const servers = await Promise.all(['a', 'b', 'c'].map((name) => serve({ name })));
   const channel = new Channel(
@@ -41,5 +44,7 @@ export async function survivesChurn(serve, options) {
     running = false;
     await Promise.all(workers);
   }
-  assert.deepEqual(failures, []);
+  const lost = failures.filter(({ endpoint }) => !options.repeatable && endpoint === servers[0].address);
+  assert.deepEqual(failures, lost);
+  assert.ok(lost.length <= workers.length, `${lost.length} calls were lost`);
 }

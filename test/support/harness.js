@@ -7,9 +7,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats, TensorwireError } from 'tensorwire';
 import { suite } from 'uvu';
 
-// Most tests are of sockets, so they stay on them unless they ask. TENSORWIRE_SHM=1 runs them over shared memory.
-process.env.TENSORWIRE_SHM ??= '0';
-
 const DEADLINE_MS = 110_000;
 const tests = suite('');
 const cleanups = [];

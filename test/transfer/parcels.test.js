@@ -1,24 +1,44 @@
-// Large ordinary tensors over shared memory, which take one copy once a connection has carried enough of them.
+// Large ordinary tensors at a shm:// address, which take one copy once a connection has carried enough of them.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { memoryStats, Tensor } from 'tensorwire';
-import { served } from '../support/commands.js';
-import { detach, failure, kept, test, until } from '../support/harness.js';
-import { clientOf, serverWithClient } from '../support/network.js';
-import { matrixPair } from '../support/rpc.js';
+import { OURS } from '../interop/matrix/peers.js';
+import { defer, detach, failure, kept, test, until } from '../support/harness.js';
+import { matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
 import { floats } from '../support/samples.js';
 import { shmAddress } from '../support/transports.js';
 
 const MiB = 1024 * 1024;
 const SIZE = 5 * MiB + 4;
-const on = { sharedMemory: true };
 const residentShared = () => 1024 * /RssShmem:\s+(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'))[1];
+
+function clientOf(address) {
+  const { Relay, channel } = matrixClient(address);
+  const get = async (name, { into } = {}) =>
+    (await Relay({}, { into: into && { [name]: into } })).tensors.get(name);
+  return { channel, get, send: (name, tensor) => Relay({}, { tensors: { [name]: tensor } }) };
+}
+
+/** A user's own server, which keeps the tensors of a call, and answers an empty call with those. */
+async function serverWithClient() {
+  const store = new Map();
+  const Relay = ({ tensors }) => {
+    for (const [name, tensor] of tensors) {
+      store.get(name)?.dispose();
+      store.set(name, tensor);
+    }
+    return { message: {}, tensors: tensors.size > 0 ? [] : store };
+  };
+  defer(() => store.forEach((tensor) => tensor.dispose()));
+  const { server, address } = await matrixServer({ listen: { address: shmAddress() }, handlers: { Relay } });
+  return { server, store, address, client: clientOf(address) };
+}
 
 /** A server that has `w`, and a client that has fetched it often enough for several replies to come as parcels. */
 async function warmPair() {
-  const pair = await serverWithClient(on, on);
+  const pair = await serverWithClient();
   const tensor = floats(SIZE);
-  pair.server.store.set('w', tensor);
+  pair.store.set('w', tensor);
   for (let count = 0; count < 50; count++) (await pair.client.get('w')).dispose();
   return { ...pair, tensor };
 }
@@ -31,15 +51,13 @@ async function copiesIn(action) {
 }
 
 test('the first tensors take two copies and later ones take one, which is no alias', async () => {
-  const { client, server } = await serverWithClient(on, on);
+  const { client, store } = await serverWithClient();
   const tensor = floats(SIZE);
   const copies = [];
-  for (let count = 0, stored; count < 30; count++) {
+  for (let count = 0; count < 30; count++) {
     tensor.data[0] = count;
     copies.push(await copiesIn(() => client.send('w', tensor)));
-    // The store leaves what it has shown to us.
-    stored?.dispose();
-    stored = server.store.get('w');
+    const stored = store.get('w');
     assert.ok(stored.equals(tensor));
     assert.equal(stored.shared, copies.at(-1) === 1);
     tensor.data[0] = -1;
@@ -48,7 +66,7 @@ test('the first tensors take two copies and later ones take one, which is no ali
   assert.deepEqual([copies.slice(0, 5), copies.slice(-5)], [Array(5).fill(2), Array(5).fill(1)]);
   const fetched = kept(await client.get('w'));
   fetched.data[0] = 77;
-  assert.equal(kept(server.store.get('w')).data[0], 29);
+  assert.equal(kept(store.get('w')).data[0], 29);
 });
 
 test('tensors of many sizes, kept for any time, never change under their owner', async () => {
@@ -90,7 +108,7 @@ test('one that outlives its connection keeps its own pages, and no others, and n
   const [first, second, third] = [await client.get('w'), await client.get('w'), await client.get('w')];
   assert.ok(first.shared && second.shared && [first, second, third].every((each) => each.equals(tensor)));
   third.dispose();
-  client.close();
+  client.channel.close();
   await server.close();
   await until(() => readdirSync('/dev/fd').length <= files && residentShared() < 12 * MiB + 1);
   first.dispose();
@@ -101,11 +119,11 @@ test('one that outlives its connection keeps its own pages, and no others, and n
 
 test('all the connections of a process together keep at most 256 MiB for this', async () => {
   const size = 60 * MiB;
-  const { server, address } = await serverWithClient(on, on);
-  server.store.set('w', floats(size));
+  const { store, address } = await serverWithClient();
+  store.set('w', floats(size));
   const shared = [];
   for (let connection = 0; connection < 5; connection++) {
-    const client = clientOf(address, on);
+    const client = clientOf(address);
     for (let count = 0; count < 8; count++) (await client.get('w')).dispose();
     shared.push(kept(await client.get('w')).shared);
   }
@@ -113,13 +131,13 @@ test('all the connections of a process together keep at most 256 MiB for this', 
 });
 
 test('memory taken away in the middle of one fails that call, and stores nothing', async () => {
-  const { client, server } = await serverWithClient(on, on);
+  const { client, store } = await serverWithClient();
   const data = new Float32Array(15 * MiB).fill(1);
   for (let count = 0; count < 20; count++) await client.send('w', Tensor.wrap(data));
-  assert.ok(kept(server.store.get('w')).shared);
-  const before = client.traffic.sentBytes;
+  assert.ok(kept(store.get('w')).shared);
+  const before = client.channel.traffic.sentBytes;
   const call = assert.rejects(client.send('w', Tensor.wrap(data.fill(2))), failure('BUFFER_DETACHED'));
-  while (client.traffic.sentBytes - before < MiB) await new Promise(setImmediate);
+  while (client.channel.traffic.sentBytes - before < MiB) await new Promise(setImmediate);
   detach(data.buffer);
   await call;
   assert.equal(kept(await client.get('w')).data[0], 1);
@@ -127,11 +145,11 @@ test('memory taken away in the middle of one fails that call, and stores nothing
 
 test('one outlives a sender that is killed', async () => {
   const [address, tensor] = [shmAddress(), floats(SIZE)];
-  const server = await served('--listen', address);
+  const server = await OURS.serve({ address });
+  const echoed = async () => (await client.send('w', tensor)).tensors.get('w');
   const client = clientOf(address);
-  await client.send('w', tensor);
-  for (let count = 0; count < 12; count++) (await client.get('w')).dispose();
-  const last = kept(await client.get('w'));
+  for (let count = 0; count < 12; count++) (await echoed()).dispose();
+  const last = kept(await echoed());
   await server.stop('SIGKILL');
   await assert.rejects(client.get('w'), failure('CONNECTION'));
   assert.ok(last.shared && last.equals(tensor));

@@ -240,11 +240,11 @@ test('a dead source is an error in its turn, and so is one that cannot load or t
   }
 });
 
-test('a shared tensor reaches a process by reference', async () => {
+test('a shared tensor reaches a process as a copy, as it does a thread', async () => {
   const tensor = kept(Tensor.zeros('int32', [4], { shared: true }));
   const [back] = await drained(made([processSource(MODULE, { items: [tensor] })]));
   tensor.data[0] = 8;
-  assert.equal(kept(back).data[0], 8);
+  assert.deepEqual([kept(back).data[0], back.shared], [0, false]);
 });
 
 test.run();

@@ -1,17 +1,17 @@
-// What is particular to shared memory. rpc/transports and transfer/pipe run their suites over it too.
+// What is particular to shm:// addresses. rpc/transports and transfer/pipe run their suites over it too.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { memoryStats, SelectedRows, Tensor } from 'tensorwire';
+import { memoryStats, Tensor } from 'tensorwire';
 import { Server } from 'tensorwire/rpc';
 import { connect } from 'tensorwire/transfer';
 import { encodeFrame } from 'tensorwire/wire';
 import { scratch, served, succeeds } from '../support/commands.js';
 import { defer, failure, hex, kept, test, testUnless, until } from '../support/harness.js';
-import { clientOf, recorder, serverWithClient } from '../support/network.js';
+import { clientOf } from '../support/network.js';
 import { listenerFor, owned, pipePair } from '../support/pipes.js';
 import { run, startServer } from '../support/processes.js';
-import { matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
+import { matrixPair, matrixServer } from '../support/rpc.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
 import { floats } from '../support/samples.js';
 import { secure, shmAddress, withTls } from '../support/transports.js';
@@ -29,52 +29,9 @@ function assertAliased(first, second) {
   assert.equal(second.data[second.size - 1], first.data[first.size - 1]);
 }
 
-test('two ends of ours on one host move to shared memory, unless either says not to', async () => {
-  const peerSeen = async (server, client, target = (address) => address) =>
-    (await matrixClient(target((await matrixServer(server)).address), client).Act({})).message.peer;
-  const upgraded = `shm:process-${process.pid}`;
-  assert.equal(await peerSeen(on, on), upgraded);
-  assert.equal(await peerSeen(on, on, (address) => address.replace('127.0.0.1', 'localhost')), upgraded);
-  assert.equal(await peerSeen({ ...on, listen: { address: `unix:${scratch('socket')}` } }, on), upgraded);
-  for (const [server, client] of [
-    [on, { sharedMemory: false }],
-    [{ sharedMemory: false }, on],
-    [{ ...on, listen: { reusePort: true } }, on],
-  ])
-    assert.match(await peerSeen(server, client), /^127\.0\.0\.1:/);
-  const program = `import { Channel, Server } from 'tensorwire/rpc';
-    const server = new Server().setCatchAll(({ peer }) => ({ message: Buffer.from(peer) }));
-    console.log(String(Buffer.from((await new Channel((await server.listen()).address).call('s', 'm', Buffer.of())).message)));
-    await server.close();`;
-  const { stdout } = await run(process.execPath, ['--input-type=module', '--eval', program], {
-    env: { ...process.env, TENSORWIRE_SHM: undefined },
-  });
-  assert.match(stdout, /^shm:/);
-});
-
-test('nothing is offered on the wire, and a proxy is not bypassed', async () => {
-  const bytesWith = async (options) => {
-    const { address, relayed } = await recorder((await serverWithClient(options)).address);
-    const client = clientOf(address, options);
-    await client.send('w', floats(8));
-    client.close();
-    return relayed;
-  };
-  assert.deepEqual(await bytesWith(on), await bytesWith({ sharedMemory: false }));
-});
-
-withTls('TLS is never given up for it, and credentials still count', async () => {
-  const [server, client] = secure();
-  assert.match(
-    (await (await matrixPair({ ...on, ...server }, { ...on, ...client })).Act({})).message.peer,
-    /^127/,
-  );
+withTls('it takes no TLS, and credentials still count', async () => {
   await assert.rejects(
-    (await matrixPair({ ...on, ...server, requireTls: true }, { ...on, maxRetries: 0 })).Act({}),
-    failure('CONNECTION'),
-  );
-  await assert.rejects(
-    new Server(server).listen({ address: shmAddress() }),
+    new Server(secure()[0]).listen({ address: shmAddress() }),
     failure('INVALID_ARGUMENT', /tls/),
   );
   await assert.rejects(
@@ -95,29 +52,21 @@ test('a client that is refused loses its connection, though it stays', async () 
 });
 
 test('a call hands a shared tensor over, both ways, and copies any other once on each side', async () => {
-  const { client, server } = await serverWithClient(on, on);
+  const { Relay } = await matrixPair(overShm());
+  const echoed = async (w, options) =>
+    kept((await Relay({}, { tensors: { w }, ...options })).tensors.get('w'));
   for (const size of [1, 32 * MiB]) {
     const [tensor, before] = [shared(size), memoryStats().bytesCopied];
-    await client.send('w', tensor, { anyDtype: true });
-    assertAliased(tensor, kept(await client.get('w')));
+    assertAliased(tensor, await echoed(tensor));
     assert.ok(memoryStats().bytesCopied - before < 1000);
-    const into = await client.get('w', { into: Tensor.wrap(new Uint8Array(size)) });
+    const into = await echoed(tensor, { into: { w: Tensor.wrap(new Uint8Array(size)) } });
     assert.ok(into.equals(tensor) && !into.shared);
   }
   const before = memoryStats().bytesCopied;
-  await client.send('w', floats(32 * MiB));
-  assert.equal(Math.round((memoryStats().bytesCopied - before) / MiB), 64);
-  assert.equal(kept(server.store.get('w')).shared, false);
-});
-
-test('what is validated is never left in memory that the peer can write', async () => {
-  const { client, server } = await serverWithClient(on, on);
-  const rows = kept(Tensor.zeros('int64', [2], { shared: true }));
-  await client.send('rows', new SelectedRows(floats(8), rows.data, 5));
-  rows.data[0] = 99n;
-  assert.deepEqual([...server.store.get('rows').rows], [0n, 0n]);
-  await client.send('w', shared(100), { anyDtype: true, checksum: 'with-attachment' });
-  assert.equal(server.store.get('w').shared, false);
+  assert.equal((await echoed(floats(32 * MiB))).shared, false);
+  assert.equal(Math.round((memoryStats().bytesCopied - before) / MiB), 128);
+  // What is validated is never left in memory that the peer can write.
+  assert.equal((await echoed(shared(100), { checksum: 'with-attachment' })).shared, false);
 });
 
 test(
@@ -254,6 +203,17 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
   assert.deepEqual([descriptors(), memoryStats().sharedBytes], [files, mapped]);
 });
 
+test('segments that come ahead of a frame that never ends count against maxReceivingBytes', async () => {
+  const { address, errors, Act, server } = await matrixPair({ ...overShm(), maxReceivingBytes: 8 * MiB });
+  const body = `fd = segment(); ring = mmap.mmap(fd, SIZE); note(1, 0, fd); s.settimeout(20)
+    [note(2, 1000, segment(2 ** 25)) for _ in range(20)]; ring[8:16] = struct.pack('Q', 20); ring[4096:4098] = b'PR'; ring[0] = 2; note(0)`;
+  const rogues = [rogue(address, body), rogue(address, body)];
+  await until(() => errors.length > 0);
+  assert.match(errors[0].message, /with 67108864\d bytes unfinished.*maxReceivingBytes/);
+  await Act({});
+  await Promise.all([server.close({ graceMs: 0 }), ...rogues]);
+});
+
 testUnless(process.geteuid() !== 0 && 'only root can act as another user')(
   'another user is refused, as a client and as a server',
   async () => {
@@ -262,7 +222,7 @@ testUnless(process.geteuid() !== 0 && 'only root can act as another user')(
     await until(() => errors.length > 0);
     failure('CONNECTION', /is of user 65534/, { field: 'uid' })(errors[0]);
     const listener = await listenerFor({ sharedMemory: false });
-    const squatted = [shmAddress(), `shm://tcp:${listener.address}`];
+    const squatted = [shmAddress(), `shm://tcp/${listener.address}`];
     const squatter = await startServer('python3', [
       '-c',
       `

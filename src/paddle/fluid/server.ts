@@ -17,6 +17,7 @@ import { fluidReader, type DecodedVariable } from '../../codec/fluid-decode.js';
 import { encodeFluid } from '../../codec/fluid-encode.js';
 import { checkDevice, type Device } from '../../device/device.js';
 import { escapedName, writeFolder } from '../../files/folder.js';
+import { refusal } from '../../rpc/message-options.js';
 import type { BaseServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall } from '../../rpc/server/server-call.js';
 import type { CloseOptions } from '../../rpc/server/server.js';
@@ -32,7 +33,7 @@ import { FLUID_SERVICE } from '../services.js';
 import { StoreBudget, type StoreLimits } from '../store-budget.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
 import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
-import { refusal, SyncLoop } from './sync-loop.js';
+import { badRequest, SyncLoop } from './sync-loop.js';
 
 export interface FluidServerOptions extends BaseServerOptions, StoreLimits {
   /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
@@ -124,7 +125,7 @@ export class FluidServer extends ServiceHost {
 
   /** Calls that wait for a phase fail at once, since it will not come. */
   override async close(options: CloseOptions = {}): Promise<void> {
-    this.#loop?.fail(new TensorwireError('CLOSED', 'the server is stopping', { rpcCode: RpcCode.ELOGOFF }));
+    this.#loop?.fail(refusal(RpcCode.ELOGOFF, new TensorwireError('CLOSED', 'the server is stopping')));
     await super.close(options);
     await this.#lastTurn;
     this.#dropGradients();
@@ -134,7 +135,7 @@ export class FluidServer extends ServiceHost {
     const anonymous = trainerId === 0 && !value && [SEND_BARRIER, FETCH_BARRIER, COMPLETE].includes(name);
     const id = anonymous ? (this.#trainerOn.get(session) ?? 0) : trainerId;
     if (id < 0 || id >= this.#trainers)
-      throw refusal(`trainer_id is ${id}; this job has ${this.#trainers} trainers`);
+      throw badRequest(`trainer_id is ${id}; this job has ${this.#trainers} trainers`);
     this.#trainerOn.set(session, id);
     return id;
   }
@@ -142,7 +143,7 @@ export class FluidServer extends ServiceHost {
   #parameter(name: string): Tensor {
     const parameter = this.parameters.get(name);
     if (parameter?.kind === 'dense') return parameter;
-    throw refusal(
+    throw badRequest(
       `this server has no parameter ${show(name)}; ${suggestion(name, [...this.parameters.keys()])}`,
     );
   }
@@ -170,8 +171,8 @@ export class FluidServer extends ServiceHost {
   async #signal(name: string, trainer: number, signal: AbortSignal): Promise<void> {
     if (name === SEND_BARRIER) return this.#loop?.barrier('send', trainer, signal);
     if (name !== COMPLETE)
-      throw refusal(`${show(name)} has no tensor, and is no signal that this server knows`);
-    if (this.#completed.has(trainer)) throw refusal(`trainer ${trainer} has said that it is complete`);
+      throw badRequest(`${show(name)} has no tensor, and is no signal that this server knows`);
+    if (this.#completed.has(trainer)) throw badRequest(`trainer ${trainer} has said that it is complete`);
     this.#loop?.complete(trainer);
     if (this.#completed.add(trainer).size === this.#trainers) void this.#lastTurn.then(this.#onFinished);
   }
@@ -189,7 +190,7 @@ export class FluidServer extends ServiceHost {
     await this.#loop.whenSending(trainer, signal, () => {
       const byTrainer = this.#gradients.get(name) ?? new Map<number, Gradient>();
       if (byTrainer.has(trainer))
-        throw refusal(`trainer ${trainer} has sent the gradient of ${show(name)} in this step already`);
+        throw badRequest(`trainer ${trainer} has sent the gradient of ${show(name)} in this step already`);
       this.#gradients.set(name, byTrainer.set(trainer, gradient));
     });
   }
@@ -248,7 +249,7 @@ export class FluidServer extends ServiceHost {
 
   #fetchNow({ name, outName }: DecodedVariable): Answer {
     if (!name.endsWith(WITHOUT_BARRIER))
-      throw refusal(`varname is ${show(name)}; it must end with ${WITHOUT_BARRIER}`);
+      throw badRequest(`varname is ${show(name)}; it must end with ${WITHOUT_BARRIER}`);
     return this.#reply(name.slice(0, -WITHOUT_BARRIER.length), outName, true);
   }
 
@@ -276,7 +277,8 @@ export class FluidServer extends ServiceHost {
   /** A peer's path becomes one folder's name, so it cannot lead outside. */
   async #checkpoint({ outName }: DecodedVariable): Promise<Answer> {
     const root = this.#checkpointDir;
-    if (root === undefined) throw refusal('this server takes no checkpoints, since it has no checkpointDir');
+    if (root === undefined)
+      throw badRequest('this server takes no checkpoints, since it has no checkpointDir');
     await this.#inTurn(() =>
       writeFolder(
         join(root, escapedName(outName || 'checkpoint')),
@@ -297,6 +299,6 @@ function asRefusal<T>(check: () => T): T {
   try {
     return check();
   } catch (thrown) {
-    throw inContext('the request', asError(thrown), { rpcCode: RpcCode.EREQUEST });
+    throw refusal(RpcCode.EREQUEST, inContext('the request', asError(thrown)));
   }
 }

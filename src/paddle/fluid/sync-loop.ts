@@ -1,6 +1,7 @@
 import { asError, inContext, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { timerDelay } from '../../base/time.js';
+import { refusal } from '../../rpc/message-options.js';
 
 interface Trainer {
   readonly id: number;
@@ -10,8 +11,8 @@ interface Trainer {
   done: boolean;
 }
 
-export const refusal = (text: string): TensorwireError =>
-  new TensorwireError('MISMATCH', text, { rpcCode: RpcCode.EREQUEST });
+export const badRequest = (text: string): TensorwireError =>
+  refusal(RpcCode.EREQUEST, new TensorwireError('MISMATCH', text));
 
 /**
  * The phases of synchronous training. Paddle only counts barriers, so that one trainer's repeat passes for another's.
@@ -57,7 +58,7 @@ export class SyncLoop {
     const { fetched, sent } = trainer;
     if ((kind === 'fetch') !== (fetched === sent)) {
       const other = kind === 'fetch' ? 'send' : 'fetch';
-      throw refusal(
+      throw badRequest(
         `trainer ${id} sent a ${kind} barrier where its ${other} barrier of step ${sent} is due, so it was not counted`,
       );
     }
@@ -97,11 +98,11 @@ export class SyncLoop {
     if (this.#failure) throw this.#failure;
     const trainer = this.#trainers[id];
     if (trainer) return trainer;
-    throw refusal(`trainer_id is ${id}; this job has ${this.#trainers.length} trainers`);
+    throw badRequest(`trainer_id is ${id}; this job has ${this.#trainers.length} trainers`);
   }
 
   #live(id: number): Trainer {
-    if (this.#trainer(id).done) throw refusal(`trainer ${id} has said that it is complete`);
+    if (this.#trainer(id).done) throw badRequest(`trainer ${id} has said that it is complete`);
     return this.#trainer(id);
   }
 
@@ -122,12 +123,7 @@ export class SyncLoop {
           this.#advance();
         },
         (thrown: unknown) => {
-          this.fail(
-            inContext(`step ${this.step} failed`, asError(thrown), {
-              rpcCode: RpcCode.EINTERNAL,
-              endpoint: undefined,
-            }),
-          );
+          this.fail(inContext(`step ${this.step} failed`, asError(thrown), { rpcCode: RpcCode.EINTERNAL }));
         },
       );
     }
@@ -139,12 +135,9 @@ export class SyncLoop {
       this.#phase === 'optimize'
         ? 'the optimize function has not returned'
         : `there is no ${this.#phase} barrier from trainer ${ids}`;
-    const details = { field: 'waitTimeoutMs', limit: this.#timeoutMs, rpcCode: RpcCode.ERPCTIMEDOUT };
-    return new TensorwireError(
-      'TIMEOUT',
-      `after ${this.#timeoutMs} ms (waitTimeoutMs) in step ${this.step}, ${cause}`,
-      details,
-    );
+    const text = `after ${this.#timeoutMs} ms (waitTimeoutMs) in step ${this.step}, ${cause}`;
+    const details = { field: 'waitTimeoutMs', limit: this.#timeoutMs };
+    return refusal(RpcCode.ERPCTIMEDOUT, new TensorwireError('TIMEOUT', text, details));
   }
 
   #when<T>(ready: () => boolean, signal: AbortSignal, action: () => T): Promise<T> {
@@ -170,7 +163,7 @@ export class SyncLoop {
             }, timerDelay(this.#timeoutMs)).unref()
           : undefined;
       signal.addEventListener('abort', () => {
-        giveUp(new TensorwireError('ABORTED', 'the trainer has gone', { rpcCode: RpcCode.ECANCELED }));
+        giveUp(refusal(RpcCode.ECANCELED, new TensorwireError('ABORTED', 'the trainer has gone')));
       });
       this.#waiting.add(attempt);
       attempt();

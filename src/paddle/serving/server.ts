@@ -11,6 +11,7 @@ import {
   type ServingModel,
   type ServingRequest,
 } from '../../codec/serving.js';
+import { refusal } from '../../rpc/message-options.js';
 import type { BaseServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall } from '../../rpc/server/server-call.js';
 import { dialectMethod, ServiceHost } from '../service-host.js';
@@ -81,11 +82,9 @@ function modelsOf(
     (alias) => !models.some(({ tensors }) => tensors.some((tensor) => tensor.alias === alias)),
   );
   if (missing === undefined) return models;
-  throw new TensorwireError('NOT_FOUND', `the model gave no output ${show(missing)}`, {
-    field: 'fetch',
-    value: missing,
-    rpcCode: config ? RpcCode.EINTERNAL : RpcCode.EREQUEST,
-  });
+  const text = `the model gave no output ${show(missing)}`;
+  const error = new TensorwireError('NOT_FOUND', text, { field: 'fetch', value: missing });
+  throw refusal(config ? RpcCode.EINTERNAL : RpcCode.EREQUEST, error);
 }
 
 /** Hosts a function for Paddle Serving's clients. */

@@ -29,6 +29,8 @@ export interface Request<T = unknown, Result = T> {
   readonly attachment: IOBuf;
   readonly messageTail?: number;
   readonly contentType?: number;
+  /** Whether running its handler twice is harmless. */
+  readonly idempotent?: boolean | undefined;
   readonly reply: ReaderFor<T>;
   readonly into?: Destinations | undefined;
   readonly streams?: { readonly count: number; readonly settings: StreamSettings } | undefined;
@@ -59,6 +61,10 @@ export class Attempt implements Outgoing {
   size: number;
   /** Where it ends in the connection's stream, once it is committed. */
   end = 0;
+  /** How much its connection had received when it began. */
+  readonly receivedBefore: number;
+  /** Set when its size is likely to be why its connection closed, so that sending it again would only close another. */
+  oversized = false;
   waiting: Outgoing['waiting'];
   handshake: Handshake | undefined;
 
@@ -68,10 +74,16 @@ export class Attempt implements Outgoing {
     this.meta = meta;
     this.backend = backend;
     this.connection = backend.pool.take();
+    this.receivedBefore = this.connection.connection.reader.received;
     this.startedAt = startedAt;
     this.attachment = call.request.attachment.length > 0 ? call.request.attachment.slice() : undefined;
     this.head = head;
     this.size = head.length + call.request.attachment.length;
+  }
+
+  /** Whether any of it may have reached the server. */
+  get mayHaveArrived(): boolean {
+    return this.end > 0 && this.end - this.size < this.connection.connection.delivered;
   }
 
   /** Only before it is committed. Returns how much larger the frame has become. */

@@ -15,12 +15,15 @@ import { offerOf } from '../stream/stream-end.js';
 import type { Stream } from '../stream/stream.js';
 import { newStreamId } from '../stream/table.js';
 import { Attempt, type AttemptListener, type Request } from './attempt.js';
+import { callSiteAt, rejectionFrom, type CallSite } from './call-site.js';
 import type { Deadlines, Pending } from './deadlines.js';
-import { withIds, type BaseCallOptions, type CallSettings } from './options.js';
+import { isRetriable, withIds, type BaseCallOptions, type CallSettings } from './options.js';
 
 const MAX_BACKOFF_MS = 1000;
 /** These say nothing about a server. */
 const OWN_FAULTS: readonly ErrorCode[] = ['BUFFER_DETACHED', 'DEVICE', 'OUT_OF_MEMORY'];
+/** A server answers with these in place of running a handler. */
+const REFUSALS: readonly unknown[] = [RpcCode.ELOGOFF, RpcCode.ELIMIT, RpcCode.EOVERCROWDED];
 const NONE: readonly never[] = [];
 
 /** brpc's number for a failure of ours that has none of its own. */
@@ -38,11 +41,20 @@ export function callError(method: string, endpoint: string, error: TensorwireErr
   return inContext(`${method} to ${endpoint}`, error, { endpoint, rpcCode, remote: error.remote ?? false });
 }
 
+/** Undefined for a call that may be sent again only if no handler can have run. */
+function repeatability(request: Request, settings: CallSettings): boolean | undefined {
+  // A server that saw the first offer may have begun to use the streams.
+  if (request.streams) return false;
+  const implied = settings.shouldRetry !== undefined || settings.backupRequestMs < Infinity;
+  return settings.repeatable ?? (implied || request.idempotent ? true : undefined);
+}
+
 /** What the calls of one channel share. */
 export interface CallContext {
   readonly cluster: Cluster;
   readonly deadlines: Deadlines;
   readonly maxBodySize: number;
+  readonly maxMetaSize: number;
   /** The target, for an error that came before any server was chosen. */
   readonly name: string;
   nextId(): number;
@@ -62,10 +74,10 @@ export class Call implements Pending, AttemptListener {
   readonly #label: string;
   readonly #server: string | undefined;
   readonly #requestCode: number;
-  readonly #repeatable: boolean;
+  readonly #repeatable: boolean | undefined;
   readonly #startedAt = performance.now();
+  readonly #site: CallSite | undefined;
   readonly #resolve: (value: unknown) => void;
-  readonly #reject: (error: TensorwireError) => void;
   #attempt: Attempt | undefined;
   /** The attempt that a backup was started beside, while both are live. */
   #older: Attempt | undefined;
@@ -73,7 +85,6 @@ export class Call implements Pending, AttemptListener {
   #endpoint: string | undefined;
   #launches = 0;
   #backoffs = 0;
-  #sent = false;
   #settled = false;
   #lastError: TensorwireError | undefined;
   #retryTimer: NodeJS.Timeout | undefined;
@@ -88,7 +99,6 @@ export class Call implements Pending, AttemptListener {
     options: BaseCallOptions,
     settings: CallSettings,
     resolve: (value: unknown) => void,
-    reject: (error: TensorwireError) => void,
   ) {
     this.request = this.body = request;
     this.deadline = this.#startedAt + settings.timeoutMs;
@@ -99,10 +109,9 @@ export class Call implements Pending, AttemptListener {
     this.#method = withIds(request.method, options);
     this.#server = options.server;
     this.#requestCode = options.server === undefined ? context.cluster.codeOf(options.requestCode) : 0;
-    // A server that saw the first offer may have begun to use the streams.
-    this.#repeatable = settings.repeatable && !request.streams;
+    this.#repeatable = repeatability(request, settings);
+    this.#site = callSiteAt(this.#startedAt);
     this.#resolve = resolve;
-    this.#reject = reject;
   }
 
   get device(): Device {
@@ -130,8 +139,7 @@ export class Call implements Pending, AttemptListener {
   }
 
   onCommitted(): void {
-    this.#sent = true;
-    if (!this.#repeatable) this.request.attachment.dispose();
+    if (this.#repeatable === false) this.request.attachment.dispose();
   }
 
   onReply(attempt: Attempt, payload: unknown, meta: RpcMeta, streams: readonly Stream[]): void {
@@ -145,7 +153,9 @@ export class Call implements Pending, AttemptListener {
     const error = callError(this.#label, attempt.backend.name, cause);
     this.#forget(attempt, OWN_FAULTS.includes(cause.code) ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
-    if (this.#attempt === undefined) this.#retryOrReject(error);
+    if (this.#attempt !== undefined) return;
+    if (this.#maySendAgain(attempt, error)) this.#retryOrReject(error);
+    else this.#rejectWith(error);
   }
 
   expire(): void {
@@ -162,6 +172,15 @@ export class Call implements Pending, AttemptListener {
 
   fail(cause: TensorwireError): void {
     this.#rejectWith(callError(this.#label, this.#endpoint ?? this.#context.name, cause));
+  }
+
+  #maySendAgain(attempt: Attempt, error: TensorwireError): boolean {
+    if (this.#repeatable === false) return attempt.end === 0;
+    if (attempt.oversized) return false;
+    return (
+      this.#repeatable ??
+      (!attempt.mayHaveArrived || (error.remote === true && REFUSALS.includes(error.rpcCode)))
+    );
   }
 
   /** A promise, which never rejects, if the body is not ready at once. */
@@ -203,7 +222,13 @@ export class Call implements Pending, AttemptListener {
     const meta = this.#newMeta(now);
     let head: Uint8Array;
     try {
-      head = encodeHead(meta, this.body, this.request.attachment, this.#context.maxBodySize);
+      head = encodeHead(
+        meta,
+        this.body,
+        this.request.attachment,
+        this.#context.maxBodySize,
+        this.#context.maxMetaSize,
+      );
     } catch (thrown) {
       this.fail(asError(thrown));
       return;
@@ -226,8 +251,7 @@ export class Call implements Pending, AttemptListener {
     meta.contentType = contentType;
     meta.userFields = userFields;
     setChecksum(meta, checksum);
-    if (streams)
-      meta.streamSettings = offerOf(Array.from({ length: streams.count }, newStreamId), streams.settings);
+    if (streams) meta.streamSettings = offerOf(Array.from({ length: streams.count }, newStreamId));
     return meta;
   }
 
@@ -243,10 +267,9 @@ export class Call implements Pending, AttemptListener {
   }
 
   #retryOrReject(error: TensorwireError): void {
-    const { maxRetries, shouldRetry, retryBackoffMs } = this.#settings;
+    const { maxRetries, shouldRetry = isRetriable, retryBackoffMs } = this.#settings;
     try {
-      if (this.#launches > maxRetries || (this.#sent && !this.#repeatable) || !shouldRetry(error))
-        throw error;
+      if (this.#launches > maxRetries || !shouldRetry(error)) throw error;
     } catch (thrown) {
       this.#rejectWith(asError(thrown));
       return;
@@ -273,7 +296,7 @@ export class Call implements Pending, AttemptListener {
   #rejectWith(error: TensorwireError): void {
     if (this.#settled) return;
     this.#settle(error);
-    this.#reject(error);
+    this.#resolve(rejectionFrom(this.#site, error));
   }
 
   #settle(error: TensorwireError | undefined): void {

@@ -42,6 +42,7 @@ export class Caller implements CallContext, PoolListener {
   readonly cluster: Cluster;
   readonly deadlines = new Deadlines();
   readonly maxBodySize: number;
+  readonly maxMetaSize: number;
   readonly name: string;
   readonly #connections = new Set<ClientConnection>();
   /** Of the connections that have closed. */
@@ -56,6 +57,7 @@ export class Caller implements CallContext, PoolListener {
     const secure = typeof target === 'string' && target.trim().startsWith('https://');
     this.settings = channelSettings(secure ? { ...options, tls: options.tls ?? true } : options);
     this.maxBodySize = this.settings.maxBodySize;
+    this.maxMetaSize = this.settings.maxMetaSize;
     this.name = typeof target === 'function' ? 'a named service' : printable(String(target).trim(), 200);
     this.cluster = new Cluster(naming, this.settings, this);
   }
@@ -76,28 +78,20 @@ export class Caller implements CallContext, PoolListener {
     makeRequest: () => Request<T, Result>,
     options: BaseCallOptions,
   ): Promise<Result> {
-    return new Promise((resolve, reject) => {
+    return new Promise((resolve) => {
       checkObject('options', options);
       const { signal, onRelease } = options;
       if (onRelease !== undefined) checkFunction('onRelease', onRelease);
       let request: Request<T, Result> | undefined;
       try {
         request = makeRequest();
-        if (onRelease) void request.attachment.released().then(onRelease);
+        if (onRelease) void request.attachment.dropped().then(onRelease);
         checkSignal(signal);
         if (this.#closed) throw closedError();
         if (signal?.aborted) throw abortedError(signal);
         const { defaults } = this.settings;
         const settings = options === NO_OPTIONS ? defaults : callSettings(options, defaults);
-        new Call(
-          this,
-          method,
-          request,
-          options,
-          settings,
-          resolve as (value: unknown) => void,
-          reject,
-        ).start();
+        new Call(this, method, request, options, settings, resolve as (value: unknown) => void).start();
       } catch (thrown) {
         if (request === undefined && onRelease) queueMicrotask(onRelease);
         request?.attachment.dispose();

@@ -1,5 +1,5 @@
 import { checkInteger, checkObject, checkText, invalid } from '../../base/checks.js';
-import { asError } from '../../base/errors.js';
+import { asError, inContext, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { asBytes, type Bytes } from '../../buffer/bytes.js';
 import { tensorMap, type Tensors } from '../../codec/layout.js';
@@ -8,7 +8,7 @@ import type { Attachments } from '../../schema/message-type.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
 import { CONTENT_TYPES, contentTypeOf, type ContentType } from '../../wire/content-type.js';
 import type { Target } from '../cluster/naming.js';
-import { checkInterceptors, rpcError } from '../message-options.js';
+import { checkInterceptors } from '../message-options.js';
 import type { ServerCall, ServerReply } from '../server/server-call.js';
 import { checkStreamOptions, MAX_STREAMS, type StreamOptions } from '../stream/options.js';
 import type { Stream } from '../stream/stream.js';
@@ -64,6 +64,7 @@ export type Client<Methods> = { readonly [Name in keyof Methods]: MethodOf<Metho
 interface Codec {
   pack(message: unknown, options: CallOptions, contentType: number): Packed;
   readonly reader: ReaderFor<Payload<unknown>>;
+  readonly idempotent?: boolean;
 }
 
 const RAW: Codec = {
@@ -93,6 +94,19 @@ function finish(payload: Payload<unknown>, { meta, endpoint, streams }: ReplyCon
   };
 }
 
+/** These would tell the client that the gateway itself is stopping, or has refused its credential. */
+const FORWARDED_AS = new Map<number, number>([
+  [RpcCode.ELOGOFF, RpcCode.ELIMIT],
+  [RpcCode.ERPCAUTH, RpcCode.EINTERNAL],
+]);
+
+/** What a gateway answers with. The text of a failure that arose here names the servers behind it, so it is only logged. */
+function forwardedError(error: TensorwireError): TensorwireError {
+  const { rpcCode = RpcCode.EINTERNAL, errorText = 'the gateway could not complete the call' } = error;
+  const details = { errorText, endpoint: undefined, remote: undefined };
+  return inContext('forwarding', error, { ...details, rpcCode: FORWARDED_AS.get(rpcCode) ?? rpcCode });
+}
+
 /**
  * Calls to one server or to a cluster. It connects on first use, and while idle does not keep the process running.
  * The target is `host:port`, `[ipv6]:port`, `unix:path`, a naming URL such as `list://a:1,b:2`, or a naming service.
@@ -117,8 +131,8 @@ export class Channel {
   /** A client for a service of a loaded schema. */
   client<Methods>(service: Service<Methods>): Client<Methods> {
     checkService(service);
-    const methods = Array.from(service.methods, ([method, { request, response }]) => {
-      const codec = { pack: request.packShared.bind(request), reader: response.reader };
+    const methods = Array.from(service.methods, ([method, { request, response, idempotent }]) => {
+      const codec = { pack: request.packShared.bind(request), reader: response.reader, idempotent };
       return [
         method,
         (message: unknown, options: CallOptions = NO_OPTIONS) =>
@@ -184,15 +198,7 @@ export class Channel {
       call.disposeAfterReply(reply.attachment);
       return reply;
     } catch (thrown) {
-      const { rpcCode = RpcCode.EINTERNAL, errorText, message: text, userFields: fields } = asError(thrown);
-      // These two would tell the client that the gateway itself is stopping, or has refused its credential.
-      const code =
-        rpcCode === RpcCode.ELOGOFF
-          ? RpcCode.EFAILEDSOCKET
-          : rpcCode === RpcCode.ERPCAUTH
-            ? RpcCode.EINTERNAL
-            : rpcCode;
-      throw rpcError(code, errorText ?? text, fields);
+      throw forwardedError(asError(thrown));
     }
   }
 
@@ -243,6 +249,7 @@ export class Channel {
       streams,
       into,
       reply: codec.reader,
+      idempotent: codec.idempotent,
       finish,
       ...codec.pack(message, options, contentType),
     };

@@ -20,12 +20,16 @@ import { credentialBytes, type ChannelSettings } from './options.js';
 import { ReplyReader, type ReplyListener } from './reply-reader.js';
 
 const MAX_ERROR_TEXT = 2000;
+/** No server is likely to have a limit below this. */
+const LEAST_BODY_LIMIT = 64 * 1024;
 const NO_STREAMS = Object.freeze([]);
 
 export interface ConnectionOwner {
   /** Its last call or stream has ended, and it can take more. */
   onIdle(connection: ClientConnection): void;
   onDrained(): void;
+  /** A call has timed out with nothing received. */
+  onSilent(): void;
   /** The server cannot be reached, has dropped work, or is stopping. */
   onDown(error: TensorwireError): void;
   onClosed(connection: ClientConnection): void;
@@ -34,12 +38,10 @@ export interface ConnectionOwner {
 export const closedError = (): TensorwireError =>
   new TensorwireError('CLOSED', 'the client was closed', { rpcCode: RpcCode.ECANCELED });
 
-/** A server's only answer to an oversized frame is to close, which on its own explains nothing. */
-function withSizeHint(error: TensorwireError, attempt: Attempt): TensorwireError {
-  const bodySize = attempt.size - HEADER_SIZE;
-  if (error.code !== 'CONNECTION' || bodySize <= DEFAULT_BODY_SIZE) return error;
-  return inContext(`the body of ${bodySize} bytes may be over the server's own limit`, error);
-}
+/** Whether a call was given up because its time ran out, by its own deadline or by `AbortSignal.timeout`. */
+const ranOutOfTime = ({ rpcCode, remote, cause }: TensorwireError): boolean =>
+  !remote &&
+  (rpcCode === RpcCode.ERPCTIMEDOUT || (cause instanceof DOMException && cause.name === 'TimeoutError'));
 
 function remoteError({ response, userFields }: RpcMeta): TensorwireError | undefined {
   if (!response?.errorCode) return undefined;
@@ -68,6 +70,8 @@ export class ClientConnection implements Role, ReplyListener {
   readonly #wrapped = new Map<Attempt, ReplyReader>();
   readonly #streams: StreamTable;
   #busy = false;
+  /** The largest frame that the server has answered. */
+  #largestAnswered = 0;
   /** The last reply, if that refused our credential: it explains the close that follows. */
   #refusal: TensorwireError | undefined;
 
@@ -78,10 +82,7 @@ export class ClientConnection implements Role, ReplyListener {
     this.#owner = owner;
     this.connection = new Connection(this, settings);
     if (settings.lendPages) this.connection.queue.loan = new Loan();
-    this.#streams = new StreamTable(this.connection, () => {
-      this.connection.setReading(!this.#streams.backlogged);
-      this.#checkIdle();
-    });
+    this.#streams = new StreamTable(this.connection, this.#checkIdle.bind(this));
     this.#connect(destination).catch((thrown: unknown) => {
       this.connection.close(asError(thrown));
     });
@@ -107,6 +108,11 @@ export class ClientConnection implements Role, ReplyListener {
     if (!this.connection.link && this.#attempts.size === 0) this.usable = false;
     // A pooled connection is for one call at a time, and this one's reply may yet come.
     if (owed && this.#settings.connectionType !== 'single') this.usable = false;
+    if (error && ranOutOfTime(error) && this.connection.reader.received === attempt.receivedBefore) {
+      // A middlebox may have forgotten the connection. Or the server is slow, so the other calls on it carry on.
+      this.usable = false;
+      this.#owner.onSilent();
+    }
     attempt.handshake?.abandon(error ?? closedError(), owed);
     this.#checkIdle();
     return true;
@@ -138,6 +144,7 @@ export class ClientConnection implements Role, ReplyListener {
     fault: TensorwireError | undefined,
   ): void {
     this.connection.queue.loan?.onReply(Number(meta.correlationId), attempt?.end);
+    if (attempt && attempt.size > this.#largestAnswered) this.#largestAnswered = attempt.size;
     let error = remoteError(meta) ?? (fault && replyError(fault));
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
     if (attempt && filling && !error) {
@@ -193,11 +200,20 @@ export class ClientConnection implements Role, ReplyListener {
     if (error && this.#attempts.size > 0 && (error.code === 'CONNECTION' || error.code === 'TIMEOUT'))
       this.#owner.onDown(error);
     const reason = error ?? closedError();
-    const connected = this.connection.queue.written > 0;
     for (const attempt of this.#attempts.values())
-      this.fail(attempt, connected ? withSizeHint(reason, attempt) : reason, true);
+      this.fail(attempt, this.#withSizeHint(reason, attempt), true);
     this.#streams.failAll(reason);
     this.#owner.onDrained();
+  }
+
+  /** brpc's only answer to a frame over its limit is to close, which on its own explains nothing. */
+  #withSizeHint(error: TensorwireError, attempt: Attempt): TensorwireError {
+    const size = attempt.size - HEADER_SIZE;
+    const suspect = size > LEAST_BODY_LIMIT && attempt.size > this.#largestAnswered && attempt.mayHaveArrived;
+    if (error.code !== 'CONNECTION' || !suspect) return error;
+    attempt.oversized = size > DEFAULT_BODY_SIZE;
+    const limit = `the server's own limit (brpc's max_body_size, ${DEFAULT_BODY_SIZE} unless it was changed)`;
+    return inContext(`the body of ${size} bytes may be over ${limit}`, error);
   }
 
   async #connect(destination: Destination): Promise<void> {

@@ -42,11 +42,14 @@ export interface CallDefaults {
   readonly maxRetries?: number;
   /** The first wait before a retry that has no fresh server to go to: 20 ms. It doubles, up to 1 s, with jitter. */
   readonly retryBackoffMs?: number;
-  /** Which failures are retried: by default, those with the numbers that brpc retries. */
+  /** Which failures are retried: by default, those with the numbers that brpc retries. It implies `repeatable`. */
   readonly shouldRetry?: (error: TensorwireError) => boolean;
-  /** With false, the call is never sent again once a byte of it may have left. */
+  /**
+   * With true, the call is retried even if its handler may have run, as an idempotent method's is by default. With false,
+   * it is never sent again once a byte of it may have left. Otherwise it is retried only if no handler can have run.
+   */
   readonly repeatable?: boolean;
-  /** With no reply by then, a second attempt starts, which uses up a retry. The first success wins. */
+  /** With no reply by then, a second attempt starts, which uses up a retry. The first success wins. It implies `repeatable`. */
   readonly backupRequestMs?: number;
   /** Where the reply's tensors are placed, unless they have a destination: `cpu`. */
   readonly device?: Device;
@@ -95,8 +98,12 @@ export interface BaseChannelOptions extends ConnectionOptions, CallDefaults {
   readonly onError?: (error: TensorwireError) => void;
 }
 
-/** `CallDefaults`, checked and with nothing left out. */
-export interface CallSettings extends Required<Omit<CallDefaults, 'compression' | 'userFields'>> {
+/** `CallDefaults`, checked and filled in. */
+export interface CallSettings extends Required<
+  Omit<CallDefaults, 'compression' | 'userFields' | 'shouldRetry' | 'repeatable'>
+> {
+  readonly shouldRetry: CallDefaults['shouldRetry'];
+  readonly repeatable: boolean | undefined;
   readonly compressType: number;
   readonly userFields: Map<string, string> | undefined;
 }
@@ -143,15 +150,16 @@ const BUILT_IN: CallSettings = {
   userFields: undefined,
   maxRetries: 3,
   retryBackoffMs: 20,
-  shouldRetry: isRetriable,
-  repeatable: true,
+  shouldRetry: undefined,
+  repeatable: undefined,
   backupRequestMs: Infinity,
   device: 'cpu',
 };
 
 export function callSettings(options: CallDefaults, defaults: CallSettings): CallSettings {
   const { shouldRetry = defaults.shouldRetry, compression } = options;
-  checkFunction('shouldRetry', shouldRetry);
+  const repeatable = options.repeatable ?? defaults.repeatable;
+  if (shouldRetry !== undefined) checkFunction('shouldRetry', shouldRetry);
   return {
     timeoutMs: checkDuration('timeoutMs', options.timeoutMs ?? defaults.timeoutMs),
     deliverTimeout: checkBoolean('deliverTimeout', options.deliverTimeout ?? defaults.deliverTimeout),
@@ -161,7 +169,7 @@ export function callSettings(options: CallDefaults, defaults: CallSettings): Cal
     maxRetries: checkInteger('maxRetries', options.maxRetries ?? defaults.maxRetries, 0, 1000),
     retryBackoffMs: checkInteger('retryBackoffMs', options.retryBackoffMs ?? defaults.retryBackoffMs),
     shouldRetry,
-    repeatable: checkBoolean('repeatable', options.repeatable ?? defaults.repeatable),
+    repeatable: repeatable === undefined ? undefined : checkBoolean('repeatable', repeatable),
     backupRequestMs: checkDuration('backupRequestMs', options.backupRequestMs ?? defaults.backupRequestMs),
     device: checkDevice(options.device ?? defaults.device),
   };
@@ -186,8 +194,11 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
   if (credential !== undefined && typeof credential !== 'function') credentialBytes(credential);
   if (healthCheckPath !== undefined && !/^\/[!-~]*$/.test(healthCheckPath))
     throw invalid('healthCheckPath', healthCheckPath, 'it must be a path, as in "/health"');
+  const connection = checkConnectionOptions(options);
   return {
-    ...checkConnectionOptions(options),
+    ...connection,
+    // Setting shared memory up costs more than it saves one call.
+    sharedMemory: connection.sharedMemory && options.connectionType !== 'short',
     connectionType: checkChoice('connectionType', options.connectionType ?? 'single', [
       'single',
       'pooled',

@@ -62,6 +62,11 @@ export class ConnectionPool implements ConnectionOwner {
     this.#listener.onDrained();
   }
 
+  /** Those that have been idle for longer are likelier still to have been forgotten. */
+  onSilent(): void {
+    for (const { connection } of [...this.#idle]) connection.retire();
+  }
+
   onClosed(connection: ClientConnection): void {
     const index = this.#idle.findIndex((idle) => idle.connection === connection);
     if (index >= 0) clearTimeout(this.#idle.splice(index, 1)[0]?.timer);

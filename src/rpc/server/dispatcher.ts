@@ -1,11 +1,12 @@
 import { performance } from 'node:perf_hooks';
 import { ignore } from '../../base/abort.js';
-import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
+import { asError, type TensorwireError } from '../../base/errors.js';
 import type { Payload } from '../../codec/raw.js';
 import type { RpcMeta } from '../../wire/meta.js';
 import { SERVER_END, SERVER_START, type CallEvent } from '../diagnostics.js';
 import { ReceiveBudget } from '../receive-budget.js';
+import { checkNotBusy, ServerMemory, type CallMemory } from './call-memory.js';
+import { handlerError, replyError } from './faults.js';
 import { isThenable } from './gate.js';
 import type { ServerSettings } from './options.js';
 import type { Responder } from './responder.js';
@@ -17,7 +18,7 @@ export interface Arrival {
   readonly meta: RpcMeta;
   readonly method: Method;
   readonly payload: Partial<Payload<unknown>>;
-  readonly size: number;
+  readonly memory: CallMemory;
 }
 
 /** The connection that a call came on. */
@@ -27,23 +28,6 @@ export interface Origin extends Session {
   readonly running: Set<ServerCall>;
   onCallFinished(): void;
 }
-
-/** An error from a call that the handler made in turn has that call's number, which would mislead our own client. */
-function handlerError(thrown: unknown): TensorwireError {
-  const error = asError(thrown);
-  const own = error.rpcCode !== undefined && error.endpoint === undefined;
-  return own
-    ? error
-    : inContext('the handler failed', error, {
-        rpcCode: RpcCode.EINTERNAL,
-        errorText: undefined,
-        userFields: undefined,
-        remote: undefined,
-      });
-}
-
-const replyError = (thrown: unknown): TensorwireError =>
-  inContext("the server's reply", asError(thrown), { rpcCode: RpcCode.ERESPONSE });
 
 /** Gives the reason if the reply could not be sent. */
 function sendReply(
@@ -63,26 +47,20 @@ export class Dispatcher {
   readonly services = new Services();
   readonly settings: ServerSettings;
   readonly budget: ReceiveBudget;
+  readonly memory: ServerMemory;
   running = 0;
-  #runningBytes = 0;
 
   constructor(settings: ServerSettings) {
     this.settings = settings;
     this.budget = new ReceiveBudget(settings.maxReceivingBytes);
+    this.memory = new ServerMemory(settings.maxConcurrentBytes);
   }
 
   /** Throws 2004 if there is no room for another call. */
-  checkRoom(method: Method, size: number): void {
+  checkRoom(method: Method): void {
     if (this.running === 0) return;
-    const { maxConcurrency, maxConcurrentBytes } = this.settings;
-    checkBelow('the calls in progress', this.running + 1, maxConcurrency, 'maxConcurrency');
-    checkBelow(
-      'the bytes of calls in progress',
-      this.#runningBytes + size,
-      maxConcurrentBytes,
-      'maxConcurrentBytes',
-    );
-    checkBelow(
+    checkNotBusy('the calls in progress', this.running + 1, this.settings.maxConcurrency, 'maxConcurrency');
+    checkNotBusy(
       "this method's calls in progress",
       method.stats.running + 1,
       method.maxConcurrency,
@@ -92,21 +70,24 @@ export class Dispatcher {
 
   /** Answers the call, now or when its handler is done. */
   run(arrival: Arrival, origin: Origin): void {
-    const { meta, method, payload, size } = arrival;
+    const { meta, method, payload } = arrival;
     const call = new ServerCall(payload, meta, origin);
     let event: CallEvent | undefined;
     if (meta.request && (SERVER_START.hasSubscribers || SERVER_END.hasSubscribers))
       SERVER_START.publish((event = { ...meta.request, peer: origin.peer }));
-    this.#count(method, size, 1);
+    this.#count(method, 1);
     let result: ServerReply | PromiseLike<ServerReply>;
     try {
       result = this.#invoke(method, call, 0);
     } catch (thrown) {
-      this.#finish(arrival, origin, call, event, handlerError(thrown));
+      this.#finish(arrival, origin, call, event, handlerError(thrown, false));
       return;
     }
     const outcome = isThenable(result)
-      ? Promise.resolve(result).then((reply) => sendReply(arrival, origin, reply), handlerError)
+      ? Promise.resolve(result).then(
+          (reply) => sendReply(arrival, origin, reply),
+          (thrown: unknown) => handlerError(thrown, call.abandoned),
+        )
       : sendReply(arrival, origin, result);
     if (!(outcome instanceof Promise)) {
       this.#finish(arrival, origin, call, event, outcome);
@@ -127,21 +108,21 @@ export class Dispatcher {
       : method.handle(call as ServerCall<never>);
   }
 
-  #count(method: Method, size: number, change: number): void {
+  #count(method: Method, change: number): void {
     this.running += change;
-    this.#runningBytes += change * size;
     method.stats.running += change;
   }
 
   /** Never throws. */
   #finish(
-    { meta, method, size }: Arrival,
+    { meta, method, memory }: Arrival,
     { responder }: Origin,
     call: ServerCall,
     event: CallEvent | undefined,
     error: TensorwireError | undefined,
   ): void {
-    this.#count(method, size, -1);
+    this.#count(method, -1);
+    memory.release();
     if (error) {
       responder.refuse(meta, error, method);
     } else {
@@ -155,11 +136,4 @@ export class Dispatcher {
     if (event)
       SERVER_END.publish(Object.assign(event, { durationMs: performance.now() - call.startedAt, error }));
   }
-}
-
-function checkBelow(field: string, value: number, limit: number, option: string): void {
-  if (value > limit)
-    throw inContext('the server is busy', limitError(field, value, limit, option), {
-      rpcCode: RpcCode.ELIMIT,
-    });
 }

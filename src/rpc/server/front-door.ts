@@ -3,9 +3,10 @@ import { createServer, type Server as TlsServer, type TLSSocket } from 'node:tls
 import { asError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { timerDelay } from '../../base/time.js';
 import { addressText } from '../../transport/address.js';
-import type { Link } from '../../transport/link.js';
+import type { AcceptListener, Link } from '../../transport/link.js';
 import { SocketLink } from '../../transport/socket-link.js';
 import { streamError, StreamLink } from '../../transport/stream-link.js';
+import type { UpgradeListener } from '../../transport/upgrade.js';
 import type { Client, ServerSettings } from './options.js';
 
 const TLS_HANDSHAKE = 0x16;
@@ -24,12 +25,13 @@ function peerOf({ remoteAddress: host, remotePort: port }: Socket): string {
 }
 
 /** Tells new connections apart by their first bytes: TLS or not, and then baidu_std or HTTP. */
-export class FrontDoor {
+export class FrontDoor implements AcceptListener, UpgradeListener {
+  readonly onError: (error: TensorwireError) => void;
   readonly #settings: ServerSettings;
   readonly #entrants: Entrants;
   readonly #tls: TlsServer | undefined;
-  /** How to close each connection that has yet to show what it is. */
-  readonly #waiting = new Set<() => void>();
+  /** Each connection that has yet to show what it is, and how to close it. */
+  readonly #waiting = new Map<SocketLink | TLSSocket, () => void>();
   /** Every connection that has been handed to Node. */
   readonly #sockets = new Set<Socket>();
   /** Connections that are not in `#sockets`. */
@@ -38,6 +40,7 @@ export class FrontDoor {
 
   constructor(settings: ServerSettings, entrants: Entrants) {
     this.#settings = settings;
+    this.onError = settings.report;
     this.#entrants = entrants;
     try {
       this.#tls = settings.tls && createServer({ handshakeTimeout: HANDSHAKE_MS, ...settings.tls });
@@ -50,7 +53,7 @@ export class FrontDoor {
     });
   }
 
-  admit(link: Link): void {
+  onLink(link: Link): void {
     const [count, { maxConnections }] = [this.#ownCount + this.#sockets.size + 1, this.#settings];
     if (count > maxConnections) {
       link.close();
@@ -65,6 +68,15 @@ export class FrontDoor {
     }
   }
 
+  silentSockets(): SocketLink[] {
+    return [...this.#waiting.keys()].filter((each) => each instanceof SocketLink);
+  }
+
+  onUpgraded(socket: SocketLink, link: Link): void {
+    this.#waiting.get(socket)?.();
+    this.onLink(link);
+  }
+
   #admitPlain(link: Link): void {
     this.#ownCount++;
     this.#entrants.onRpc(link, { peer: link.peer, certificate: undefined }, () => this.#ownCount--);
@@ -72,7 +84,7 @@ export class FrontDoor {
 
   #sniff(link: SocketLink): void {
     this.#ownCount++;
-    const leave = this.#wait(() => {
+    const leave = this.#wait(link, () => {
       this.#ownCount--;
       link.close();
     });
@@ -95,7 +107,8 @@ export class FrontDoor {
   /** Closes the connections that have sent nothing yet. */
   shut(): void {
     this.#shut = true;
-    for (const expel of this.#waiting) expel();
+    for (const socket of this.silentSockets()) socket.listener?.onReadable();
+    for (const expel of this.#waiting.values()) expel();
   }
 
   /** Closes what is left once calls have ended: HTTP, and handshakes. */
@@ -104,10 +117,10 @@ export class FrontDoor {
   }
 
   /** Returns what to call once the connection has shown what it is. */
-  #wait(close: () => void): () => void {
+  #wait(connection: SocketLink | TLSSocket, close: () => void): () => void {
     const leave = (): void => {
       clearTimeout(timer);
-      this.#waiting.delete(expel);
+      this.#waiting.delete(connection);
     };
     const expel = (): void => {
       leave();
@@ -115,7 +128,7 @@ export class FrontDoor {
     };
     const { idleTimeoutMs } = this.#settings;
     const timer = idleTimeoutMs < Infinity ? setTimeout(expel, timerDelay(idleTimeoutMs)).unref() : undefined;
-    this.#waiting.add(expel);
+    this.#waiting.set(connection, expel);
     return leave;
   }
 
@@ -146,7 +159,7 @@ export class FrontDoor {
       peer: peerOf(socket),
       certificate: socket.authorized ? socket.getPeerCertificate() : undefined,
     };
-    const leave = this.#wait(() => socket.destroy());
+    const leave = this.#wait(socket, () => socket.destroy());
     socket.on('error', leave).on('close', leave);
     if (this.#shut) socket.destroy();
     socket.once('readable', () => {

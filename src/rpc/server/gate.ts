@@ -1,4 +1,4 @@
-import { TensorwireError } from '../../base/errors.js';
+import { asError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
 import type { Authenticate, Client } from './options.js';
@@ -24,10 +24,9 @@ export class Gate {
 
   /** Why it was refused is for the server's log, and is not told to the client. */
   get refusal(): TensorwireError {
-    return new TensorwireError('REMOTE', 'the credential was refused', {
-      rpcCode: RpcCode.ERPCAUTH,
-      cause: this.#cause,
-    });
+    const [cause, errorText] = [this.#cause, 'the credential was refused'];
+    const text = cause === undefined ? errorText : `${errorText}: ${asError(cause).message}`;
+    return new TensorwireError('REMOTE', text, { rpcCode: RpcCode.ERPCAUTH, errorText, cause });
   }
 
   present(credential = NO_BYTES): void {

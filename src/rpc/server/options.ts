@@ -17,6 +17,7 @@ import {
 } from '../connection-options.js';
 import { checkInterceptors } from '../message-options.js';
 import { MAX_STREAMS } from '../stream/options.js';
+import { logFaults } from './faults.js';
 import type { ServerInterceptor } from './server-call.js';
 
 export interface Client {
@@ -35,12 +36,12 @@ export type Authenticate = (credential: Buffer, client: Client) => unknown;
 export interface BaseServerOptions extends ConnectionOptions {
   /** As for `tls.createServer`: `cert` and `key`, and for mutual TLS `ca` and `requestCert`. */
   readonly tls?: TlsOptions;
-  /** Refuses plain connections. It is on with `requestCert`, which they would otherwise bypass, and else off. */
+  /** With false, plain connections share the port with TLS ones, and need no certificate. */
   readonly requireTls?: boolean;
   readonly authenticate?: Authenticate;
   /** Calls that handlers may have in hand, beyond which more get 2004: 10,000. */
   readonly maxConcurrency?: number;
-  /** The same for the bytes of those calls: 2 GiB. One call is always let in. */
+  /** The same for the memory that those calls hold, decompressed and decoded: 2 GiB. One call is always let in. */
   readonly maxConcurrentBytes?: number;
   /** Connections at once, beyond which new ones are closed: 10,000. */
   readonly maxConnections?: number;
@@ -54,7 +55,10 @@ export interface BaseServerOptions extends ConnectionOptions {
   readonly device?: Device;
   /** With false, HTTP on this port is not answered. */
   readonly http?: boolean;
-  /** Hears of each refused call and each connection or stream that failed, for a log. The server carries on. */
+  /**
+   * Hears of each refused call and each connection or stream that failed, for a log. Without it, only what the
+   * server's own program throws is reported, on stderr.
+   */
   readonly onError?: (error: TensorwireError) => void;
 }
 
@@ -91,7 +95,7 @@ export const checkLimit = (field: string, value: unknown): number =>
 
 export function serverSettings(options: ServerOptions): ServerSettings {
   const connection = checkConnectionOptions(options);
-  const { tls, authenticate, requireTls = tls?.requestCert ?? false } = options;
+  const { tls, authenticate, requireTls = tls !== undefined } = options;
   if (tls !== undefined) checkObject('tls', tls);
   if (tls && !(tls.cert && tls.key) && !tls.pfx && !tls.SNICallback && !tls.secureContext)
     throw invalid('tls', tls, 'it needs a cert and a key');
@@ -112,6 +116,6 @@ export function serverSettings(options: ServerOptions): ServerSettings {
     device: checkDevice(options.device),
     http: checkBoolean('http', options.http ?? true),
     interceptors: checkInterceptors(options.interceptors),
-    report: reporterFor(options.onError),
+    report: reporterFor(options.onError ?? logFaults),
   };
 }

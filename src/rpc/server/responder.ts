@@ -1,5 +1,5 @@
 import { checkFunction, invalid } from '../../base/checks.js';
-import { asError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
+import { asError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
 import type { IOBuf } from '../../buffer/iobuf.js';
@@ -20,6 +20,7 @@ import { checkStreamOptions } from '../stream/options.js';
 import { idsIn, offerOf, StreamEnd } from '../stream/stream-end.js';
 import { Stream } from '../stream/stream.js';
 import { newStreamId, type StreamTable } from '../stream/table.js';
+import { fault, isUnexpected, replyError } from './faults.js';
 import type { ServerSettings } from './options.js';
 import type { ServerReply } from './server-call.js';
 import type { Method } from './services.js';
@@ -77,7 +78,10 @@ export class Responder {
     }
   }
 
-  refuse(request: RpcMeta, error: TensorwireError, method?: Method): void {
+  refuse(request: RpcMeta, reason: TensorwireError, method?: Method): void {
+    const error = isUnexpected(reason)
+      ? fault('reading it failed', reason.cause, reason.rpcCode ?? RpcCode.EREQUEST)
+      : reason;
     const { rpcCode = RpcCode.EREQUEST, errorText = error.message } = error;
     const meta = newMeta(request.correlationId);
     meta.response = { errorCode: rpcCode, errorText: errorText.slice(0, MAX_ERROR_TEXT) };
@@ -120,7 +124,12 @@ export class Responder {
     const [offer, onStream] = [request.streamSettings, reply.onStream];
     const ends = offer && onStream ? this.#accept(offer, reply, meta) : undefined;
     const limit = this.#settings.maxBodySize - (offer ? STREAM_OVERHEAD : 0);
-    const head = framed(request, meta, encodeHead(meta, body, attachment, limit), attachment?.length);
+    const head = framed(
+      request,
+      meta,
+      encodeHead(meta, body, attachment, limit, this.#settings.maxMetaSize),
+      attachment?.length,
+    );
     // brpc 1.17.0's client learns an extra stream's connection only from a frame for it, and crashes without one.
     for (const streamId of (ends && offer?.extraStreamIds) ?? [])
       connection.send(
@@ -128,7 +137,7 @@ export class Responder {
       );
     if (attachment?.length) {
       const onDetached = (error: TensorwireError): void => {
-        this.refuse(request, inContext("the server's reply", error, { rpcCode: RpcCode.ERESPONSE }));
+        this.refuse(request, replyError(error));
         for (const end of ends ?? []) end.fail(error);
       };
       connection.send({ head, attachment, size: head.length + attachment.length, onDetached });
@@ -146,10 +155,7 @@ export class Responder {
     const { maxStreams } = this.#settings;
     if (count > maxStreams) throw limitError("a connection's streams", count, maxStreams, 'maxStreams');
     const ends = idsIn(offer).map(() => new StreamEnd(this.#streams, newStreamId(), settings, this.#peer));
-    meta.streamSettings = offerOf(
-      ends.map(({ id }) => id),
-      settings,
-    );
+    meta.streamSettings = offerOf(ends.map(({ id }) => id));
     return ends;
   }
 
@@ -168,8 +174,13 @@ export class Responder {
       await onStream(...(ends.map((end) => new Stream(end)) as [Stream]));
     } catch (thrown) {
       const error = asError(thrown);
+      // A handler that only lets its stream's own failure through has done nothing wrong.
+      const ownFailure = thrown instanceof TensorwireError && ends.some((end) => end.over);
       for (const end of ends) end.abort(error);
-      this.report('a stream failed with', error);
+      this.report(
+        'a stream failed with',
+        ownFailure ? error : fault('its handler failed', thrown, RpcCode.EINTERNAL),
+      );
     }
     for (const end of ends) if (!end.outlivesHandler) end.finish(true);
   }

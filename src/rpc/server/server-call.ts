@@ -173,6 +173,11 @@ export class ServerCall<M = unknown> {
     if (this.#finished) this.finish();
   }
 
+  /** @internal Whether its signal has fired. */
+  get abandoned(): boolean {
+    return this.#controller?.signal.aborted ?? false;
+  }
+
   /** @internal */
   abort(): void {
     this.#controller?.abort();

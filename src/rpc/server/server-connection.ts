@@ -1,3 +1,5 @@
+// Not the global, which a user's fake timers would replace, leaving the server unable to close.
+import { clearTimeout, setTimeout } from 'node:timers';
 import { asError, fieldError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { Filling } from '../../codec/filling.js';
@@ -8,6 +10,7 @@ import type { StreamMeta } from '../../wire/stream-meta.js';
 import { Connection, type Role } from '../connection.js';
 import { StallWatch } from '../stall-watch.js';
 import { StreamTable } from '../stream/table.js';
+import { CallMemory } from './call-memory.js';
 import type { Arrival, Dispatcher, Origin } from './dispatcher.js';
 import { Gate } from './gate.js';
 import type { Client } from './options.js';
@@ -18,6 +21,14 @@ import type { Method } from './services.js';
 // While this much waits to be written, no more requests are read: a peer that never reads holds only this.
 const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
 const MAX_QUEUED_REPLIES = 1024;
+/**
+ * How long a connection with no work stays open before we close it. A call that is on its way then gets 2003, and can be
+ * sent elsewhere; a client whose connection just closes cannot always tell that its call did not run.
+ */
+const LINGER_MS = 50;
+/** A meta below this size is not worth counting; and about what each of its user fields and stream ids takes. */
+const SMALL_META = 1024;
+const META_ENTRY_BYTES = 96;
 
 /** A call that has been read: whole, or with the reason why it cannot run. Its filling owns the payload until it runs. */
 type Outcome =
@@ -45,6 +56,10 @@ export class ServerConnection implements Role, Origin {
   #admitted = false;
   #method: Method | undefined;
   #filling: Filling<unknown> | undefined;
+  #memory: CallMemory | undefined;
+  /** The size of the decompressed message, which is held until its frame ends. */
+  #expandedBytes = 0;
+  #linger: NodeJS.Timeout | 'over' | undefined;
 
   constructor(link: Link, client: Client, dispatcher: Dispatcher, onClosed: () => void) {
     const { settings } = dispatcher;
@@ -67,6 +82,10 @@ export class ServerConnection implements Role, Origin {
     return this.#gate.identity;
   }
 
+  get decodedBytes(): number {
+    return this.#memory?.bytes ?? 0;
+  }
+
   /** Answers the calls in hand and the one being read, refuses later ones, and closes when all is written. */
   finish(): void {
     if (!this.#finishing) this.#admitted = this.connection.reader.midFrame;
@@ -76,23 +95,35 @@ export class ServerConnection implements Role, Origin {
 
   openRpc(meta: RpcMeta, message: Uint8Array): Sink {
     const method = (this.#method = this.#admit(meta));
-    this.#dispatcher.checkRoom(method, this.connection.reader.bodySize);
+    const { bodySize, metaSize } = this.connection.reader;
+    this.#dispatcher.checkRoom(method);
+    this.#dispatcher.memory.checkRoom(0, bodySize);
+    const memory = (this.#memory = new CallMemory(this.#dispatcher.memory));
+    if (metaSize > SMALL_META) {
+      const entries = (meta.userFields?.size ?? 0) + (meta.streamSettings?.extraStreamIds.length ?? 0);
+      const size = 2 * metaSize + META_ENTRY_BYTES * entries;
+      memory.charge(size, size);
+    }
+    this.#expandedBytes = meta.compressType === 0 ? 0 : message.length;
+    memory.charge(this.#expandedBytes, 0);
     return (this.#filling = new Filling(method.reader(meta.contentType), message, meta.attachmentSize, {
       device: this.#dispatcher.settings.device,
       limits: this.connection.settings,
       warmBytes: this.connection.warmBytes,
+      account: memory,
     }));
   }
 
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {
     const filling = this.#filling;
+    const memory = this.#memory;
     let method = this.#method;
     let outcome: Outcome;
     try {
       // As in brpc, an unknown method is reported ahead of a damaged payload.
       method ??= this.#admit(meta);
       if (fault) throw fault;
-      if (filling === undefined)
+      if (filling === undefined || memory === undefined)
         throw fieldError(
           'BAD_FRAME',
           'response.error_code',
@@ -100,12 +131,14 @@ export class ServerConnection implements Role, Origin {
           'a request cannot have one',
           0,
         );
-      outcome = { meta, method, size: this.connection.reader.bodySize, filling };
+      memory.charge(meta.attachmentSize - this.#expandedBytes, 0);
+      outcome = { meta, method, memory, filling };
     } catch (thrown) {
       filling?.abandon();
+      memory?.release();
       outcome = { meta, method, error: asError(thrown) };
     }
-    this.#method = this.#filling = undefined;
+    this.#method = this.#filling = this.#memory = undefined;
     if (this.#gate.state === 'deciding' || this.#undecided.length > 0) this.#holdForVerdict(outcome);
     else this.#answer(outcome);
     this.#admitted = false;
@@ -122,6 +155,7 @@ export class ServerConnection implements Role, Origin {
   closeStream(meta: StreamMeta, fault: TensorwireError | undefined): void {
     this.#admitted = false;
     this.#streams.closeStream(meta, fault);
+    if (this.#finishing) this.onFlushed();
   }
 
   onCallFinished(): void {
@@ -137,14 +171,19 @@ export class ServerConnection implements Role, Origin {
 
   onFlushed(): void {
     const { queue, reader } = this.connection;
-    if (this.#finishing && queue.bytes === 0 && !this.#busy && !(this.#admitted && reader.midFrame))
-      this.connection.close();
-    else if (!this.ended) this.connection.setReading(!this.#backlogged);
+    if (this.#finishing && queue.bytes === 0 && !this.#busy) {
+      if (this.ended || this.#refused || (this.#linger === 'over' && !reader.midFrame))
+        this.connection.close();
+      else this.#linger ??= setTimeout(this.#stopLingering.bind(this), LINGER_MS);
+    }
+    if (!this.ended) this.connection.setReading(!this.#backlogged);
   }
 
   onClosed(error: TensorwireError | undefined): void {
     this.#idle.stop();
+    if (this.#linger !== 'over') clearTimeout(this.#linger);
     this.#filling?.abandon();
+    this.#memory?.release();
     this.#lose(error ?? new TensorwireError('CLOSED', 'the server was closed', { rpcCode: RpcCode.ELOGOFF }));
     this.#onClosed();
     if (error) this.responder.report('closed the connection from', error);
@@ -159,10 +198,16 @@ export class ServerConnection implements Role, Origin {
     return (
       queue.bytes >= MAX_QUEUED_BYTES ||
       queue.waiting >= MAX_QUEUED_REPLIES ||
-      this.#streams.backlogged ||
       this.#undecided.length > 0 ||
       this.#refused
     );
+  }
+
+  #stopLingering(): void {
+    this.#linger = 'over';
+    // Closing a socket with a call unread would reset it.
+    this.connection.onReadable();
+    this.onFlushed();
   }
 
   /** The client will send no more, so nothing that waits on it can finish. */
@@ -193,6 +238,7 @@ export class ServerConnection implements Role, Origin {
 
   #answer(outcome: Outcome): void {
     const { meta, method } = outcome;
+    let started = false;
     try {
       if (this.#gate.state === 'refused') {
         if (!this.#refused) this.responder.refuse(meta, this.#gate.refusal);
@@ -201,13 +247,15 @@ export class ServerConnection implements Role, Origin {
       }
       if ('error' in outcome) throw outcome.error;
       // Other calls may have begun while this one was arriving, or was held.
-      this.#dispatcher.checkRoom(outcome.method, outcome.size);
+      this.#dispatcher.checkRoom(outcome.method);
       const payload = outcome.method.payloadOf(outcome.filling.take());
-      this.#dispatcher.run({ meta, method: outcome.method, size: outcome.size, payload }, this);
+      started = true;
+      this.#dispatcher.run({ meta, method: outcome.method, memory: outcome.memory, payload }, this);
     } catch (thrown) {
       this.responder.refuse(meta, asError(thrown), method);
     } finally {
       if ('filling' in outcome) outcome.filling.abandon();
+      if ('memory' in outcome && !started) outcome.memory.release();
     }
   }
 }

@@ -1,3 +1,5 @@
+import { setImmediate } from 'node:timers/promises';
+import { ignore } from '../../base/abort.js';
 import {
   checkBoolean,
   checkDuration,
@@ -67,27 +69,31 @@ function addressIn(options: ListenOptions): Address {
   return { host: checkText('host', host ?? '127.0.0.1'), port: checkInteger('port', port ?? 0, 0, MAX_PORT) };
 }
 
-/** A baidu_std server. The same port takes TLS, if it has a certificate, and answers HTTP for its health and metrics. */
+/** A baidu_std server. With a certificate it speaks TLS. The same port answers HTTP for its health and metrics. */
 export class Server {
   readonly #dispatcher: Dispatcher;
   readonly #door: FrontDoor;
-  readonly #connections = new Set<ServerConnection>();
+  /** Each with a promise that resolves when it has closed. */
+  readonly #connections = new Map<ServerConnection, Promise<void>>();
   #acceptor: Promise<Acceptor> | undefined;
   #port = 0;
   #closing: Promise<void> | undefined;
-  #onEmpty: (() => void) | undefined;
+  #graceOver = false;
 
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
     const dispatcher = (this.#dispatcher = new Dispatcher(settings));
     this.#door = new FrontDoor(settings, {
       onRpc: (link, client, onClosed) => {
+        let resolve: () => void = ignore;
+        const closed = new Promise<void>((given) => (resolve = given));
         const connection: ServerConnection = new ServerConnection(link, client, dispatcher, () => {
           onClosed?.();
           this.#connections.delete(connection);
-          if (this.#connections.size === 0) this.#onEmpty?.();
+          resolve();
         });
-        this.#connections.add(connection);
+        this.#connections.set(connection, closed);
+        if (this.#closing) connection.finish();
       },
       onHttp: httpService({
         authenticate: settings.authenticate,
@@ -140,16 +146,11 @@ export class Server {
     const reusePort = checkBoolean('reusePort', options.reusePort ?? false);
     if (this.#closing) throw new TensorwireError('CLOSED', 'the server was closed');
     if (this.#acceptor) throw new TensorwireError('INVALID_ARGUMENT', 'the server is listening already');
-    const { sharedMemory, requireTls, tls } = this.#dispatcher.settings;
+    const { settings } = this.#dispatcher;
+    const { tls, requireTls } = settings;
     if (tls && 'scheme' in wanted) throw invalid('tls', tls, `it cannot be used with ${addressText(wanted)}`);
-    this.#acceptor = listenOn(
-      wanted,
-      { reusePort, sharedMemory: sharedMemory && !requireTls },
-      {
-        onLink: this.#door.admit.bind(this.#door),
-        onError: this.#dispatcher.settings.report,
-      },
-    );
+    const sharedMemory = settings.sharedMemory && !requireTls;
+    this.#acceptor = listenOn(wanted, { ...settings, reusePort, sharedMemory }, this.#door);
     try {
       const { address } = await this.#acceptor;
       const { host, port } =
@@ -162,7 +163,7 @@ export class Server {
     }
   }
 
-  /** Stops listening, lets calls in progress finish, answers newer ones with 2003, and closes every connection. */
+  /** Lets calls in progress finish, answers newer ones with 2003 and `/health` with 503, and then closes everything. */
   async close(options: CloseOptions = {}): Promise<void> {
     checkObject('options', options);
     const graceMs = options.graceMs === 0 ? 0 : checkDuration('graceMs', options.graceMs ?? 5000);
@@ -174,15 +175,34 @@ export class Server {
   }
 
   async #stop(graceMs: number): Promise<void> {
-    (await this.#acceptor?.catch(() => undefined))?.close();
-    this.#door.shut();
-    for (const connection of this.#connections) connection.finish();
+    const acceptor = await this.#acceptor?.catch(() => undefined);
+    const stopListening = (): void => {
+      acceptor?.close();
+      this.#door.shut();
+    };
+    // Otherwise it listens on, for `/health` to say 503. On a shared address that would take calls from the others.
+    const silent =
+      !this.#dispatcher.settings.http || !acceptor || acceptor.shared || 'scheme' in acceptor.address;
+    if (silent) stopListening();
     const cut = (): void => {
-      for (const { connection } of this.#connections) connection.close();
+      this.#graceOver = true;
+      for (const { connection } of this.#connections.keys()) connection.close();
     };
     const timer = setTimeout(cut, timerDelay(graceMs));
-    if (this.#connections.size > 0) await new Promise<void>((resolve) => (this.#onEmpty = resolve));
+    for (const connection of this.#connections.keys()) connection.finish();
+    await this.#allClosed();
+    if (!silent) stopListening();
+    await this.#allClosed();
     clearTimeout(timer);
     this.#door.closeSockets();
+    // A client in this thread then knows, and sends its next call elsewhere.
+    await setImmediate();
+  }
+
+  /** Resolves when the connections that there are now have closed. */
+  async #allClosed(): Promise<void> {
+    const closed = Promise.all(this.#connections.values());
+    if (this.#graceOver) for (const { connection } of this.#connections.keys()) connection.close();
+    await closed;
   }
 }

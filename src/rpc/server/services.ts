@@ -9,6 +9,7 @@ import { rawReader, sharedAttachment, type Packed, type Payload, type ReaderFor 
 import type { Service } from '../../schema/service.js';
 import { CONTENT_TYPES } from '../../wire/content-type.js';
 import type { RequestMeta } from '../../wire/meta.js';
+import { rpcError } from '../message-options.js';
 import { MethodStats } from './method-stats.js';
 import type { Handler, ServerReply } from './server-call.js';
 
@@ -67,7 +68,7 @@ export function typedImplementations(
     throw invalid('handlers', stranger, `${service.name} has no such method; ${suggestion(stranger, names)}`);
   const entries = Array.from(service.methods, ([name, { request, response }]): [string, Implementation] => {
     const missing = (): never => {
-      throw new TensorwireError('UNSUPPORTED', `${service.name}.${name} is not implemented`);
+      throw rpcError(RpcCode.EINTERNAL, `${service.name}.${name} is not implemented`);
     };
     const handle = (Reflect.get(handlers, name) ?? missing) as Handler;
     checkFunction(`handlers.${name}`, handle);

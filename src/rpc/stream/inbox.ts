@@ -1,23 +1,39 @@
-import { LinkedList } from '../../base/collections.js';
 import { fieldError, inContext, limitError, type TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { IOBuf } from '../../buffer/iobuf.js';
 import { OpaquePlace } from '../../buffer/opaque-place.js';
 import { sinkOf, type Sink } from '../../wire/attachment.js';
+import { MessageQueue } from './message-queue.js';
+import type { StreamSettings } from './options.js';
 import type { Run } from './run.js';
 import type { StreamTable } from './table.js';
+import { chargeUnread, forgetUnread, type Backlog } from './unread-budget.js';
 
-/** What an unread message is charged beyond its bytes, so that empty ones are bounded too. */
-const MESSAGE_COST = 512;
+/** What a frame of an unfinished message is charged beyond its bytes, so that empty ones are bounded too. */
+const FRAME_COST = 512;
 const MAX_PARTIAL_BYTES = 2 ** 30;
 
+const tooLarge = (error: TensorwireError): TensorwireError =>
+  inContext('the stream', error, { rpcCode: RpcCode.EMSGSIZE });
+
+export interface InboxListener {
+  /** All the bytes that have been taken or dropped so far. */
+  onConsumed(total: number): void;
+  /** The stream must fail. */
+  onBroken(error: TensorwireError): void;
+}
+
 /** The receiving half of a stream: puts frames together into messages, and holds those until they are taken. */
-export class Inbox {
+export class Inbox implements Backlog {
   readonly #table: StreamTable;
-  readonly #maxMessageSize: number;
-  readonly #onConsumed: (bytes: number) => void;
-  readonly #messages = new LinkedList<IOBuf>();
+  readonly #settings: StreamSettings;
+  readonly #listener: InboxListener;
+  readonly #messages = new MessageQueue();
+  /** The bytes of the messages that have come whole, and of those among them that are still queued. */
+  #arrived = 0;
+  #queued = 0;
   #partial = new IOBuf();
+  #partialFrames = 0;
   /** What the message being read is charged, with its frame in progress. */
   #partialCost = 0;
   #place: OpaquePlace | undefined;
@@ -30,10 +46,10 @@ export class Inbox {
   #ending: TensorwireError | null | undefined;
   #wake: (() => void) | undefined;
 
-  constructor(table: StreamTable, maxMessageSize: number, onConsumed: (bytes: number) => void) {
+  constructor(table: StreamTable, settings: StreamSettings, listener: InboxListener) {
     this.#table = table;
-    this.#maxMessageSize = maxMessageSize;
-    this.#onConsumed = onConsumed;
+    this.#settings = settings;
+    this.#listener = listener;
   }
 
   get midMessage(): boolean {
@@ -49,20 +65,23 @@ export class Inbox {
       this.#direct = size;
       return sinkOf(run.place(size));
     }
-    const cost = size + MESSAGE_COST;
+    const cost = size + FRAME_COST;
+    const { maxMessageSize, maxUnreadSize } = this.#settings;
     this.#checkSize(
-      "a stream message's size",
-      this.#partial.length + size,
-      this.#maxMessageSize,
-      'maxMessageSize',
+      "the size of a stream's unread messages",
+      this.#messages.cost,
+      maxUnreadSize,
+      'maxUnreadSize',
     );
+    this.#checkSize("a stream message's size", this.#partial.length + size, maxMessageSize, 'maxMessageSize');
     this.#checkSize(
       "the size of a connection's unfinished messages",
       this.#table.connection.partialBytes + cost,
-      MAX_PARTIAL_BYTES + this.#maxMessageSize,
+      MAX_PARTIAL_BYTES + maxMessageSize,
     );
     this.#table.connection.partialBytes += cost;
     this.#partialCost += cost;
+    this.#partialFrames++;
     this.#place = new OpaquePlace(size, this.#table.connection.warmBytes);
     return sinkOf(this.#place.place);
   }
@@ -70,33 +89,43 @@ export class Inbox {
   close(continues: boolean): void {
     this.#midMessage = continues;
     if (this.#direct > 0) {
-      this.#onConsumed(this.#direct);
+      this.#arrived += this.#direct;
       this.#direct = 0;
+      this.#onTaken();
       this.#wake?.();
       return;
     }
     this.#place?.seal(this.#partial);
     this.#place = undefined;
     if (continues) return;
-    const message = this.#takePartial();
-    this.#messages.push(message);
-    this.#table.addUnread(message.length + MESSAGE_COST);
+    const [frames, message] = [this.#partialFrames, this.#takePartial()];
+    this.#arrived += message.length;
+    this.#queued += message.length;
+    this.#messages.push(message, frames);
+    chargeUnread(this, this.#messages.cost);
     this.#wake?.();
   }
 
-  /** Whole messages can still be taken, and no longer hold the connection back. */
+  /** Whole messages can still be taken, and are then the program's own to keep or drop. */
   end(error: TensorwireError | null): void {
     if (this.#ending !== undefined) return;
     this.#ending = error;
     this.#place?.dispose();
     this.#takePartial().dispose();
-    for (const { length } of this.#messages.values()) this.#table.addUnread(-length - MESSAGE_COST);
+    forgetUnread(this);
     this.#wake?.();
   }
 
   /** Drops the messages that nobody will take. */
   clear(): void {
-    for (let message; (message = this.#shift());) message.dispose();
+    this.#messages.clear();
+    this.#queued = 0;
+    this.#onTaken();
+  }
+
+  overflow(error: TensorwireError): void {
+    this.#listener.onBroken(tooLarge(error));
+    this.clear();
   }
 
   /** The next message, or undefined after an orderly end. One `take` or `fill` may run at a time. */
@@ -129,26 +158,29 @@ export class Inbox {
   }
 
   #checkSize(field: string, size: number, limit: number, option?: string): void {
-    if (size > limit)
-      throw inContext('the stream', limitError(field, size, limit, option), { rpcCode: RpcCode.EMSGSIZE });
+    if (size > limit) throw tooLarge(limitError(field, size, limit, option));
   }
 
   #takePartial(): IOBuf {
     const message = this.#partial;
     this.#partial = new IOBuf();
     this.#table.connection.partialBytes -= this.#partialCost;
-    this.#partialCost = 0;
+    this.#partialCost = this.#partialFrames = 0;
     return message;
   }
 
   #shift(): IOBuf | undefined {
     const message = this.#messages.shift();
     if (message === undefined) return undefined;
-    if (this.#ending === undefined) {
-      this.#table.addUnread(-message.length - MESSAGE_COST);
-      this.#onConsumed(message.length);
-    }
+    this.#queued -= message.length;
+    this.#onTaken();
     return message;
+  }
+
+  #onTaken(): void {
+    if (this.#ending !== undefined) return;
+    chargeUnread(this, this.#messages.cost);
+    this.#listener.onConsumed(this.#arrived - this.#queued);
   }
 
   #change(): Promise<void> {

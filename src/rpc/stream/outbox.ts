@@ -46,7 +46,7 @@ export class Outbox {
   constructor(connection: Connection, sourceStreamId: bigint, windowSize: number, listener: OutboxListener) {
     this.#connection = connection;
     this.#sourceStreamId = sourceStreamId;
-    this.#windowSize = windowSize || Infinity;
+    this.#windowSize = windowSize;
     this.segmentSize = Math.max(1, Math.min(SEGMENT_SIZE, connection.settings.maxBodySize - STREAM_OVERHEAD));
     this.#listener = listener;
   }
@@ -72,8 +72,7 @@ export class Outbox {
 
   /** False if no honest peer could have sent this count. */
   acknowledge(consumed: bigint | undefined): boolean {
-    if (this.#windowSize === Infinity || consumed === undefined || consumed < 0n || consumed > this.#produced)
-      return false;
+    if (consumed === undefined || consumed < 0n || consumed > this.#produced) return false;
     this.#acknowledged = Math.max(this.#acknowledged, Number(consumed));
     this.#pump();
     return true;

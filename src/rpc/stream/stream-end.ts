@@ -19,11 +19,8 @@ import type { FrameTaker, StreamTable } from './table.js';
 const FEEDBACK_BYTES = 256 * 1024;
 
 /** What offers these streams to the peer. */
-export function offerOf(
-  [streamId = 0n, ...extraStreamIds]: readonly bigint[],
-  { windowSize }: StreamSettings,
-): WireSettings {
-  return { streamId, needFeedback: windowSize > 0, writable: true, extraStreamIds };
+export function offerOf([streamId = 0n, ...extraStreamIds]: readonly bigint[]): WireSettings {
+  return { streamId, needFeedback: true, writable: true, extraStreamIds };
 }
 
 export const idsIn = ({ streamId, extraStreamIds }: WireSettings): bigint[] => [streamId, ...extraStreamIds];
@@ -58,17 +55,19 @@ export class StreamEnd implements FrameTaker {
     this.settings = settings;
     this.peer = peer;
     this.ended = new Promise((resolve) => (this.#onEnded = resolve));
-    this.inbox = new Inbox(table, settings.maxMessageSize, (bytes) => {
-      this.#consumed += bytes;
-      this.#acknowledge(this.#consumed - this.#reported >= FEEDBACK_BYTES);
+    const onBroken = this.abort.bind(this);
+    this.inbox = new Inbox(table, settings, {
+      onConsumed: (total) => {
+        this.#consumed = total;
+        this.#acknowledge(total - this.#reported >= FEEDBACK_BYTES);
+      },
+      onBroken,
     });
     this.#outbox = new Outbox(table.connection, id, settings.windowSize, {
       onEmpty: () => {
         this.#closeIfFlushed();
       },
-      onBroken: (error) => {
-        this.abort(error);
-      },
+      onBroken,
     });
   }
 

@@ -15,8 +15,6 @@ export interface FrameTaker {
   fail(error: TensorwireError): void;
 }
 
-/** A connection is not read while its streams hold this much in whole messages that nobody has taken. */
-const MAX_UNREAD_BYTES = 64 * 1024 * 1024;
 /** A peer that never reads is owed no more resets than this. */
 const MAX_QUEUED_FRAMES = 1024;
 
@@ -31,11 +29,10 @@ export class StreamTable {
   /** Takers that still get their frames, but are not work that the connection waits for. */
   readonly #aside = new Map<bigint, FrameTaker>();
   readonly #onChange: () => void;
-  #unreadBytes = 0;
   /** The taker of the frame being read. */
   #current: FrameTaker | undefined;
 
-  /** `onChange` runs when a stream ends, or `backlogged` changes. */
+  /** `onChange` runs when a stream ends. */
   constructor(connection: Connection, onChange: () => void) {
     this.connection = connection;
     this.#onChange = onChange;
@@ -43,10 +40,6 @@ export class StreamTable {
 
   get size(): number {
     return this.#takers.size;
-  }
-
-  get backlogged(): boolean {
-    return this.#unreadBytes >= MAX_UNREAD_BYTES;
   }
 
   set(id: bigint, taker: FrameTaker): void {
@@ -81,12 +74,6 @@ export class StreamTable {
     this.#current = undefined;
   }
 
-  addUnread(bytes: number): void {
-    const before = this.backlogged;
-    this.#unreadBytes += bytes;
-    if (this.backlogged !== before) this.#onChange();
-  }
-
   openStream(meta: StreamMeta, size: number): Sink | undefined {
     this.#current = this.#takers.get(meta.streamId) ?? this.#aside.get(meta.streamId);
     // A reset for late feedback would make the peer drop data that it has yet to read.
@@ -96,7 +83,8 @@ export class StreamTable {
   }
 
   closeStream(meta: StreamMeta, fault: TensorwireError | undefined): void {
-    const taker = this.#current;
+    // A frame that is too large has not been opened.
+    const taker = this.#current ?? (fault && this.#takers.get(meta.streamId));
     this.#current = undefined;
     taker?.close(meta, fault);
   }

@@ -4,6 +4,7 @@ import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
 import type { Channel } from '../../rpc/client/channel.js';
 import type { BaseCallOptions } from '../../rpc/client/options.js';
+import { refusal } from '../../rpc/message-options.js';
 import { rawImplementation, type Implementation } from '../../rpc/server/services.js';
 import type { StreamEnd } from '../../rpc/stream/stream-end.js';
 import type { RequestMeta } from '../../wire/meta.js';
@@ -35,12 +36,9 @@ export function pipeMethod(
   return rawImplementation((call) => {
     call.attachment.dispose();
     if (call.streamCount !== 1) {
-      const details = { field: 'streams', value: call.streamCount, limit: 1, rpcCode: RpcCode.EREQUEST };
-      throw new TensorwireError(
-        'INVALID_ARGUMENT',
-        `the call offers ${call.streamCount} streams; a pipe is 1`,
-        details,
-      );
+      const details = { field: 'streams', value: call.streamCount, limit: 1 };
+      const text = `the call offers ${call.streamCount} streams; a pipe is 1`;
+      throw refusal(RpcCode.EREQUEST, new TensorwireError('INVALID_ARGUMENT', text, details));
     }
     return {
       message: admit(),

@@ -3,6 +3,7 @@ import { checkInteger, checkObject } from '../../base/checks.js';
 import { inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { RpcCode } from '../../base/rpc-codes.js';
 import { NO_BYTES } from '../../buffer/bytes.js';
+import { refusal } from '../../rpc/message-options.js';
 import type { BaseServerOptions } from '../../rpc/server/options.js';
 import { Server } from '../../rpc/server/server.js';
 import { pipeMethod } from './ends.js';
@@ -42,13 +43,11 @@ export class Listener implements AsyncIterable<Pipe> {
     const backlog = checkInteger('backlog', options.backlog ?? 128, 1);
     const admit = (): Uint8Array => {
       if (this.#arrived.length < backlog) return NO_BYTES;
-      throw inContext(
-        'the listener is busy',
-        limitError('the pipes that wait', backlog + 1, backlog, 'backlog'),
-        { rpcCode: RpcCode.ELIMIT },
-      );
+      const error = limitError('the pipes that wait', backlog + 1, backlog, 'backlog');
+      throw refusal(RpcCode.ELIMIT, inContext('the listener is busy', error));
     };
-    this.#server = new Server(options);
+    // With no `/health` to answer, closing frees the address at once, however long the accepted pipes last.
+    this.#server = new Server({ ...options, http: false });
     this.#server.services.add(
       PIPE_OPEN.service,
       new Map([[PIPE_OPEN.method, pipeMethod(settings, admit, this.#arrive.bind(this))]]),

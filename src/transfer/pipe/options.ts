@@ -12,12 +12,11 @@ export interface PipeOptions {
   readonly maxMessageSize?: number;
   /** The largest descriptor, with all its metadata, to send or accept: 16 MiB. At least 1 MiB. */
   readonly maxDescriptorSize?: number;
+  /** @internal For the pipe's connection: see `ConnectionOptions`. */
+  readonly handsOver?: boolean;
 }
 
-export interface PipeSettings extends Required<PipeOptions> {
-  /** Only a pipe with a connection to itself hands shared tensors over: those that it never reads go with that. */
-  readonly handsOver: boolean;
-}
+export type PipeSettings = Required<Omit<PipeOptions, 'handsOver'>>;
 
 const MiB = 1024 * 1024;
 
@@ -30,7 +29,6 @@ export function pipeSettings(options: PipeOptions): PipeSettings {
     maxDescriptorSize = 16 * MiB,
   } = options;
   return {
-    handsOver: true,
     windowSize: checkInteger('windowSize', windowSize, 1),
     maxQueued: checkInteger('maxQueued', maxQueued, 1),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize),

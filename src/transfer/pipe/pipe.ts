@@ -73,7 +73,7 @@ export class Pipe implements AsyncIterable<Message> {
     });
   }
 
-  /** The other end's address, once it is open. It starts with `shm:` over shared memory. */
+  /** The other end's address, once it is open. It starts with `shm:` at a `shm://` address. */
   get peer(): string | undefined {
     return this.#peer;
   }
@@ -174,7 +174,7 @@ export class Pipe implements AsyncIterable<Message> {
       setImmediate(this.#release);
     });
     if (this.#closing) end.discard();
-    const sharing = this.#settings.handsOver ? end.connection.link?.sharing : undefined;
+    const sharing = end.connection.link?.sharing;
     this.#writer.attach(end, sharing);
     this.#reader.attach(end, sharing);
   }

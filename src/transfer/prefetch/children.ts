@@ -68,6 +68,8 @@ function childSource<T>(
   const open = async (): Promise<Pipe> => {
     const listener = await listen(
       HAS_SHARED_MEMORY ? `shm://${randomUUID()}` : `unix:${join(tmpdir(), randomUUID())}`,
+      // The user has not chosen shared memory, and a source may go on to reuse a tensor that it has yielded.
+      { handsOver: false },
     );
     try {
       child = start(listener.address);

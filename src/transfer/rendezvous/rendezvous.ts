@@ -55,7 +55,9 @@ interface Peer {
   incarnation?: bigint | undefined;
 }
 
-const PIPES = { ...pipeSettings({}), handsOver: false };
+const PIPES = pipeSettings({});
+/** A receive always copies. */
+const COPYING = { handsOver: false };
 
 function checkIncarnation(whose: string, found: bigint, expected: unknown): void {
   if (expected === undefined || found === expected) return;
@@ -92,7 +94,8 @@ export class Rendezvous {
     const { server = {}, client = {}, maxTensorSize = 2 ** 32 } = options;
     channelSettings((this.#client = client));
     this.#maxTensorSize = checkInteger('maxTensorSize', maxTensorSize);
-    this.#server = new Server(server);
+    checkObject('server', server);
+    this.#server = new Server({ ...server, ...COPYING });
     this.#server.services.add(SERVICE, rendezvousMethods(this.#table, this.incarnation, PIPES));
   }
 
@@ -199,7 +202,7 @@ export class Rendezvous {
   }
 
   #peer(name: string): Peer {
-    const peer = this.#peers.get(name) ?? { channel: new Channel(name, this.#client) };
+    const peer = this.#peers.get(name) ?? { channel: new Channel(name, { ...this.#client, ...COPYING }) };
     this.#peers.set(name, peer);
     return peer;
   }

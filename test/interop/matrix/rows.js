@@ -419,7 +419,7 @@ export const ROWS = [
   {
     name: 'Under load, one server killed and one stopped, then both restarted',
     oursIsClient: true,
-    run: ({ server }) => survivesChurn(server.serve, { healthCheckPath: '/health' }),
+    run: ({ server }) => survivesChurn(server.serve, { healthCheckPath: '/health', repeatable: true }),
   },
   {
     name: 'The circuit breaker; fan-out',

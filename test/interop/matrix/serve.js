@@ -19,6 +19,8 @@ const server = new Server({
     key: readFileSync(key),
     ...(ca && { ca: readFileSync(ca), requestCert: true }),
   },
+  // As brpc's server does.
+  requireTls: ca !== undefined,
   authenticate: credential && ((given) => String(given) === credential && 'alice'),
   maxConcurrency: concurrency,
 }).addService(Matrix, handlersFor(options));

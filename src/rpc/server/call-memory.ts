@@ -1,0 +1,67 @@
+// What calls hold once they are decompressed and decoded, which their size on the wire does not tell.
+import { getHeapStatistics } from 'node:v8';
+import { inContext, limitError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
+import type { Account } from '../../codec/filling.js';
+
+/** Calls that hold no more than this have room of their own, so that large ones cannot shut them out. */
+const SMALL_CALL = 64 * 1024;
+
+const { heap_size_limit: HEAP_SIZE } = getHeapStatistics();
+/** The rest is left for handlers, their replies and the collector. */
+const HEAP_FOR_LARGE_CALLS = Math.floor(HEAP_SIZE / 4);
+const HEAP_FOR_ALL_CALLS = Math.floor(HEAP_SIZE / 3);
+
+/** Of all this thread's servers, since they share its heap. */
+let heapInUse = 0;
+
+/** Throws 2004 if `value` is over `limit`. */
+export function checkNotBusy(field: string, value: number, limit: number, option?: string): void {
+  if (value > limit)
+    throw inContext('the server is busy', limitError(field, value, limit, option), {
+      rpcCode: RpcCode.ELIMIT,
+    });
+}
+
+/** The memory of all a server's calls. */
+export class ServerMemory {
+  bytes = 0;
+  readonly #limit: number;
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
+
+  /** For a call that holds `own` already, and is always let in if it is alone. */
+  checkRoom(own: number, more: number): void {
+    if (this.bytes > own)
+      checkNotBusy('the bytes of calls in progress', this.bytes + more, this.#limit, 'maxConcurrentBytes');
+  }
+}
+
+/** The memory of one call, from its first decoded byte until its handler is done. */
+export class CallMemory implements Account {
+  bytes = 0;
+  #heapBytes = 0;
+  readonly #server: ServerMemory;
+
+  constructor(server: ServerMemory) {
+    this.#server = server;
+  }
+
+  charge(bytes: number, heapBytes: number): void {
+    if (bytes > 0) this.#server.checkRoom(this.bytes, bytes);
+    if (heapBytes > 0 && heapInUse > this.#heapBytes) {
+      const limit = this.#heapBytes + heapBytes > SMALL_CALL ? HEAP_FOR_LARGE_CALLS : HEAP_FOR_ALL_CALLS;
+      checkNotBusy('the heap that calls in progress hold', heapInUse + heapBytes, limit);
+    }
+    this.bytes += bytes;
+    this.#server.bytes += bytes;
+    this.#heapBytes += heapBytes;
+    heapInUse += heapBytes;
+  }
+
+  release(): void {
+    this.charge(-this.bytes, -this.#heapBytes);
+  }
+}

@@ -1,0 +1,175 @@
+// When a call is sent again, and what happens to connections that carry nothing.
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Channel, loadProto, rpcError, Server } from 'tensorwire/rpc';
+import { fileOf } from '../support/commands.js';
+import { defer, failure, test } from '../support/harness.js';
+import { inNamespace, testWhereAllowed } from '../support/namespace.js';
+import { rawServer } from '../support/network.js';
+import { frame } from '../support/oracle.js';
+import { gate, listening, matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
+import { TRANSPORTS } from '../support/transports.js';
+
+const MiB = 1 << 20;
+const BANK = `syntax = "proto3";
+  message Nothing {}
+  service Bank {
+    rpc Pay(Nothing) returns (Nothing);
+    rpc Set(Nothing) returns (Nothing) { option idempotency_level = IDEMPOTENT; }
+    rpc Get(Nothing) returns (Nothing) { option idempotency_level = NO_SIDE_EFFECTS; }
+  }`;
+
+for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
+  check(`${name}: when replies are lost, a handler runs again only if that was allowed`, async () => {
+    const service = loadProto(fileOf(BANK, 'bank.proto')).service('Bank');
+    const runsOf = async (method, options) => {
+      let runs = 0;
+      const addresses = [];
+      while (addresses.length < 4) {
+        const [{ listen, ...serverOptions }] = optionsFor();
+        const server = new Server(serverOptions);
+        server.addService(service, { [method]: () => (runs++, server.close({ graceMs: 0 }), gate()) });
+        addresses.push(await listening(server, listen));
+      }
+      const channel = new Channel(addresses, optionsFor()[1]);
+      defer(() => channel.close());
+      await assert.rejects(channel.client(service)[method]({}, options), failure('CONNECTION'));
+      return runs;
+    };
+    const runs = await Promise.all([
+      runsOf('Pay'),
+      runsOf('Set', { repeatable: false }),
+      runsOf('Set'),
+      runsOf('Get'),
+      runsOf('Pay', { repeatable: true }),
+      runsOf('Pay', { backupRequestMs: 30_000 }),
+      runsOf('Pay', { shouldRetry: () => true }),
+    ]);
+    assert.deepEqual(runs, [1, 1, 4, 4, 4, 4, 4]);
+  });
+
+  check(
+    `${name}: a call over the server's limit is sent once, is told both sizes, and harms no other`,
+    async () => {
+      const [serverOptions, clientOptions] = optionsFor();
+      let runs = 0;
+      const held = gate();
+      const handlers = { Act: () => (runs++, held) };
+      const { Act, Echo, channel } = await matrixPair(
+        { ...serverOptions, maxBodySize: MiB, handlers },
+        clientOptions,
+      );
+      const neighbours = [Act({})];
+      const refused = Echo({}, { attachment: new Uint8Array(20 * MiB), repeatable: true });
+      neighbours.push(Act({}));
+      await assert.rejects(
+        refused,
+        failure('REMOTE', /body_size is 2097\d{4}; the limit is 1048576 \(maxBodySize\)/, { rpcCode: 1003 }),
+      );
+      held.open({ message: {} });
+      await Promise.all(neighbours);
+      assert.deepEqual([runs, Math.round(channel.traffic.sentBytes / MiB)], [2, 20]);
+    },
+  );
+
+  check(`${name}: a reply over the client's limit fails that call alone`, async () => {
+    const [serverOptions, clientOptions] = optionsFor();
+    const Echo = () => ({ message: {}, attachment: new Uint8Array(2 * MiB) });
+    const pair = await matrixPair(
+      { ...serverOptions, handlers: { Echo } },
+      { ...clientOptions, maxBodySize: MiB },
+    );
+    const slow = pair.Act({ sleepMs: 100 });
+    await assert.rejects(pair.Echo({}), failure('LIMIT_EXCEEDED', /maxBodySize/, { limit: MiB }));
+    await slow;
+  });
+}
+
+test("a handler's own error is not retried, even with a number that brpc retries", async () => {
+  let runs = 0;
+  const { Act } = await matrixPair({
+    handlers: { Act: () => (runs++, Promise.reject(rpcError(1009, 'no'))) },
+  });
+  await assert.rejects(Act({}), failure('REMOTE', /no/, { rpcCode: 1009 }));
+  assert.equal(runs, 1);
+});
+
+for (const sharedMemory of [true, false]) {
+  test(`a call that meets a connection which the server had closed is retried, with sharedMemory: ${sharedMemory}`, async () => {
+    const { Act } = await matrixPair({ idleTimeoutMs: 5, sharedMemory }, { sharedMemory });
+    for (let count = 0; count < 20; count++) await sleep(50 + count).then(() => Act({}));
+    const first = await matrixServer({ sharedMemory });
+    const client = matrixClient(first.address, { sharedMemory });
+    await client.Act({});
+    await first.server.close();
+    await matrixServer({ name: 'restarted', listen: { address: first.address } });
+    assert.equal((await client.Act({})).message.server, 'restarted');
+  });
+}
+
+test('when a server closes on a very large call, that is sent once, and its error names the likely cause', async () => {
+  const server = await rawServer();
+  const { Echo } = matrixClient(server.address, { maxBodySize: 100 * MiB, repeatable: true });
+  const call = Echo({}, { attachment: new Uint8Array(65 * MiB) });
+  const { socket } = await server.accepted();
+  socket.once('data', () => socket.destroy()).resume();
+  await assert.rejects(call, failure('CONNECTION', /6815\d{4} bytes may be over .*max_body_size, 67108864/));
+  assert.equal(server.peers.length, 1);
+});
+
+for (const [how, options] of Object.entries({
+  timeoutMs: () => ({ timeoutMs: 100 }),
+  'AbortSignal.timeout': () => ({ signal: AbortSignal.timeout(100) }),
+})) {
+  test(`after ${how} with nothing received, new calls get a fresh connection, and a slow call keeps the old one`, async () => {
+    const server = await rawServer();
+    const { Act } = matrixClient(server.address);
+    const slow = Act({});
+    await assert.rejects(Act({}, options()));
+    const next = Act({});
+    await (await server.accepted(1)).write(frame({ correlation_id: 3 }));
+    await next;
+    const [old] = server.peers;
+    await old.write(frame({ correlation_id: 1 }));
+    await slow;
+    await old.rest();
+  });
+}
+
+test('a timeout on a connection that answers other calls leaves it in use', async () => {
+  const { Act } = await matrixPair();
+  const { peer } = (await Act({})).message;
+  const failed = assert.rejects(Act({ sleepMs: 60_000 }, { timeoutMs: 1000 }), failure('TIMEOUT'));
+  await Promise.all([Act({}), failed]);
+  assert.equal((await Act({})).message.peer, peer);
+});
+
+testWhereAllowed(
+  "nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c tcp sport 1 drop'",
+)(
+  'a connection that a middlebox has forgotten is replaced, and its place in the server is freed',
+  async () => {
+    const outcomes = await inNamespace(async ({ Channel, Server, sh, sleep }) => {
+      const settings = { sharedMemory: false, stallTimeoutMs: 3000 };
+      const server = new Server({ ...settings, maxConnections: 3 });
+      const { address } = await server.setCatchAll(({ peer }) => ({ message: Buffer.from(peer) })).listen();
+      const call = (channel, timeoutMs) =>
+        channel.call('s', 'm', Buffer.of(), { timeoutMs }).then(
+          ({ message }) => String(Buffer.from(message)).split(':')[1],
+          ({ rpcName }) => rpcName,
+        );
+      const [hasty, patient, third, fourth] = Array.from({ length: 4 }, () => new Channel(address, settings));
+      const ports = [await call(hasty), await call(patient)].join();
+      sh(`nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }
+        add rule ip t c tcp sport { ${ports} } drop; add rule ip t c tcp dport { ${ports} } drop'`);
+      const seen = [await call(hasty, 200), await call(hasty, 2000), await call(patient, Infinity)];
+      await sleep(3000);
+      return [...seen, await call(third), await call(fourth)].map((each) =>
+        /^\d+$/.test(each) ? 'answered' : each,
+      );
+    });
+    assert.deepEqual(outcomes, ['ERPCTIMEDOUT', 'answered', 'ETIMEDOUT', 'answered', 'answered']);
+  },
+);
+
+test.run();

@@ -1,0 +1,90 @@
+// A stream that nobody reads holds up nothing else, and holds a bounded amount.
+import assert from 'node:assert/strict';
+import { memoryStats } from 'tensorwire';
+import { defer, failure, test, until } from '../support/harness.js';
+import { rawClient } from '../support/network.js';
+import { frame, streamFrame } from '../support/oracle.js';
+import { gate, matrixPair, matrixServer } from '../support/rpc.js';
+import { pattern } from '../support/samples.js';
+import { TRANSPORTS } from '../support/transports.js';
+
+const MiB = 1 << 20;
+const [CHUNK, DATA] = [pattern(MiB), 3];
+
+async function writeAll(stream) {
+  for (let count = 0; count < 4; count++) await stream.write(CHUNK);
+  await stream.close();
+}
+
+async function countWhole(stream) {
+  let count = 0;
+  for await (const message of stream) {
+    count += Number(message.equals(CHUNK));
+    message.dispose();
+  }
+  return count;
+}
+
+for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
+  check(`${name}: forty full streams, read one after another at either end, hold up no call`, async () => {
+    for (const serverWrites of [true, false]) {
+      const [[server, client], accepted] = [optionsFor(), gate()];
+      const Act = () => ({ message: {}, onStream: (...streams) => (accepted.open(streams), gate()) });
+      const pair = await matrixPair({ ...server, handlers: { Act } }, client);
+      const ends = [(await pair.Act({}, { streams: 40 })).streams, await accepted];
+      const [readers, writers] = serverWrites ? ends : ends.reverse();
+      const written = Promise.all(writers.map(writeAll));
+      await until(() => memoryStats().liveBytes >= 79 * MiB);
+      await pair.Echo({});
+      for (const stream of readers.reverse()) assert.equal(await countWhole(stream), 4);
+      await written;
+    }
+  });
+}
+
+/** A plain socket, which keeps to no window, with a stream to a handler that does not read. */
+async function flooding(streamOptions) {
+  const accepted = gate();
+  const Act = () => ({ message: {}, streamOptions, onStream: (stream) => (accepted.open(stream), gate()) });
+  const peer = await rawClient((await matrixServer({ handlers: { Act } })).address);
+  const call = (method_name, more) => frame({ request: { service_name: 'Matrix', method_name }, ...more });
+  await peer.write(call('Act', { stream_settings: { stream_id: 77, writable: true } }));
+  const id = (await peer.frames(1))[0].meta.sourceStreamId;
+  const stream = await accepted;
+  defer(() => stream.abort());
+  return { peer, id, stream, echo: call('Echo', { correlation_id: 5 }) };
+}
+
+test('a peer that keeps to no window loses that stream at maxUnreadSize, and its calls go on', async () => {
+  const { peer, id, stream, echo } = await flooding({ maxUnreadSize: 4 * MiB });
+  await peer.write(...Array(8).fill(streamFrame(id, DATA, CHUNK)), echo);
+  await until(async () => (await peer.frames(2)).some(({ meta }) => meta.correlationId === 5n));
+  await assert.rejects(countWhole(stream), failure('LIMIT_EXCEEDED', /maxUnreadSize/, { limit: 4 * MiB }));
+});
+
+test('a backlog of tiny messages takes little heap, and keeps its order among large ones', async () => {
+  const { peer, id, stream, echo } = await flooding();
+  const messages = Array.from({ length: 200_000 }, (_, index) =>
+    index % 50_000 === 99 ? CHUNK : Buffer.from(index % 7 ? `${index}` : ''),
+  );
+  const bytes = Buffer.concat(messages.map((message) => streamFrame(id, DATA, message)));
+  const heapUsed = () => (globalThis.gc(), process.memoryUsage().heapUsed);
+  const before = heapUsed();
+  await peer.write(bytes, echo);
+  await peer.frames(2);
+  assert.ok(heapUsed() - before < 8 * MiB, `${heapUsed() - before} bytes`);
+  for (const expected of messages) {
+    const message = await stream.read();
+    assert.ok(message.equals(expected));
+    message.dispose();
+  }
+});
+
+test('a message over the frame limit fails its stream alone', async () => {
+  const { peer, id, stream, echo } = await flooding();
+  await peer.write(streamFrame(id, DATA, Buffer.alloc(65 * MiB)), echo);
+  await assert.rejects(stream.read(), failure('LIMIT_EXCEEDED', /maxBodySize/));
+  await until(async () => (await peer.frames(2)).some(({ meta }) => meta.correlationId === 5n));
+});
+
+test.run();
