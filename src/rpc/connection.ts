@@ -15,6 +15,8 @@ import { StallWatch } from './stall-watch.js';
 export interface Role extends FrameHandler {
   /** What the frame being read holds beyond its own bytes, once decompressed and decoded. */
   readonly decodedBytes?: number;
+  /** Nothing beyond `position` will be written. It is to close the connection, once it expects nothing more from it. */
+  onCut(position: number, error: TensorwireError): void;
   /** The peer will send no more, and its last frame was whole. */
   onEnd(): void;
   /** A flush has ended, with or without bytes left over. */
@@ -40,11 +42,13 @@ const RESOLVED = Promise.resolve();
 /** Frames over a link, in both directions. Frames can be queued before there is a link. */
 export class Connection implements LinkListener, Receiver {
   readonly reader: FrameReader;
-  readonly queue = new SendQueue();
+  readonly queue = new SendQueue((cause) => {
+    this.cut(this.queue.written, cause);
+  });
   readonly settings: ConnectionSettings;
   /** Bytes of stream messages that have begun and not ended, counting the whole of a frame that is being read. */
   partialBytes = 0;
-  /** The most of the stream that the peer can have got, which is known once the connection has closed. */
+  /** The most of the stream that the peer can have got, which is known once it has been cut or closed. */
   delivered = Infinity;
   readonly #role: Role;
   readonly #budget: ReceiveBudget | undefined;
@@ -121,7 +125,7 @@ export class Connection implements LinkListener, Receiver {
    * goes at once. Otherwise it waits only for the code that is running and the promise jobs that are due.
    */
   send(frame: Outgoing, alone = this.#inRead && this.reader.received === this.#readEnd): void {
-    if (this.#closed) {
+    if (this.#closed || this.delivered < Infinity) {
       frame.attachment?.dispose();
       return;
     }
@@ -152,6 +156,16 @@ export class Connection implements LinkListener, Receiver {
     if (reading && !this.#reading && this.reader.midFrame && !this.#closed) this.#stall.start();
     this.#reading = reading;
     this.#link?.watch(this.#wantsBytes, this.#blocked);
+  }
+
+  /** Gives up on a frame that has to stay unfinished, and so on all after it. Reading goes on. */
+  cut(start: number, cause: TensorwireError): void {
+    const position = Math.max(start, this.queue.written);
+    if (this.#closed || position >= this.delivered) return;
+    this.delivered = position;
+    this.queue.truncate(position);
+    const text = `a frame could not be finished: ${cause.message}`;
+    this.#role.onCut(position, new TensorwireError('CONNECTION', text, { cause }));
   }
 
   /** Closes at once, dropping what is unwritten. */

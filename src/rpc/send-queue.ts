@@ -33,6 +33,8 @@ const COMMIT_BYTES = 256 * 1024;
 const FLUSH_BYTES = 8 * 1024 * 1024;
 /** Fewer bytes than this are copied faster than they are lent. */
 const LEND_FROM = 32 * 1024;
+/** A larger copy would stop the event loop for too long. */
+const MAX_COPY = 64 * 1024 * 1024;
 
 /** Heads are gathered here, so that a run of small frames crosses into the addon once. */
 const staging = new Uint8Array(64 * 1024);
@@ -45,6 +47,7 @@ export class SendQueue {
   written = 0;
   readonly #waiting = new LinkedList<Outgoing>();
   readonly #committed = new IOBuf();
+  readonly #onUnfinished: (cause: TensorwireError) => void;
   /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
   readonly #lent: { frame: Outgoing; end: number }[] = [];
   /** Set on a client that sends large calls with no copy. */
@@ -53,6 +56,11 @@ export class SendQueue {
   #cleared = false;
   /** Set by a flush that stopped for a GPU and not for the link. Flush again when it resolves. */
   awaited: Promise<void> | undefined;
+
+  /** `onUnfinished` runs when the memory of the frame being written has gone, and must truncate or clear the queue. */
+  constructor(onUnfinished: (cause: TensorwireError) => void) {
+    this.#onUnfinished = onUnfinished;
+  }
 
   /** Frames that no flush has committed yet. */
   get waiting(): number {
@@ -75,6 +83,31 @@ export class SendQueue {
     this.bytes -= frame.size;
     frame.attachment?.dispose();
     return true;
+  }
+
+  /**
+   * Replaces the unwritten bytes of a committed frame by a copy, so that its sender may change its memory. False if that
+   * cannot be done at once.
+   */
+  copyUnwritten(frame: Outgoing): boolean {
+    const end = frame.attachment && this.#lent.find((each) => each.frame === frame)?.end;
+    if (end === undefined) return true;
+    const committed = this.#committed;
+    const before = Math.max(0, end - frame.size - this.written);
+    const count = end - this.written - before;
+    if (count > MAX_COPY || committed.onDevice || !committed.intact) return false;
+    const front = committed.cut(before).appendRef(committed.cutBytes(count));
+    committed.appendMove(front.appendMove(committed));
+    return true;
+  }
+
+  /** Drops all that lies beyond a position in the stream. No frame can follow, unless it is where one ends. */
+  truncate(position: number): void {
+    for (const frame of this.#waiting.values()) this.withdraw(frame);
+    this.#download?.cancel();
+    this.#committed.popBack(Math.max(0, this.written + this.#committed.length - position));
+    while ((this.#lent.at(-1)?.end ?? 0) > position) this.#lent.pop();
+    this.bytes = this.#committed.length;
   }
 
   /** Writes what the link will take. Throws if the stream cannot go on. */
@@ -115,11 +148,9 @@ export class SendQueue {
 
   /** Drops everything, which releases all borrowed memory. */
   clear(): void {
-    for (const frame of this.#waiting.values()) this.withdraw(frame);
     this.#cleared = true;
-    this.#download?.cancel();
+    this.truncate(this.written);
     this.#committed.dispose();
-    this.#lent.length = this.bytes = 0;
   }
 
   #unlink(frame: Outgoing): boolean {
@@ -206,9 +237,8 @@ export class SendQueue {
       if (!(thrown instanceof TensorwireError) || thrown.code === 'CONNECTION') throw thrown;
       // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.
       this.#lent[0]?.frame.onDetached?.(thrown);
-      throw new TensorwireError('CONNECTION', `a frame could not be finished: ${thrown.message}`, {
-        cause: thrown,
-      });
+      this.#onUnfinished(thrown);
+      return 0;
     }
   }
 }

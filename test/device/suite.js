@@ -163,7 +163,7 @@ export function deviceSuite(device, register) {
   test('over TLS, and with a checksum over the attachment', async () => {
     const [tls, { ca }] = [pems(certificates().server), pems({ ca: certificates().ca })];
     for (const options of [{ tls: { ca } }, { checksum: 'with-attachment' }]) {
-      const { client } = await serverWithClient({ device, tls }, { device, ...options });
+      const { client } = await serverWithClient({ device, tls, requireTls: false }, { device, ...options });
       await client.send('w', await placed(floats(9 * MiB)));
       await same(await client.get('w'), floats(9 * MiB));
     }

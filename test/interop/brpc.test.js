@@ -1,5 +1,6 @@
 // Both directions against real brpc 1.17.0. With RECORD_FIXTURES=1 it also rewrites fixtures/accepted.
 import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { writeFileSync } from 'node:fs';
 import { Tensor } from 'tensorwire';
 import { failure, fixturePath, kept, test, testUnless } from '../support/harness.js';
@@ -54,13 +55,25 @@ withBrpc("the body limit is brpc's to the byte, and can be raised on both sides"
   const overhead = await client.send('w', Tensor.wrap(bytes)).catch(({ value }) => value - bytes.length);
   await client.send('w', Tensor.wrap(bytes.subarray(overhead)));
   const roomy = { anyDtype: true, maxBodySize: 128 * MiB };
+  const eager = clientOf(address, { ...roomy, repeatable: true });
+  const attempts = [];
+  const onEnd = (event) => attempts.push(event.attempts);
+  subscribe('tensorwire:client:end', onEnd);
   await assert.rejects(
-    clientOf(address, roomy).send('w', Tensor.wrap(bytes.subarray(overhead - 1))),
+    eager.send('w', Tensor.wrap(bytes.subarray(overhead - 1))),
     failure('CONNECTION', /server's own limit/),
   );
+  unsubscribe('tensorwire:client:end', onEnd);
+  assert.deepEqual(attempts, [1]);
 
   const large = new Map([['w', floats(100 * MiB)]]);
   await pushAndFetch(clientOf(await brpcServer('--max_body_size=134217728'), roomy), large);
+  const strict = await serverWithClient();
+  await assert.rejects(
+    brpcPush(strict.address, large, '--by_reference'),
+    /the limit is 67108864 \(maxBodySize\)/,
+  );
+  assert.equal(strict.errors.length, 1);
   const ours = await serverWithClient(roomy);
   await brpcPush(ours.address, large, '--max_body_size=134217728', '--by_reference');
   assert.ok(kept(ours.server.store.get('w')).equals(large.get('w')));

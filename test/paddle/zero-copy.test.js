@@ -50,13 +50,11 @@ test('during a stalled send the holder is live and a change reaches the wire; af
   assert.equal(send.releases, 1);
 });
 
-test('a call that has timed out holds its memory until its frame is out', async () => {
+test('a call that has timed out lets go of its memory, though its frame is unfinished', async () => {
   const send = await stalledSend({ timeoutMs: 300 });
   failure('TIMEOUT')(await send.outcome);
-  await sleep(30);
-  assert.equal(send.releases, 0);
-  assert.equal((await send.peer.frames(1))[0].attachment.length, 12 + 48 * MiB);
   await until(() => send.releases === 1);
+  assert.ok((await send.peer.rest()).length < 48 * MiB);
 });
 
 test('closing releases the memory of a stalled send, once', async () => {

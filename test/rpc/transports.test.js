@@ -72,16 +72,60 @@ for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
     }
   });
 
-  check(`${name}: memory taken away in mid-send fails that call`, async () => {
-    const { Act, channel } = await pair();
-    await Act({});
-    const attachment = new Uint8Array(60 << 20);
-    const call = assert.rejects(Act({}, { attachment }), failure('BUFFER_DETACHED'));
-    while (channel.traffic.sentBytes < 100_000) await new Promise(setImmediate);
-    detach(attachment.buffer);
-    await call;
-    await Act({});
-  });
+  check(
+    `${name}: memory taken away in mid-send fails that call, and neither an earlier nor a later one`,
+    async () => {
+      let runs = 0;
+      const held = gate();
+      const [server, client] = optionsFor();
+      const { Act, Echo, channel } = await matrixPair(
+        { ...server, handlers: { Act: () => (runs++, held) } },
+        client,
+      );
+      await Echo({});
+      const attachment = new Uint8Array(60 << 20);
+      const earlier = Act({});
+      const call = assert.rejects(Act({}, { attachment }), failure('BUFFER_DETACHED'));
+      const later = Act({});
+      while (channel.traffic.sentBytes < 100_000) await new Promise(setImmediate);
+      detach(attachment.buffer);
+      await call;
+      held.open({ message: {} });
+      await Promise.all([earlier, later]);
+      assert.equal(runs, 2);
+    },
+  );
+
+  check(
+    `${name}: memory that is reused after a call has failed in mid-send never reaches the server`,
+    async () => {
+      for (const [size, expected] of [
+        [60 << 20, [false]],
+        [100 << 20, []],
+      ]) {
+        const changed = [];
+        const Act = ({ attachment }) => (
+          changed.push(attachment.cutBytes(Infinity).includes(2)),
+          { message: {} }
+        );
+        const [server, client] = optionsFor().map((options) => ({ ...options, maxBodySize: 2 * size }));
+        const pair = await matrixPair({ ...server, handlers: { Act } }, client);
+        await pair.Echo({});
+        const [attachment, controller] = [new Uint8Array(size), new AbortController()];
+        const call = assert.rejects(
+          pair.Act({}, { attachment, signal: controller.signal }),
+          failure('ABORTED'),
+        );
+        const later = pair.Echo({});
+        while (pair.channel.traffic.sentBytes < 100_000) await new Promise(setImmediate);
+        controller.abort();
+        await call;
+        attachment.fill(2);
+        await later;
+        assert.deepEqual(changed, expected);
+      }
+    },
+  );
 }
 
 withTls(

@@ -1,5 +1,6 @@
 // A stream that nobody reads holds up nothing else, and holds a bounded amount.
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats } from 'tensorwire';
 import { defer, failure, test, until } from '../support/harness.js';
 import { rawClient } from '../support/network.js';
@@ -78,6 +79,27 @@ test('a backlog of tiny messages takes little heap, and keeps its order among la
     assert.ok(message.equals(expected));
     message.dispose();
   }
+});
+
+test('a write that was aborted half-way does not go on to send what its memory holds later', async () => {
+  const { peer, stream } = await flooding({ windowSize: 64 * MiB });
+  peer.socket.pause();
+  const bytes = new Uint8Array(MiB);
+  let written = 0;
+  const writes = Array.from({ length: 60 }, () =>
+    stream.write(bytes).then(
+      () => written++,
+      () => {},
+    ),
+  );
+  // Until the socket is full.
+  for (let before = -1; before !== written; await sleep(100)) before = written;
+  stream.abort();
+  await Promise.all(writes);
+  bytes.fill(2);
+  peer.socket.resume();
+  const frames = await peer.frames(written + 3);
+  assert.ok(written < 60 && frames.every(({ data }) => !data.includes(2) || data.length < MiB));
 });
 
 test('a message over the frame limit fails its stream alone', async () => {

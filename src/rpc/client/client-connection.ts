@@ -105,6 +105,9 @@ export class ClientConnection implements Role, ReplyListener {
     this.#wrapped.delete(attempt);
     const owed = !this.connection.queue.withdraw(attempt) && !answered;
     if (owed) this.connection.queue.loan?.onAbandoned(attempt.id, attempt.end);
+    // Once a call has ended its caller may change its memory, and the server must not get a mixture.
+    if (!this.connection.queue.copyUnwritten(attempt))
+      this.connection.cut(attempt.end - attempt.size, error ?? closedError());
     if (!this.connection.link && this.#attempts.size === 0) this.usable = false;
     // A pooled connection is for one call at a time, and this one's reply may yet come.
     if (owed && this.#settings.connectionType !== 'single') this.usable = false;
@@ -179,6 +182,18 @@ export class ClientConnection implements Role, ReplyListener {
 
   closeStream(meta: StreamMeta, fault: TensorwireError | undefined): void {
     this.#streams.closeStream(meta, fault);
+  }
+
+  /** The calls that were written whole still get their replies. The server never sees the rest. */
+  onCut(position: number, error: TensorwireError): void {
+    this.usable = false;
+    for (const attempt of this.#attempts.values()) {
+      if (attempt.end > 0 && attempt.end <= position) continue;
+      attempt.end = 0;
+      this.fail(attempt, error, true);
+    }
+    this.#streams.failAll(error);
+    this.#checkIdle();
   }
 
   onEnd(): void {

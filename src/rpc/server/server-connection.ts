@@ -162,6 +162,13 @@ export class ServerConnection implements Role, Origin {
     if (this.#finishing) this.onFlushed();
   }
 
+  /** No later reply could reach the client. The wait is for the flush that is running. */
+  onCut(_position: number, error: TensorwireError): void {
+    process.nextTick(() => {
+      this.connection.close(error);
+    });
+  }
+
   onEnd(): void {
     this.#lose(
       new TensorwireError('CONNECTION', 'the client closed the connection', { rpcCode: RpcCode.EEOF }),

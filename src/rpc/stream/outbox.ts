@@ -78,9 +78,10 @@ export class Outbox {
     return true;
   }
 
-  /** Drops all that has not begun to be written. */
+  /** Drops all that has not begun to be written, and copies the rest, since its writer may now change it. */
   fail(error: TensorwireError): void {
-    for (const frame of this.#queued) this.#connection.queue.withdraw(frame);
+    const { queue } = this.#connection;
+    for (const frame of this.#queued) if (!queue.withdraw(frame)) queue.copyUnwritten(frame);
     for (const write of this.#unsettled) {
       write.data.dispose();
       write.reject(error);

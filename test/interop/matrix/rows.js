@@ -246,7 +246,7 @@ export const ROWS = [
     run: (pair) => echoes({ attachment: pattern(1 << 20) }, { address: `unix:${scratch('socket')}` })(pair),
   },
   {
-    name: 'TLS, verified, and plain on the same port',
+    name: 'TLS, verified, and plain on the same port when that is allowed',
     async run({ client, server }) {
       const { ca, server: keys, stranger } = certificates();
       const { address } = await server.serve(keys);
