@@ -93,10 +93,6 @@ export async function targetFrom(
 ): Promise<[FuzzTarget, ReplayOptions]> {
   if ((values.module === undefined) === (command.length === 0))
     throw new UsageError('give either --module FILE, or "--" and the command that starts a server');
-  // A server is in a process group of its own, which a signal to ours does not reach; exiting kills it.
-  if (command.length > 0) {
-    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, () => process.exit(1));
-  }
   const loaded = values.module === undefined ? undefined : await moduleAt(values.module);
   const times = { timeoutMs: values.timeout, startTimeoutMs: values['start-timeout'] };
   return [loaded?.default ?? { command }, { ...times, isRefusal: loaded?.isRefusal }];

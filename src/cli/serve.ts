@@ -6,13 +6,15 @@ import { serverSecurity, serverSecurityFlags } from './security-flags.js';
 
 /** Resolves at the first signal, so that a second one ends the process at once; or when a parent process goes. */
 function askedToStop(): Promise<void> {
-  const events = ['SIGINT', 'SIGTERM', 'disconnect'];
+  const events = ['SIGINT', 'SIGTERM', 'SIGHUP', 'disconnect'];
   return new Promise((resolve) => {
     const stop = (): void => {
       for (const event of events) process.off(event, stop);
       resolve();
     };
     for (const event of events) process.on(event, stop);
+    // The parent may have gone while this process was starting.
+    if (process.send && !process.connected) stop();
   });
 }
 

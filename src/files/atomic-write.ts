@@ -1,11 +1,14 @@
-import { open, realpath, rename, rm, stat, type FileHandle } from 'node:fs/promises';
+import { closeSync, fchmodSync, fsync, renameSync } from 'node:fs';
+import { open, realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { setImmediate, setTimeout } from 'node:timers/promises';
-import { inContext } from '../base/errors.js';
+import { promisify } from 'node:util';
+import { inContext, type TensorwireError } from '../base/errors.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { toHost } from '../device/download.js';
 import { ioError } from './errors.js';
-import { isStandardOutput, temporaryPathIn } from './streams.js';
+import { isStandardOutput } from './streams.js';
+import { temporaryPathIn, withUnfinishedFiles, type CreateFile } from './unfinished.js';
 
 /** What is written between turns of the event loop. */
 const CHUNK = 4 * 1024 * 1024;
@@ -30,47 +33,78 @@ async function drain(fd: number, pieces: Pieces): Promise<void> {
   }
 }
 
-async function writeThrough(
-  path: string,
-  flags: string,
-  write: (file: FileHandle) => Promise<void>,
-): Promise<void> {
-  const file = await open(path, flags);
+/** A fault in making the pieces is not this file's. */
+function writeError(path: string, thrown: unknown): TensorwireError {
+  const error = ioError('write it', thrown);
+  return error.code === 'IO' ? inContext(path, error) : error;
+}
+
+/** A pipe or a device cannot be replaced, and is simply written to. */
+async function writeStream(path: string, pieces: Pieces): Promise<void> {
+  if (isStandardOutput(path)) return drain(1, pieces);
+  const file = await open(path, 'w');
+  await drain(file.fd, pieces).finally(() => file.close());
+}
+
+interface Replacement {
+  readonly path: string;
+  readonly pieces: Pieces;
+  readonly target: string;
+  readonly temporary: string;
+  /** The old file's, if there is one. */
+  readonly mode: number | undefined;
+}
+
+async function writeTemporary({ temporary, mode, pieces }: Replacement, create: CreateFile): Promise<void> {
+  const fd = create(temporary, 'wx', mode);
   try {
-    await write(file);
+    if (mode !== undefined) fchmodSync(fd, mode);
+    await drain(fd, pieces);
+    await promisify(fsync)(fd);
   } finally {
-    await file.close();
+    closeSync(fd);
   }
 }
 
 /**
- * Replaces the file at `path` with the pieces, which it consumes. They go to a new file beside it that is then
- * renamed, so a failure leaves the old file whole. Links are followed and permissions kept. A pipe or a device
- * cannot be replaced, and is simply written to.
+ * Replaces each file with its pieces, which it consumes. They go to new files that are renamed once all are whole, so
+ * a failed or interrupted write leaves the old files as they were. Links are followed and permissions kept.
  */
-export async function writeAtomically(path: string, pieces: Pieces): Promise<void> {
-  const old = await stat(path).catch(() => undefined);
-  const target = await realpath(path).catch(() => path);
-  const temporary = temporaryPathIn(dirname(target));
-  try {
-    if (isStandardOutput(path)) {
-      await drain(1, pieces);
-      return;
+export async function replaceFiles(files: Iterable<readonly [path: string, pieces: Pieces]>): Promise<void> {
+  const replacements: Replacement[] = [];
+  for (const [path, pieces] of files) {
+    const old = await stat(path).catch(() => undefined);
+    if (isStandardOutput(path) || (old && !old.isFile())) {
+      // Before any signal is listened for: a full pipe blocks this thread, and Ctrl-C would wait for its reader.
+      await writeStream(path, pieces).catch((thrown: unknown) => Promise.reject(writeError(path, thrown)));
+    } else {
+      const target = await realpath(path).catch(() => path);
+      replacements.push({
+        path,
+        pieces,
+        target,
+        temporary: temporaryPathIn(dirname(target)),
+        mode: old?.mode,
+      });
     }
-    if (old && !old.isFile()) {
-      await writeThrough(path, 'w', (file) => drain(file.fd, pieces));
-      return;
-    }
-    await writeThrough(temporary, 'wx', async (file) => {
-      if (old) await file.chmod(old.mode);
-      await drain(file.fd, pieces);
-      await file.sync();
-    });
-    await rename(temporary, target);
-  } catch (thrown) {
-    await rm(temporary, { force: true }).catch(() => undefined);
-    const error = ioError('write it', thrown);
-    // A fault in making the pieces is not this file's.
-    throw error.code === 'IO' ? inContext(path, error) : error;
   }
+  await withUnfinishedFiles(async (create) => {
+    for (const file of replacements)
+      await writeTemporary(file, create).catch((thrown: unknown) =>
+        Promise.reject(writeError(file.path, thrown)),
+      );
+    // In one turn of the event loop, so that no signal is acted on between two of them.
+    for (const { path, temporary, target } of replacements) {
+      try {
+        renameSync(temporary, target);
+      } catch (thrown) {
+        throw writeError(path, thrown);
+      }
+    }
+  });
+}
+
+/** As `replaceFiles`, for one. */
+export function writeAtomically(path: string, pieces: Pieces): Promise<void> {
+  return replaceFiles([[path, pieces]]);
 }

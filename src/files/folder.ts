@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { IOBuf } from '../buffer/iobuf.js';
 import type { Variable } from '../tensor/variable.js';
+import { replaceFiles } from './atomic-write.js';
 import { ioError, within } from './errors.js';
-import { cannotHold } from './holds.js';
-import { writeTensors } from './tensor-file.js';
+import { writePaddleTensor } from './paddle.js';
 
 /** Under the 255 bytes that file systems allow, with room for a digest and the extension. */
 const MAX_STEM = 200;
@@ -18,14 +19,22 @@ export function escapedName(name: string): string {
   return `${stem.slice(0, MAX_STEM)}~${createHash('sha256').update(name).digest('hex').slice(0, 32)}`;
 }
 
-/** Saves each variable as a Paddle tensor stream of its own, which is the one format that holds LoD and rows alike. */
+/**
+ * Saves each variable as a Paddle tensor stream of its own, which is the one format that holds LoD and rows alike.
+ * The files are replaced together, so that a checkpoint that is cut short does not mix two steps.
+ */
 export async function writeFolder(folder: string, variables: ReadonlyMap<string, Variable>): Promise<void> {
-  await within(folder, async () => {
-    for (const [name, { kind }] of variables)
-      if (kind === 'nccl-id') throw cannotHold('a Paddle tensor stream', name, 'is an NCCL id');
-    await mkdir(folder, { recursive: true }).catch((thrown: unknown) =>
-      Promise.reject(ioError('make it', thrown)),
-    );
-  });
-  for (const entry of variables) await writeTensors(join(folder, `${escapedName(entry[0])}.tensor`), [entry]);
+  const files: [string, [IOBuf]][] = [];
+  try {
+    await within(folder, async () => {
+      for (const entry of variables)
+        files.push([join(folder, `${escapedName(entry[0])}.tensor`), [writePaddleTensor(new Map([entry]))]]);
+      await mkdir(folder, { recursive: true }).catch((thrown: unknown) =>
+        Promise.reject(ioError('make it', thrown)),
+      );
+    });
+    await replaceFiles(files);
+  } finally {
+    for (const [, [bytes]] of files) bytes.dispose();
+  }
 }

@@ -1,10 +1,12 @@
-import { open, rm, stat, type FileHandle } from 'node:fs/promises';
+import { closeSync, rmSync } from 'node:fs';
+import { open, stat, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { TensorwireError } from '../base/errors.js';
 import { asBuffer } from '../buffer/bytes.js';
 import { plainBytes } from '../buffer/pool.js';
 import { fileError, ioError } from './errors.js';
-import { chunksOf, isStandardInput, temporaryPathIn } from './streams.js';
+import { chunksOf, isStandardInput } from './streams.js';
+import { temporaryPathIn, withUnfinishedFiles } from './unfinished.js';
 
 /** Linux reads a little under 2 GiB at most, and Node refuses to ask for more. */
 const MAX_READ = 2 ** 30;
@@ -82,10 +84,14 @@ export class FileCursor extends Cursor {
 
 /** A pipe cannot be read by position, so it is copied to a file that has no name. */
 async function spool(chunks: AsyncIterable<Uint8Array>): Promise<FileHandle> {
-  const path = temporaryPathIn(tmpdir());
-  const handle = await open(path, 'wx+', 0o600);
+  const handle = await withUnfinishedFiles(async (create) => {
+    const path = temporaryPathIn(tmpdir());
+    closeSync(create(path, 'wx', 0o600));
+    const opened = await open(path, 'r+');
+    rmSync(path);
+    return opened;
+  });
   try {
-    await rm(path);
     for await (const chunk of chunks) await handle.writeFile(chunk);
     return handle;
   } catch (thrown) {

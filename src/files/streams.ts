@@ -1,16 +1,10 @@
 // Paths that stand for the process's own streams. Those can be sockets, which cannot be opened by path.
-import { randomBytes } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { join } from 'node:path';
 import { pipeline, Readable, type Transform } from 'node:stream';
 import { ioError } from './errors.js';
 
 export const isStandardInput = (path: string): boolean => path === '-' || path === '/dev/stdin';
 export const isStandardOutput = (path: string): boolean => path === '-' || path === '/dev/stdout';
-
-export function temporaryPathIn(folder: string): string {
-  return join(folder, `.tensorwire-${randomBytes(8).toString('hex')}.tmp`);
-}
 
 /** A file's or a pipe's bytes as they come. */
 export async function* chunksOf(path: string): AsyncGenerator<Buffer, void, void> {

@@ -1,9 +1,12 @@
 // Seeds and a dictionary for coverage-guided fuzzers.
-import { mkdir, open, readdir, writeFile } from 'node:fs/promises';
+import { closeSync, writeFile } from 'node:fs';
+import { mkdir, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { checkText, invalid } from '../base/checks.js';
 import { inContext, TensorwireError } from '../base/errors.js';
 import { ioError } from '../files/errors.js';
+import { withUnfinishedFiles } from '../files/unfinished.js';
 import { Plan } from '../schema/plan.js';
 import { DELIMITED, tag } from '../wire/proto-reader.js';
 import { Choices } from './choices.js';
@@ -52,7 +55,18 @@ function dictionaryOf({ dialect }: Generator): string {
   return [...new Set(lines)].join('');
 }
 
-/** Writes into `folder`, whose `cases` must be absent or empty: a fuzzer keeps what it finds there. */
+async function fill(fd: number, contents: string | Uint8Array): Promise<void> {
+  try {
+    await promisify(writeFile)(fd, contents);
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/**
+ * Writes into `folder`, whose `cases` must be absent or empty: a fuzzer keeps what it finds there. A corpus that is
+ * cut short is removed, so that it can be written again.
+ */
 export async function writeCorpus(folder: string, options: CaseOptions & SeedOptions = {}): Promise<Corpus> {
   if (checkText('folder', folder) === '') throw invalid('folder', folder, 'it must name a folder');
   const [words, generated] = [dictionaryOf(new Generator(options)), fuzzCases(options)];
@@ -66,18 +80,17 @@ export async function writeCorpus(folder: string, options: CaseOptions & SeedOpt
     await mkdir(cases, { recursive: true });
     if ((await readdir(cases)).length > 0)
       throw invalid('folder', folder, 'it has cases already, so remove them or choose another');
-    await writeFile(dictionary, words);
-    const list = await open(index, 'w');
-    try {
+    await withUnfinishedFiles(async (create) => {
+      const lines: string[] = [];
       for (const { bytes, name, layer, verdict, description } of generated) {
         const number = String((options.start ?? 0) + count++).padStart(6, '0');
         const file = `${number}-${verdict}-${name.replaceAll('/', '.')}.bin`;
-        await writeFile(join(cases, file), bytes);
-        await list.appendFile(`${JSON.stringify({ file, name, layer, verdict, description })}\n`);
+        await fill(create(join(cases, file)), bytes);
+        lines.push(`${JSON.stringify({ file, name, layer, verdict, description })}\n`);
       }
-    } finally {
-      await list.close();
-    }
+      await fill(create(dictionary, 'w'), words);
+      await fill(create(index, 'w'), lines.join(''));
+    });
   } catch (thrown) {
     throw thrown instanceof TensorwireError ? thrown : inContext(folder, ioError('write to it', thrown));
   }

@@ -1,10 +1,12 @@
 // A saved failure: JSON that holds the whole case, so that replaying needs no schema, seed or generator.
 import { createHash } from 'node:crypto';
-import { mkdir, readFile, stat, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { checkChoice, checkInteger, checkObject, checkText, invalid, isList } from '../../base/checks.js';
 import { asError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { decodeText, jsonText } from '../../base/text.js';
+import { IOBuf } from '../../buffer/iobuf.js';
+import { replaceFiles } from '../../files/atomic-write.js';
 import { ioError } from '../../files/errors.js';
 import { checkDType } from '../../tensor/dtype.js';
 import { HEADER_SIZE } from '../../wire/frame-head.js';
@@ -25,6 +27,10 @@ const MAX_FILE_SIZE = 256 * 2 ** 20;
 
 const base64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString('base64');
 
+function* piecesOf(contents: Uint8Array | string): Generator<IOBuf> {
+  yield new IOBuf().appendCopy(contents);
+}
+
 /** Writes the JSON and, beside it, the raw bytes. Returns the path of the first. */
 export async function saveFailure(folder: string, fuzzCase: FuzzCase, seen: Observation): Promise<string> {
   const { name, layer, verdict, description, dialect, bytes, message, attachment, tensors, script } =
@@ -43,8 +49,10 @@ export async function saveFailure(folder: string, fuzzCase: FuzzCase, seen: Obse
   const stem = join(folder, `${seen.outcome}-${name.replaceAll('/', '.')}-${digest}`);
   try {
     await mkdir(folder, { recursive: true });
-    await writeFile(`${stem}.bin`, bytes);
-    await writeFile(`${stem}.json`, `${jsonText(record, 2)}\n`);
+    await replaceFiles([
+      [`${stem}.bin`, piecesOf(bytes)],
+      [`${stem}.json`, piecesOf(`${jsonText(record, 2)}\n`)],
+    ]);
   } catch (thrown) {
     throw inContext(folder, ioError('save a failure there', thrown));
   }

@@ -2,6 +2,7 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, type AddressInfo } from 'node:net';
+import { cleanUpAtExit } from '../../base/exit-cleanup.js';
 import { printable } from '../../base/text.js';
 import { LOOPBACK } from './line.js';
 import { MAX_DETAIL_LENGTH } from './outcome.js';
@@ -35,7 +36,7 @@ export class ServerProcess {
   readonly #child: ChildProcess;
   #output = '';
 
-  private constructor({ command, cwd, env }: FuzzServer, port: number) {
+  private constructor({ command, cwd, env }: FuzzServer, port: number, onEnded: () => Promise<void>) {
     const [program = '', ...args] = command.map((word) => word.replaceAll('{port}', String(port)));
     this.port = port;
     // In a group of its own, so that a wrapper such as npm is killed together with the server.
@@ -48,12 +49,10 @@ export class ServerProcess {
     this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.#output = (this.#output + text).slice(-KEPT_OUTPUT);
     });
-    process.on('exit', this.#kill);
-    this.ended = new Promise((resolve) => {
+    this.ended = new Promise<void>((resolve) => {
       const end = (how: string): void => {
         this.ending ??= how;
         this.#kill();
-        process.off('exit', this.#kill);
         // A turn later, by when its last words have been read.
         setImmediate(resolve);
       };
@@ -63,11 +62,22 @@ export class ServerProcess {
       this.#child.on('exit', (code, signal) => {
         end(signal ? `was killed by ${signal}` : `exited with code ${String(code)}`);
       });
-    });
+    }).then(onEnded);
   }
 
   static async start(server: FuzzServer): Promise<ServerProcess> {
-    return new ServerProcess(server, await freePort());
+    const port = await freePort();
+    let started: ServerProcess | undefined;
+    // A signal to our process group does not reach the server's.
+    const withdraw = await cleanUpAtExit(() => {
+      if (started && started.ending === undefined) started.#kill();
+    });
+    try {
+      return (started = new ServerProcess(server, port, withdraw));
+    } catch (thrown) {
+      await withdraw();
+      throw thrown;
+    }
   }
 
   /** Forgets what it has printed so far, which was about other cases. */
@@ -87,11 +97,11 @@ export class ServerProcess {
     this.#child.stderr?.destroy();
   }
 
-  readonly #kill = (): void => {
+  #kill(): void {
     try {
       if (this.#child.pid !== undefined) process.kill(-this.#child.pid, 'SIGKILL');
     } catch {
       // The whole group has gone already.
     }
-  };
+  }
 }
