@@ -1,6 +1,6 @@
 import { formatToWrite } from '../files/formats.js';
 import { writeTensors } from '../files/tensor-file.js';
-import { getAll } from '../paddle/bulk.js';
+import { everyServer, getFromOne } from '../paddle/bulk.js';
 import { VariableClient } from '../paddle/variable-client.js';
 import { variableBytes, type Variable } from '../tensor/variable.js';
 import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
@@ -20,24 +20,30 @@ export const get = command({
       'accepted as in send; get takes every dtype, such as float16, with or without it',
     ),
   },
-  notes: `${ADDRESS_NOTE}\nIf any variable cannot be fetched or saved, the file is left as it was.`,
+  notes: `${ADDRESS_NOTE}\nAll variables come from the first server that gives them all, whatever --load-balancer says.\nIf any variable cannot be fetched or saved, the file is left as it was.`,
   async run([address = '', ...names], values) {
     const format = formatToWrite(values.output, values.format);
-    const client = clientFrom(values, (options) => new VariableClient(address, options));
+    const client = clientFrom(
+      values,
+      (options) => new VariableClient(address, { ...options, loadBalancer: undefined }),
+    );
     let variables = new Map<string, Variable>();
+    let source: string | undefined;
     try {
+      const servers = await everyServer(client);
       const seconds = await withProgress(
         'fetching',
         () => client.traffic.receivedBytes,
         undefined,
         async () => {
-          variables = await getAll(client, names);
+          ({ server: source, variables } = await getFromOne(client, names, servers));
         },
       );
       await writeTensors(values.output, variables, { format });
       const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
       const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
-      summarise(values.output, `fetched ${what}, at ${rateText(total, seconds)}`);
+      const from = servers.length > 1 ? `, from ${source ?? ''}` : '';
+      summarise(values.output, `fetched ${what}${from}, at ${rateText(total, seconds)}`);
     } finally {
       client.close();
     }

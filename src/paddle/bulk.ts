@@ -1,9 +1,10 @@
 // Many variables at once, with enough in flight to keep the connection busy and no more in memory than that.
-import { asError, inContext, limitError } from '../base/errors.js';
+import { asError, inContext, limitError, type TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
 import { checkPaddleReads } from '../tensor/paddle-dtype.js';
 import type { TensorEntry } from '../files/entry.js';
 import type { Variable } from '../tensor/variable.js';
+import { missedServers, noServerAnswered, type Failures } from './server-failures.js';
 import type { VariableClient } from './variable-client.js';
 
 const WINDOW_BYTES = 64 * 1024 * 1024;
@@ -62,25 +63,69 @@ export async function checkSendable(
   }
 }
 
-/** Reads and sends a file's tensors, so that the file can be larger than memory. */
-export function sendEntries(client: VariableClient, entries: readonly TensorEntry[]): Promise<void> {
-  return windowed(
+/** Where to call: a server's address, or undefined for the one that the client chooses. */
+type Route = string | undefined;
+
+/** Each of the client's servers once. With none listed, a call that the client routes says why. */
+export async function everyServer(client: VariableClient): Promise<Route[]> {
+  const addresses = new Set((await client.servers()).map(({ address }) => address));
+  return addresses.size > 0 ? [...addresses] : [undefined];
+}
+
+/**
+ * Reads a file's tensors and sends each to all of `servers`, so that the file can be larger than memory. A server that
+ * fails gets no more, the others get everything, and the error names those that were missed, `leftOut` among them.
+ */
+export async function sendEntries(
+  client: VariableClient,
+  entries: readonly TensorEntry[],
+  servers: readonly Route[],
+  leftOut: Failures,
+): Promise<void> {
+  const live = new Set(servers);
+  // With no server at all, the call's own error says why.
+  const failures = new Map(live.has(undefined) ? [] : leftOut);
+  const sendTo = (server: Route, name: string, variable: Variable): Promise<void> =>
+    forVariable(name, () => client.send(name, variable, { server })).catch((thrown: unknown) => {
+      if (live.delete(server)) failures.set(server ?? '', asError(thrown));
+    });
+  await windowed(
     entries,
     ({ byteLength }) => byteLength,
     async (entry) => {
+      if (live.size === 0) return;
       const variable = await entry.read();
-      // The call holds the memory for as long as it needs it.
-      const sent = forVariable(entry.name, () => client.send(entry.name, variable));
+      // The calls hold the memory for as long as they need it.
+      const sent = Array.from(live, (server) => sendTo(server, entry.name, variable));
       variable.dispose();
-      await sent;
+      await Promise.all(sent);
     },
   );
+  if (failures.size > 0) throw missedServers(live.size, failures);
+}
+
+/** All the variables from the first of `servers` that gives them all, since two servers may hold different versions. */
+export async function getFromOne(
+  client: VariableClient,
+  names: readonly string[],
+  servers: readonly Route[],
+): Promise<{ server: Route; variables: Map<string, Variable> }> {
+  const failures = new Map<string, TensorwireError>();
+  for (const server of servers) {
+    try {
+      return { server, variables: await getAll(client, names, server) };
+    } catch (thrown) {
+      failures.set(server ?? '', asError(thrown));
+    }
+  }
+  throw noServerAnswered(failures);
 }
 
 /** The variables, in the order asked for. */
 export async function getAll(
   client: VariableClient,
   names: readonly string[],
+  server?: Route,
 ): Promise<Map<string, Variable>> {
   const found = new Map<string, Variable | undefined>(names.map((name) => [name, undefined]));
   try {
@@ -88,7 +133,7 @@ export async function getAll(
       [...found.keys()],
       () => 0,
       async (name) => {
-        found.set(name, await forVariable(name, () => client.get(name)));
+        found.set(name, await forVariable(name, () => client.get(name, { server })));
       },
     );
     return found as Map<string, Variable>;

@@ -1,14 +1,24 @@
 import { checkInteger, checkObject, invalid } from '../base/checks.js';
 import { TensorwireError } from '../base/errors.js';
 import { show } from '../base/text.js';
-import { destinationOf, fluidReader, voidReader, type DecodeOptions } from '../codec/fluid-decode.js';
+import {
+  destinationOf,
+  fluidReader,
+  voidReader,
+  type DecodedVariable,
+  type DecodeOptions,
+} from '../codec/fluid-decode.js';
 import { encodeFluid, type EncodeOptions } from '../codec/fluid-encode.js';
 import type { MessageLimits } from '../codec/limits.js';
 import { protobufOnly } from '../codec/raw.js';
-import { Caller, NO_OPTIONS, type Traffic } from '../rpc/client/caller.js';
+import type { Request } from '../rpc/client/attempt.js';
+import { Caller, NO_OPTIONS, type ServerStatus, type Traffic } from '../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../rpc/client/options.js';
 import type { Target } from '../rpc/cluster/naming.js';
 import type { Variable, VariableLike } from '../tensor/variable.js';
+import { parseAddress } from '../transport/address.js';
+import { FETCH_BARRIER } from './fluid/signals.js';
+import { Replicas } from './replicas.js';
 import { GET_VARIABLE, SEND_VARIABLE } from './services.js';
 
 type CodecDefaults = Pick<EncodeOptions, 'anyDtype' | 'strictLod' | 'trainerId'>;
@@ -23,19 +33,36 @@ export interface GetOptions
 
 const VOID_REPLY = protobufOnly(voidReader);
 
+function isOneAddress(target: Target): boolean {
+  try {
+    parseAddress(target);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 /**
- * A client of Paddle Fluid's variable service, which takes a `Channel`'s targets and options. Unless `repeatable` is
- * set, a call is retried only if none of it has been sent: a gradient or a barrier must not count twice.
+ * A client of Paddle Fluid's variable service, which takes a `Channel`'s targets and options. A target's servers are
+ * replicas: each gets every `send` and `notify`, and `get` keeps to one of them unless a `loadBalancer` is set. Under a
+ * consistent hash they are shards, and each call goes to the server of its `requestCode`.
  */
 export class VariableClient {
   readonly #caller: Caller;
+  readonly #replicas: Replicas | undefined;
   readonly #defaults: CodecDefaults;
+  readonly #repeatsReads: boolean;
+  readonly #balancesReads: boolean;
 
   constructor(target: Target, options: VariableClientOptions = {}) {
     checkObject('options', options);
     const { anyDtype, strictLod, trainerId = 0 } = options;
     this.#defaults = { anyDtype, strictLod, trainerId: checkInteger('trainerId', trainerId) };
     this.#caller = new Caller(target, { ...options, repeatable: options.repeatable ?? false });
+    this.#repeatsReads = options.repeatable ?? true;
+    this.#balancesReads = options.loadBalancer !== undefined;
+    if (this.#caller.settings.balancer.hash === undefined && !isOneAddress(target))
+      this.#replicas = new Replicas(this.#caller);
   }
 
   /** Byte counts, for showing progress and for pacing a producer. */
@@ -44,11 +71,11 @@ export class VariableClient {
   }
 
   /**
-   * Stores a variable on the server. Its memory is written to the socket as it is, with no copy, so leave it
+   * Stores a variable on each server. Its memory is written to the socket as it is, with no copy, so leave it
    * unchanged until this resolves, or after a failure until `onRelease`; or set `copy`. Disposing is always safe.
    */
   send(name: string, variable: VariableLike, options: SendOptions = NO_OPTIONS): Promise<void> {
-    return this.#caller.call(
+    return this.#write(
       SEND_VARIABLE.method,
       () => {
         if ((variable as unknown) === undefined)
@@ -57,12 +84,13 @@ export class VariableClient {
         return { method: SEND_VARIABLE, message, attachment, reply: VOID_REPLY };
       },
       options,
+      name,
     );
   }
 
   /** Sends a name with no tensor, which is how Fluid signals: `BATCH_BARRIER@RECV`, say. */
   notify(name: string, options: Omit<GetOptions, keyof DecodeOptions> = NO_OPTIONS): Promise<void> {
-    return this.#caller.call(
+    return this.#write(
       SEND_VARIABLE.method,
       () => {
         const { message, attachment } = encodeFluid(name, undefined, this.#encodeOptions(options));
@@ -79,27 +107,34 @@ export class VariableClient {
   async get(name: string, options: GetOptions = NO_OPTIONS): Promise<Variable> {
     checkObject('options', options);
     const { trainerId, strictLod } = this.#encodeOptions(options);
-    const { value } = await this.#caller.call(
-      GET_VARIABLE.method,
-      () => {
-        const into = destinationOf(options);
-        // The reply takes its name from `outName`, and Paddle's own reader refuses one that has none.
-        const { message, attachment } = encodeFluid(name, undefined, { outName: name, trainerId });
-        return {
-          method: GET_VARIABLE,
-          message,
-          attachment,
-          reply: protobufOnly(fluidReader(strictLod)),
-          into,
-        };
-      },
-      options,
-    );
+    let answered = '';
+    const makeRequest = (): Request<DecodedVariable> => {
+      const into = destinationOf(options);
+      // The reply takes its name from `outName`, and Paddle's own reader refuses one that has none.
+      const { message, attachment } = encodeFluid(name, undefined, { outName: name, trainerId });
+      return {
+        method: GET_VARIABLE,
+        message,
+        attachment,
+        reply: protobufOnly(fluidReader(strictLod)),
+        into,
+        finish: (reply, { endpoint }) => ((answered = endpoint), reply),
+      };
+    };
+    // Fluid sends this barrier as a fetch, but a server counts it.
+    const { value } = await (name === FETCH_BARRIER
+      ? this.#write(GET_VARIABLE.method, makeRequest, options)
+      : this.#read(makeRequest, options, name));
     if (value !== undefined) return value;
-    throw new TensorwireError('NOT_FOUND', `the server has no variable ${show(name)}`, {
+    throw new TensorwireError('NOT_FOUND', `the server ${answered} has no variable ${show(name)}`, {
       field: 'name',
       value: name,
     });
+  }
+
+  /** The servers as they are now, once the naming has first answered. A call's `server` is the address of one. */
+  servers(): Promise<ServerStatus[]> {
+    return this.#caller.servers();
   }
 
   /** Resolves when no call is waiting to be written. Await it to keep a producer from running ahead. */
@@ -114,6 +149,24 @@ export class VariableClient {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  #write<T>(
+    method: string,
+    makeRequest: () => Request<T>,
+    options: BaseCallOptions,
+    stored?: string,
+  ): Promise<T> {
+    return this.#replicas
+      ? this.#replicas.write(method, makeRequest, options, stored)
+      : this.#caller.call(method, makeRequest, options);
+  }
+
+  #read<T>(makeRequest: () => Request<T>, given: BaseCallOptions, name: string): Promise<T> {
+    const options = { ...given, repeatable: given.repeatable ?? this.#repeatsReads };
+    return this.#replicas && !this.#balancesReads && options.server === undefined
+      ? this.#replicas.read(GET_VARIABLE.method, makeRequest, options, name)
+      : this.#caller.call(GET_VARIABLE.method, makeRequest, options);
   }
 
   #encodeOptions(options: SendOptions): EncodeOptions {

@@ -96,11 +96,12 @@ test('the store reuses what it replaces, but never what it has handed out or bee
 });
 
 test('a stored tensor that its owner disposed of fails the fetch, not the server', async () => {
-  const { client, server } = await serverWithClient();
+  const { client, server, errors } = await serverWithClient();
   const tensor = floats(8);
   server.store.set('w', tensor);
   tensor.dispose();
-  await assert.rejects(client.get('w'), failure('REMOTE', /disposed/, { rpcCode: 2001 }));
+  await assert.rejects(client.get('w'), failure('REMOTE', /./, { rpcCode: 2001 }));
+  assert.match(errors[0].message, /disposed/);
   await client.send('w', floats(8));
 });
 
