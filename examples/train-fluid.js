@@ -45,7 +45,6 @@ async function train(trainerId, endpoints) {
   const w = Tensor.zeros('float32', [WIDTH]);
   for (let step = 0; step < STEPS; step++) {
     const words = wordsOf(step, trainerId);
-    // The fetch waits for the last step to end on its server only, so the barrier comes before the lookup.
     await trainer.recv({ w });
     await trainer.fetchBarrier();
     const found = gradients(words, (await trainer.prefetch('embedding', words)).data, w.data);

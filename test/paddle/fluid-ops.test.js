@@ -1,11 +1,12 @@
 // Our trainer and our server with each other: Fluid over brpc has no peer that can be installed.
 import assert from 'node:assert/strict';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats, SelectedRows, Tensor } from 'tensorwire';
 import { readTensors } from 'tensorwire/files';
-import { FluidServer, FluidTrainer, placeVariables, sgd, shardOf } from 'tensorwire/paddle';
+import { decodeVariable, FluidServer, FluidTrainer, placeVariables, sgd, shardOf } from 'tensorwire/paddle';
+import { Channel, rpcError, Server } from 'tensorwire/rpc';
 import { root } from '../../scripts/tools.js';
 import { brpcServer, NO_BRPC } from '../interop/brpc-peer.js';
 import { defer, failure, fixture, hex, scratchFolder, test, testUnless } from '../support/harness.js';
@@ -60,6 +61,105 @@ test('blocks are cut as the transpiler does, and dealt out with one cursor', () 
     ],
     ['a.block1', 'c.block0'],
   );
+});
+
+/** What the transpiler of paddlepaddle 1.8.5 gives for these parameters, declared in this order, on three servers. */
+const TRANSPILED = [
+  ['w_2', [4], '0:4'],
+  ['w', [20_000], '2:10000,0:10000'],
+  ['w1', [4], '1:4'],
+  ['w.b', [1000, 64], '1:334,2:334,0:332'],
+  ['9', [4], '1:4'],
+  ['10', [4], '0:4'],
+  ['B', [4], '2:4'],
+  ['w_10', [4], '2:4'],
+  ['_', [4], '0:4'],
+  ['~', [4], '1:4'],
+  ['a', [4], '1:4'],
+];
+const blocksText = (blocks) => blocks.map(({ server, rows }) => `${server}:${rows}`).join();
+
+function assertTranspiled(placement) {
+  for (const [name, , blocks] of TRANSPILED) assert.equal(blocksText(placement[name]), blocks, name);
+}
+
+test("parameters are placed in Python's order of their names, however they are given", async () => {
+  const shapes = TRANSPILED.map(([name, shape]) => [name, shape]);
+  assertTranspiled(placeVariables(Object.fromEntries(shapes), 3));
+  assertTranspiled(placeVariables(new Map(shapes.toReversed()), 3));
+  // UTF-16 would put the second first.
+  const { '\uff57': first, '\u{1f600}': second } = placeVariables({ '\u{1f600}': [1], '\uff57': [1] }, 2);
+  assert.deepEqual([first, second].map(blocksText), ['0:1', '1:1']);
+
+  const zeros = (shape) => Tensor.wrap(new Float32Array(shape.reduce((a, b) => a * b)), shape);
+  const parameters = new Map(shapes.map(([name, shape]) => [name, zeros(shape)]));
+  const addresses = await Promise.all(
+    [0, 1, 2].map((index) => {
+      const shard = shardOf(placeVariables(parameters, 3), index, parameters);
+      return listening(new FluidServer({ parameters: shard, sync: false, optimize: sgd(1) }));
+    }),
+  );
+  const [fetching, pushing] = [trainerOf(addresses), trainerOf(addresses)];
+  await fetching.recv(parameters);
+  await pushing.send(shapes.map(([name, shape]) => [`${name}@GRAD`, zeros(shape)]));
+  for (const { placement } of [fetching, pushing]) assertTranspiled(placement);
+});
+
+/** Stands before a server, and notes the name in each call that passes. */
+async function watched(address) {
+  const [names, channel] = [[], new Channel(address)];
+  defer(() => channel.close());
+  const server = new Server().setCatchAll((call) => {
+    if (call.attachment.length === 0)
+      names.push(decodeVariable(call.message, call.attachment).name.replace('@RECV', ''));
+    return channel.forward(call);
+  });
+  return { names, address: await listening(server) };
+}
+
+test("complete sends the fetch barrier that it owes, so that the signals come in a real trainer's order", async () => {
+  const [FETCH, SEND] = ['FETCH_BARRIER', 'BATCH_BARRIER'];
+  for (const [sync, calls, expected] of [
+    [true, [], [FETCH]],
+    [true, ['fetchBarrier'], [FETCH]],
+    [true, ['fetchBarrier', 'sendBarrier'], [FETCH, SEND, FETCH]],
+    [true, ['fetchBarrier', 'sendBarrier', 'fetchBarrier'], [FETCH, SEND, FETCH]],
+    [false, ['sendBarrier'], [SEND]],
+  ]) {
+    const servers = [0, 1].map(() => new FluidServer({ optimize: sgd(1), sync }));
+    const seen = await Promise.all(servers.map(async (server) => watched(await listening(server))));
+    const trainer = trainerOf(
+      seen.map(({ address }) => address),
+      { sync },
+    );
+    for (const call of calls) await trainer[call]();
+    await trainer.complete();
+    await Promise.all(servers.map(({ finished }) => finished));
+    for (const { names } of seen) assert.deepEqual(names, [...expected, 'COMPLETE']);
+  }
+});
+
+test('complete goes on when the server has counted a barrier that the trainer gave up on', async () => {
+  const {
+    trainers: [a, b],
+    server,
+  } = await job(2);
+  await step(a, vector(2, 2));
+  await assert.rejects(a.fetchBarrier({ timeoutMs: 300 }), failure('TIMEOUT'));
+  await step(b, vector(4, 4));
+  await Promise.all([a.complete(), b.complete(), server.finished]);
+  assert.deepEqual(await fetched(a), [7, 17]);
+});
+
+test('a prefetch that comes before the fetch barrier still has the rows of the last step', async () => {
+  const {
+    trainers: [a, b],
+  } = await job(2);
+  await step(a, vector(2, 2));
+  const rows = a.prefetch('w', [1]);
+  assert.deepEqual([...(await a.prefetch('w', [1], { noBarrier: true })).data], [20]);
+  await step(b, vector(4, 4));
+  assert.deepEqual([...(await rows).data], [17]);
 });
 
 test("gradients go out under Paddle's names, rows rebased to their blocks", async () => {
@@ -218,11 +318,21 @@ test('a dead trainer, a failed update and a stopping server each give a clear er
   );
   assert.deepEqual([...dead.w.data], [10, 20]);
 
-  const broken = await job(1, { optimize: () => Promise.reject(new Error('diverged')) });
+  const logged = [];
+  const broken = await job(1, {
+    optimize: () => Promise.reject(new Error('diverged')),
+    onError: (error) => logged.push(error.message),
+  });
   await step(broken.trainers[0], vector(1, 1));
+  await assert.rejects(fetched(broken.trainers[0]), failure('REMOTE', /./, { rpcCode: 2001 }));
+  await assert.rejects(broken.server.finished, /diverged/);
+  assert.match(logged.join(), /step 0 failed: diverged/);
+
+  const explained = await job(1, { optimize: () => Promise.reject(rpcError(5, 'the loss is NaN')) });
+  await step(explained.trainers[0], vector(1, 1));
   await assert.rejects(
-    fetched(broken.trainers[0]),
-    failure('REMOTE', /step 0 failed: diverged/, { rpcCode: 2001 }),
+    explained.trainers[0].complete(),
+    failure('REMOTE', /the loss is NaN/, { rpcCode: 2001 }),
   );
 
   const stopped = await job(2);
@@ -293,6 +403,26 @@ test('prefetch gives rows in the order asked, and checkpoints stay inside their 
     [...table.data.subarray(10)],
   );
   await assert.rejects((await job(1)).trainers[0].checkpoint('x'), refused(/no checkpointDir/));
+});
+
+test("a checkpoint's files have the names and bytes that 0.1.0 wrote, whichever server holds a block", async () => {
+  const [parameters, checkpointDir] = [{ w: vector(1, 2), b: vector(3) }, scratchFolder()];
+  const placement = placeVariables(parameters, 2, { minBlockSize: 1 });
+  const servers = [0, 1].map(
+    (index) =>
+      new FluidServer({ parameters: shardOf(placement, index, parameters), optimize: sgd(1), checkpointDir }),
+  );
+  await trainerOf(await Promise.all(servers.map((server) => listening(server)))).checkpoint('last');
+  const folder = join(checkpointDir, 'last');
+  const head = '000000000000000000000000000000000400000008051001';
+  assert.deepEqual(
+    readdirSync(folder).map((name) => [name, readFileSync(join(folder, name), 'hex')]),
+    [
+      ['b.tensor', `${head}00004040`],
+      ['w.block0.tensor', `${head}0000803f`],
+      ['w.block1.tensor', `${head}00000040`],
+    ],
+  );
 });
 
 test('the example learns, and ends at the weights of one process', async () => {

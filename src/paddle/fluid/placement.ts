@@ -1,7 +1,7 @@
 // Which server has which rows of which parameter, as Paddle's transpiler decides it.
 import { checkInteger, checkObject, checkText, invalid, isList } from '../../base/checks.js';
 import { fieldError } from '../../base/errors.js';
-import { show } from '../../base/text.js';
+import { byCodePoint, show } from '../../base/text.js';
 import { byteLengthOf, type Shape } from '../../tensor/shape.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
 
@@ -28,6 +28,9 @@ export interface NamedBlock extends Block {
 
 export const GRADIENT = '@GRAD';
 
+const parameterOf = (name: string): string =>
+  checkText('name', name).endsWith(GRADIENT) ? name.slice(0, -GRADIENT.length) : name;
+
 function rowsPerBlock(shape: Shape, servers: number, minBlockSize: number): number[] {
   const elements = byteLengthOf('uint8', shape, 'INVALID_ARGUMENT');
   const [height = 1] = shape;
@@ -39,7 +42,7 @@ function rowsPerBlock(shape: Shape, servers: number, minBlockSize: number): numb
   );
 }
 
-/** Deals blocks out in turn, with one cursor over all variables in the order in which they are first seen. */
+/** Deals blocks out in turn, with one cursor over all variables. */
 export class BlockDealer {
   readonly #blocks = new Map<string, readonly Block[]>();
   readonly #servers: number;
@@ -68,18 +71,28 @@ export class BlockDealer {
     return Object.fromEntries(this.#blocks);
   }
 
-  /** The blocks of a parameter or of its gradient. `shape` places it if it is new, and is else checked. */
-  blocksOf(name: string, shape?: Shape): NamedBlock[] {
-    const parameter = checkText('name', name).endsWith(GRADIENT) ? name.slice(0, -GRADIENT.length) : name;
-    let blocks = this.#blocks.get(name) ?? this.#blocks.get(parameter);
-    if (blocks === undefined) {
-      if (shape === undefined) throw invalid('name', name, 'it has no placement yet');
-      blocks = rowsPerBlock(shape, this.#servers, this.#minBlockSize).map((rows) => ({
-        server: this.#cursor++ % this.#servers,
-        rows,
-      }));
-      this.#blocks.set(parameter, blocks);
+  /** Places those that are new, in the transpiler's order: by parameter name, as Python sorts. No block ever moves. */
+  place(shapes: readonly (readonly [name: string, shape: Shape])[]): void {
+    const fresh = shapes
+      .filter(([name]) => this.#find(name) === undefined)
+      .map(([name, shape]) => ({
+        parameter: parameterOf(name),
+        heights: rowsPerBlock(shape, this.#servers, this.#minBlockSize),
+      }))
+      .sort((a, b) => byCodePoint(a.parameter, b.parameter));
+    for (const { parameter, heights } of fresh) {
+      if (this.#blocks.has(parameter)) continue;
+      this.#blocks.set(
+        parameter,
+        heights.map((rows) => ({ server: this.#cursor++ % this.#servers, rows })),
+      );
     }
+  }
+
+  /** The blocks of a placed parameter or of its gradient. `shape` is checked against them. */
+  blocksOf(name: string, shape?: Shape): NamedBlock[] {
+    const blocks = this.#find(name);
+    if (blocks === undefined) throw invalid('name', name, 'it has no placement yet');
     let height = 0;
     const named = blocks.map((block, index, all) => ({
       ...block,
@@ -95,17 +108,33 @@ export class BlockDealer {
       height,
     );
   }
+
+  #find(name: string): readonly Block[] | undefined {
+    return this.#blocks.get(name) ?? this.#blocks.get(parameterOf(name));
+  }
 }
 
-type Shapes = Readonly<Record<string, Shape | TensorLike>>;
+type ByName<T> = Readonly<Record<string, T>> | ReadonlyMap<string, T>;
 
-/** Splits parameters, given by their shapes or themselves, over that many servers. Their order counts. */
-export function placeVariables(variables: Shapes, servers: number, options: PlaceOptions = {}): Placement {
-  checkObject('variables', variables);
+function entriesOf<T>(field: string, named: ByName<T>): [string, T][] {
+  checkObject(field, named);
+  return Symbol.iterator in named ? [...named] : Object.entries(named);
+}
+
+/** Splits parameters, given in any order by their shapes or themselves, over that many servers. */
+export function placeVariables(
+  variables: ByName<Shape | TensorLike>,
+  servers: number,
+  options: PlaceOptions = {},
+): Placement {
   checkObject('options', options);
   const dealer = new BlockDealer(servers, options);
-  for (const [name, value] of Object.entries(variables))
-    dealer.blocksOf(name, isList(value) ? (value as Shape) : Tensor.from(value as TensorLike).shape);
+  dealer.place(
+    entriesOf('variables', variables).map(([name, value]) => [
+      name,
+      isList(value) ? (value as Shape) : Tensor.from(value as TensorLike).shape,
+    ]),
+  );
   return dealer.placement;
 }
 
@@ -128,14 +157,12 @@ export function rowsOf(tensor: Tensor, { name, start, rows }: NamedBlock): Tenso
 export function shardOf(
   placement: Placement,
   server: number,
-  parameters: Readonly<Record<string, TensorLike>>,
+  parameters: ByName<TensorLike>,
 ): Map<string, Tensor> {
-  checkObject('parameters', parameters);
   const dealer = new BlockDealer(Number.MAX_SAFE_INTEGER, {}, placement);
   const shard = new Map<string, Tensor>();
-  for (const [name, value] of Object.entries(parameters)) {
+  for (const [name, value] of entriesOf('parameters', parameters)) {
     const tensor = Tensor.from(value);
-    dealer.blocksOf(name);
     for (const block of dealer.blocksOf(name, tensor.shape))
       if (block.server === server) shard.set(block.name, rowsOf(tensor, block));
   }

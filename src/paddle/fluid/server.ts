@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { ignore } from '../../base/abort.js';
 import {
   checkBoolean,
   checkDuration,
@@ -57,7 +58,7 @@ const GRADIENT_NAME = /^(.*)@GRAD(\.block\d+)?(?:\.trainer_(\d+))?$/s;
 export class FluidServer extends ServiceHost {
   /** By block name, with whatever else trainers have sent that is no gradient. */
   readonly parameters: Map<string, Variable>;
-  /** Resolves once every trainer has said that it is complete, and the last update is done. */
+  /** Resolves once every trainer has said that it is complete, and the last update is done. Rejects if a sync step fails. */
   readonly finished: Promise<void>;
   readonly #optimize: Optimize;
   readonly #device: Device;
@@ -72,6 +73,7 @@ export class FluidServer extends ServiceHost {
   /** Paddle's barriers name no trainer, but its other calls on the same connection do. */
   readonly #trainerOn = new WeakMap<object, number>();
   #onFinished = (): void => undefined;
+  #onFailed: (thrown: unknown) => void = ignore;
   /** Updates and checkpoints take turns. */
   #lastTurn: Promise<unknown> = Promise.resolve();
   #steps = 0;
@@ -100,7 +102,11 @@ export class FluidServer extends ServiceHost {
     this.#loop = checkBoolean('sync', sync)
       ? new SyncLoop(trainers, waitTimeoutMs, this.#applyStep.bind(this))
       : undefined;
-    this.finished = new Promise((resolve) => (this.#onFinished = resolve));
+    this.finished = new Promise((resolve, reject) => {
+      [this.#onFinished, this.#onFailed] = [resolve, reject];
+    });
+    // A program need not wait for it.
+    this.finished.catch(ignore);
     const reader = fluidReader(false);
     const taking = (
       handle: (request: DecodedVariable, call: ServerCall) => Answer | Promise<Answer>,
@@ -197,7 +203,7 @@ export class FluidServer extends ServiceHost {
 
   /** What a trainer sent and never closed with its barrier is dropped. */
   #applyStep(trainers: readonly number[]): Promise<void> {
-    return this.#inTurn(async () => {
+    const applied = this.#inTurn(async () => {
       for (const [name, byTrainer] of this.#gradients) {
         const parameter = this.#parameter(name);
         // In the order of the trainers, so that the sum does not depend on who was first.
@@ -210,6 +216,8 @@ export class FluidServer extends ServiceHost {
       this.#dropGradients();
       this.#steps++;
     });
+    applied.catch(this.#onFailed);
+    return applied;
   }
 
   /** Takes the gradient. */

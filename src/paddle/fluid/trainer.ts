@@ -1,5 +1,6 @@
 import { checkBoolean, checkInteger, checkObject, invalid } from '../../base/checks.js';
-import { fieldError, TensorwireError } from '../../base/errors.js';
+import { asError, fieldError, TensorwireError } from '../../base/errors.js';
+import { RpcCode } from '../../base/rpc-codes.js';
 import { show } from '../../base/text.js';
 import type { PayloadReader } from '../../codec/filling.js';
 import { fluidReader, voidReader } from '../../codec/fluid-decode.js';
@@ -12,7 +13,7 @@ import {
 import { protobufOnly } from '../../codec/raw.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
 import { movedTo, withHostCopies } from '../../tensor/host-copies.js';
-import { typeText } from '../../tensor/shape.js';
+import { typeText, type Shape } from '../../tensor/shape.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../tensor/variable.js';
 import { keyWords, type Keys } from '../ps/keys.js';
@@ -30,7 +31,7 @@ export interface FluidTrainerOptions
   readonly trainers?: number;
   /** As the servers' mode: true unless set. */
   readonly sync?: boolean;
-  /** A variable that is not in it is placed when it is first seen, so all trainers must see those in one order. */
+  /** Variables that are not in it are placed by the first call that has them, so all trainers must make the same calls. */
   readonly placement?: Placement;
 }
 
@@ -43,6 +44,25 @@ interface Part<T = unknown> {
   readonly encode: () => EncodedVariable;
   readonly reply: PayloadReader<T>;
   readonly into?: Tensor;
+}
+
+const sending = (server: number, encode: Part['encode']): Part => ({
+  server,
+  method: 'SendVariable',
+  encode,
+  reply: voidReader,
+});
+
+/** No server has this variable, so a fetch of it only waits for the fetch phase. */
+const NO_VARIABLE = '@NO_VARIABLE@';
+
+/** For a SelectedRows, the shape of the table that its rows are from. */
+function wholeShape(name: string, variable: Variable): Shape {
+  if (variable.kind === 'nccl-id')
+    throw invalid(name, variable, 'an NCCL id has no rows to split; broadcast it');
+  return variable.kind === 'dense'
+    ? variable.shape
+    : [Number(variable.height), ...variable.values.shape.slice(1)];
 }
 
 /** Paddle answers a name that it lacks with an empty success. */
@@ -67,6 +87,9 @@ export class FluidTrainer {
   readonly #dealer: BlockDealer;
   readonly #fields: EncodeOptions;
   readonly #gradientSuffix: string;
+  readonly #sync: boolean;
+  /** By server, the last barrier that it acknowledged. A fetch barrier is due first, and after each send barrier. */
+  readonly #lastBarrier = new Map<number, string>();
 
   /** `endpoints` are all the servers, in the order that the placement counts them. */
   constructor(endpoints: readonly string[], options: FluidTrainerOptions = {}) {
@@ -75,8 +98,8 @@ export class FluidTrainer {
     const trainerId = checkInteger('trainerId', options.trainerId ?? 0, 0, trainers - 1);
     this.#dealer = new BlockDealer(endpoints.length, options, options.placement);
     this.#fields = { trainerId, anyDtype: options.anyDtype };
-    this.#gradientSuffix =
-      checkBoolean('sync', options.sync ?? true) && trainers > 1 ? `.trainer_${trainerId}` : '';
+    this.#sync = checkBoolean('sync', options.sync ?? true);
+    this.#gradientSuffix = this.#sync && trainers > 1 ? `.trainer_${trainerId}` : '';
   }
 
   get placement(): Placement {
@@ -85,8 +108,10 @@ export class FluidTrainer {
 
   /** Sends each variable's blocks to their servers, all at once and by reference. A gradient is named `NAME@GRAD`. */
   async send(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
+    const named = [...variableMap('variables', variables)];
+    this.#dealer.place(named.map(([name, variable]) => [name, wholeShape(name, variable)]));
     await this.#run(
-      [...variableMap('variables', variables)].flatMap(([name, variable]) => this.#partsOf(name, variable)),
+      named.flatMap(([name, variable]) => this.#partsOf(name, variable)),
       options,
       false,
     );
@@ -95,7 +120,7 @@ export class FluidTrainer {
   /** Sends each variable whole to every server. */
   async broadcast(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
     const parts = [...variableMap('variables', variables)].flatMap(([name, variable]) =>
-      this.#toAll('SendVariable', () => encodeFluid(name, variable, this.#fields)),
+      this.#servers.map((server) => sending(server, () => encodeFluid(name, variable, this.#fields))),
     );
     await this.#run(parts, options, false);
   }
@@ -109,21 +134,29 @@ export class FluidTrainer {
     const [method, suffix] = options.noBarrier
       ? ['GetVariableNoBarrier', WITHOUT_BARRIER]
       : ['GetVariable', ''];
-    const parts = [...variableMap('tensors', tensors)].flatMap(([name, tensor]) => {
+    const named = Array.from(variableMap('tensors', tensors), ([name, tensor]) => {
       if (tensor.kind !== 'dense') throw invalid(name, tensor, 'a parameter is received into a dense tensor');
-      return this.#dealer.blocksOf(name, tensor.shape).map((block) => ({
+      return [name, tensor] as const;
+    });
+    this.#dealer.place(named.map(([name, { shape }]) => [name, shape]));
+    const parts = named.flatMap(([name, tensor]) =>
+      this.#dealer.blocksOf(name, tensor.shape).map((block) => ({
         server: block.server,
         method,
         encode: () => encodeFluid(block.name + suffix, undefined, { ...this.#fields, outName: block.name }),
         reply: tensorReader(block.name),
         into: rowsOf(tensor, block),
-      }));
-    });
+      })),
+    );
     await this.#run(parts, options, true);
   }
 
-  /** Rows of a placed embedding table, in the order of `ids`. It does not wait for the step to end. */
-  async prefetch(table: string, ids: Keys, options: TrainerCallOptions = {}): Promise<Tensor> {
+  /** Rows of a placed embedding table, in the order of `ids`. With `noBarrier` it does not wait for the step to end. */
+  async prefetch(
+    table: string,
+    ids: Keys,
+    options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
+  ): Promise<Tensor> {
     checkObject('options', options);
     const device = this.#group.deviceFor(options);
     const words = await withHostCopies([ids], ([onHost]) => keyWords(onHost).slice());
@@ -145,6 +178,12 @@ export class FluidTrainer {
         }),
       reply: tensorReader(name),
     }));
+    if (this.#sync && !options.noBarrier) {
+      // A server answers a lookup in any phase, so it would give the rows from before this trainer's last gradients.
+      const behind = asked.filter(({ server }) => this.#lastBarrier.get(server) === SEND_BARRIER);
+      const waits = behind.map(({ server }) => this.#notice(server, 'GetVariable', NO_VARIABLE));
+      await this.#run(waits, options, true);
+    }
     try {
       const results = await this.#run(parts, { ...options, device: 'cpu' }, true, (tensor) =>
         fetched.push(tensor),
@@ -158,22 +197,37 @@ export class FluidTrainer {
 
   /** Says that this step's gradients have all been sent. Await `send` first. */
   sendBarrier(options: TrainerCallOptions = {}): Promise<void> {
-    return this.#signal('SendVariable', SEND_BARRIER, options);
+    return this.#onEach(options, (server, own) => this.#barrier(server, SEND_BARRIER, own));
   }
 
   /** Says that this step's parameters have all been fetched. */
   fetchBarrier(options: TrainerCallOptions = {}): Promise<void> {
-    return this.#signal('GetVariable', FETCH_BARRIER, options);
+    return this.#onEach(options, (server, own) => this.#barrier(server, FETCH_BARRIER, own));
   }
 
-  /** Says that this trainer is done, so that the others go on without it. */
+  /**
+   * Says that this trainer is done, so that the others go on without it. It first sends the fetch barrier that it
+   * owes, without which Paddle's server never leaves its fetch phase, and so it waits for its last step to end.
+   */
   complete(options: TrainerCallOptions = {}): Promise<void> {
-    return this.#signal('SendVariable', COMPLETE, options);
+    return this.#onEach(options, async (server, own) => {
+      if (this.#sync && this.#lastBarrier.get(server) !== FETCH_BARRIER) {
+        await this.#barrier(server, FETCH_BARRIER, own).catch((thrown: unknown) => {
+          // Our server refuses one that is not due, as when it counted one whose reply was lost.
+          const { remote, rpcCode } = asError(thrown);
+          if (!remote || rpcCode !== RpcCode.EREQUEST) throw thrown;
+        });
+      }
+      await this.#run([this.#notice(server, 'SendVariable', COMPLETE)], own, false);
+    });
   }
 
   /** Has every server save its blocks in a directory of this name. */
-  checkpoint(directory: string, options: TrainerCallOptions = {}): Promise<void> {
-    return this.#signal('CheckpointNotify', CHECKPOINT, options, directory);
+  async checkpoint(directory: string, options: TrainerCallOptions = {}): Promise<void> {
+    const parts = this.#servers.map((server) =>
+      this.#notice(server, 'CheckpointNotify', CHECKPOINT, directory),
+    );
+    await this.#run(parts, options, false);
   }
 
   close(): void {
@@ -184,47 +238,52 @@ export class FluidTrainer {
     this.close();
   }
 
+  get #servers(): number[] {
+    return [...this.#group.callers.keys()];
+  }
+
   #partsOf(name: string, variable: Variable): Part[] {
-    if (variable.kind === 'nccl-id')
-      throw invalid(name, variable, 'an NCCL id has no rows to split; broadcast it');
     const suffix = name.endsWith(GRADIENT) ? this.#gradientSuffix : '';
-    const part = (server: number, encode: Part['encode']): Part => ({
-      server,
-      method: 'SendVariable',
-      encode,
-      reply: voidReader,
-    });
-    if (variable.kind === 'dense') {
-      return this.#dealer.blocksOf(name, variable.shape).map((block) => {
-        const rows = rowsOf(variable, block);
-        return part(block.server, () => encodeFluid(block.name + suffix, rows, this.#fields));
+    const blocks = this.#dealer.blocksOf(name, wholeShape(name, variable));
+    if (variable.kind !== 'selected-rows') {
+      return blocks.map((block) => {
+        const rows = rowsOf(variable as Tensor, block);
+        return sending(block.server, () => encodeFluid(block.name + suffix, rows, this.#fields));
       });
     }
     variable.check();
-    const blocks = this.#dealer.blocksOf(name, [Number(variable.height), ...variable.values.shape.slice(1)]);
     return splitIds(variable.rows, blocks).map(({ indexes, rebased }, index) => {
       const { server = 0, name: blockName = name, rows = 0 } = blocks[index] ?? {};
-      return part(server, () =>
+      return sending(server, () =>
         encodeRowSelection(blockName + suffix, variable.values, indexes, rebased, BigInt(rows), this.#fields),
       );
     });
   }
 
-  #toAll(method: string, encode: Part['encode']): Part[] {
-    return this.#group.callers.map((_, server) => ({
+  /** A name with no tensor. Paddle's own barriers name no trainer. Ours do, which our server uses to notice a repeat. */
+  #notice(server: number, method: string, name: string, outName?: string): Part {
+    return {
       server,
       method,
-      encode,
+      encode: () => encodeFluid(name, undefined, { ...this.#fields, outName }),
       reply: method === 'GetVariable' ? fluidReader(false) : voidReader,
-    }));
+    };
   }
 
-  /** Paddle's own barriers name no trainer. Ours do, which its servers ignore and ours use to notice a repeat. */
-  async #signal(method: string, name: string, options: TrainerCallOptions, outName?: string): Promise<void> {
-    await this.#run(
-      this.#toAll(method, () => encodeFluid(name, undefined, { ...this.#fields, outName })),
-      options,
-      false,
+  async #barrier(server: number, name: string, options: TrainerCallOptions): Promise<void> {
+    const method = name === FETCH_BARRIER ? 'GetVariable' : 'SendVariable';
+    await this.#run([this.#notice(server, method, name)], options, false);
+    this.#lastBarrier.set(server, name);
+  }
+
+  /** A server that fails does not keep the others from hearing. */
+  async #onEach(
+    options: TrainerCallOptions,
+    tell: (server: number, options: TrainerCallOptions) => Promise<void>,
+  ): Promise<void> {
+    checkObject('options', options);
+    await allParts(this.#servers, options.signal, false, (server, signal) =>
+      tell(server, { ...options, signal }),
     );
   }
 
