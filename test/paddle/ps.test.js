@@ -201,4 +201,24 @@ test('the ps command looks rows up and shows statistics; encode and decode know 
   assert.deepEqual(shapesIn(await decoded([out])), ['keys 1; values 1,7']);
 });
 
+test('clear fails if the servers report success and keep the keys of a sparse table', async () => {
+  for (const [had, left, clears] of [
+    [5n, 5n, false],
+    [5n, 1n, true],
+    [0n, 0n, true],
+  ]) {
+    for (const table of [0, undefined]) {
+      let keys = had;
+      const { client } = await doubles(2, {}, ({ cmdId }) => {
+        if (cmdId === 20)
+          return { message: { ...OK, data: new Uint8Array(BigInt64Array.of(keys, 0n).buffer) } };
+        keys = left;
+      });
+      if (clears) await client.clear(table);
+      else
+        await assert.rejects(client.clear(table), failure('UNSUPPORTED', /^table is 0;.*still has 10 keys/));
+    }
+  }
+});
+
 test.run();

@@ -233,14 +233,25 @@ export class PsClient {
     );
   }
 
-  /** One table, or all. Paddle 2.6.2 reports success for a sparse table and leaves it as it is. */
+  /** One table, or all. Paddle 2.6.2 reports success for a sparse table and keeps its keys, which is `UNSUPPORTED` here. */
   async clear(table?: number | string, options: PsCallOptions = {}): Promise<void> {
+    const one = table === undefined ? undefined : this.#tables.find(table);
+    const sparse = (one ? [one] : this.tables).filter(({ kind }) => kind === 'sparse');
+    const countKeys = (): Promise<bigint[]> =>
+      Promise.all(sparse.map(async ({ id }) => (await this.statistics(id, options)).keys));
+    const before = await countKeys();
     await this.#command(
-      table === undefined
-        ? { name: 'clearAll', tableId: ALL_TABLES }
-        : { name: 'clearOne', tableId: this.#tables.find(table).id },
+      one ? { name: 'clearOne', tableId: one.id } : { name: 'clearAll', tableId: ALL_TABLES },
       options,
     );
+    for (const [index, keys] of (await countKeys()).entries()) {
+      const had = before[index] ?? 0n;
+      // Trainers may have pushed since, so only a count that has not fallen shows that nothing was cleared.
+      if (had > 0n && keys >= had) {
+        const rule = `the servers reported success, but it still has ${keys} keys`;
+        throw fieldError('UNSUPPORTED', 'table', sparse[index]?.id, rule);
+      }
+    }
   }
 
   /** Over all servers, and then for each in the order of their ranks. */

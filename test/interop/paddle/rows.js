@@ -14,7 +14,7 @@ import {
 import { parseFrames } from 'tensorwire/wire';
 import { root, run as runTool } from '../../../scripts/tools.js';
 import { fileOf, scratch, succeeds } from '../../support/commands.js';
-import { defer, hex, kept, scratchFolder, until } from '../../support/harness.js';
+import { defer, failure, hex, kept, scratchFolder, until } from '../../support/harness.js';
 import { recorder } from '../../support/network.js';
 import { PIPELINE_VARIABLES, SERVING_CONFIG, SERVING_FEED } from '../../support/paddle-samples.js';
 import { run, startServer } from '../../support/processes.js';
@@ -109,7 +109,7 @@ export const PADDLE_ROWS = [
       assert.deepEqual([await rows(), await valuesOf(client.pullDense(0))], [after(2), [...ramp]]);
 
       await client.barrier();
-      await client.clear(1);
+      await assert.rejects(client.clear(1), failure('UNSUPPORTED', /still has \d+ keys/));
       await client.shrink(1);
       await client.stop();
       assert.deepEqual(await Promise.all(servers.map(async ({ exited }) => (await exited)[0])), [0, 0]);
