@@ -1,6 +1,5 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
@@ -56,10 +55,10 @@ function list(variables: ReadonlyMap<string, Variable>): void {
   if (rows.length > 0) print(columns(rows));
 }
 
-/** npm runs a script in the project's root, but its user's path is relative to where they typed it. */
-function fromUser(path: string): string {
+/** npm runs a script in the project's root, but its user's paths are relative to where they typed them. */
+function returnToUser(): void {
   const { npm_lifecycle_event: script, INIT_CWD: typedIn } = process.env;
-  return script === 'start' && path !== '-' && typedIn !== undefined ? resolve(typedIn, path) : path;
+  if (script === 'start' && typedIn !== undefined) process.chdir(typedIn);
 }
 
 export const demo = command({
@@ -70,13 +69,14 @@ export const demo = command({
   notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
 The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
   async run([path], values) {
+    returnToUser();
     const device = checkDevice(values.device);
     const security = clientSecurity(values);
     const shared = (['cert', 'key', 'credential', 'credential-file'] as const).flatMap((name) =>
       values[name] === undefined ? [] : [`--${name}=${values[name]}`],
     );
     const variables =
-      path === undefined ? sampleVariables() : await readTensors(fromUser(path), { onWarning: printError });
+      path === undefined ? sampleVariables() : await readTensors(path, { onWarning: printError });
     const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
     const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
     const legText = ({ seconds, bytesCopied }: Leg): string =>

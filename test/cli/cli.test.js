@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { basename, dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCommand } from '../../scripts/tools.js';
+import { hasCommand, root } from '../../scripts/tools.js';
 import { fails, scratch, served, succeeds } from '../support/commands.js';
 import { failure, test, testUnless } from '../support/harness.js';
 import { clientOf, rawClient, rawServer, serverWithClient } from '../support/network.js';
@@ -163,6 +164,15 @@ test('the demo checks its own tensors, or a file', async () => {
     /lod \[\[[^]*selected rows[^]*GB\/s, +\d+ bytes copied[^]*all 3 tensors, 36.0 MiB, came back bit for bit/,
   );
   await succeeds(['demo', saved(HALF)], /all 2 tensors, 10 B, came back bit for bit/);
+});
+
+test('npm start carries a float16 model with a tensor over the default limit, from where it was typed', async () => {
+  const path = saved({ ...HALF, embedding: ['F16', [34, MiB], Buffer.alloc(68 * MiB, 'tensorwire')] });
+  const { code, stdout, stderr } = await run('npm', ['--prefix', root, 'start', '--', basename(path)], {
+    cwd: dirname(path),
+  });
+  assert.equal(code, 0, stderr);
+  assert.match(stdout, /all 3 tensors, 68.0 MiB, came back bit for bit/);
 });
 
 test.run();

@@ -40,6 +40,12 @@ for (const [index, path] of MODELS.entries()) {
   const model = `model ${index + 1}`;
   test(`${model} passes through our server`, async () => assertRoundTrip(await ourServer(), path));
 
+  test(`${model} passes through the demo with no option`, async () => {
+    const { code, stdout, stderr } = await cli(['demo', path]);
+    assert.equal(code, 0, stderr);
+    assert.match(stdout, new RegExp(`all ${Object.keys(loadSafetensors(path)).length} tensors.*bit for bit`));
+  });
+
   testUnless(NO_BRPC)(`${model} passes through a brpc server`, async () =>
     assertRoundTrip(await brpcServer(), path),
   );
