@@ -25,6 +25,12 @@ export const channelFlags = {
   ...clientSecurityFlags,
 };
 
+/** For a command that reports how each call went, where a retry would hide a server's refusal. */
+export const sentOnce = (options: BaseChannelOptions): BaseChannelOptions => ({
+  ...options,
+  repeatable: options.repeatable ?? false,
+});
+
 /** Makes a client from the flags. What its constructor refuses is a mistake in them. */
 export function clientFrom<T>(
   values: Values<typeof channelFlags>,
@@ -43,7 +49,7 @@ export function clientFrom<T>(
       compression,
       checksum,
       maxRetries: retries,
-      repeatable: retries !== undefined,
+      repeatable: retries === undefined ? undefined : true,
       ...cluster,
       ...security,
     });

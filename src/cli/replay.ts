@@ -3,7 +3,7 @@ import { readCapture } from '../capture/read-capture.js';
 import { filesIn, replayedCalls } from '../load/replay.js';
 import { runCalls } from '../load/tally.js';
 import { Channel } from '../rpc/client/channel.js';
-import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
+import { ADDRESS_NOTE, channelFlags, clientFrom, sentOnce } from './client-flags.js';
 import { command, ReportedFailure } from './command.js';
 import { countFlag } from './flags.js';
 import { jsonSummaryFlag, MAX_CONCURRENCY, printTally, qpsFlag } from './load-report.js';
@@ -24,7 +24,7 @@ FILE is anything that decode reads, or a folder of dumps. Each call is sent once
 The exit code is 1 if any call failed or was skipped.`,
   async run([address = '', ...paths], values) {
     const { concurrency = 1, qps = Infinity, compression, checksum } = values;
-    const channel = clientFrom(values, (options) => new Channel(address, options));
+    const channel = clientFrom(values, (options) => new Channel(address, sentOnce(options)));
     const findings = readCapture(filesIn(paths), { maxBodySize: values['max-body-size'] });
     let faults = 0;
     const calls = replayedCalls(

@@ -7,7 +7,7 @@ import { chunksOf } from '../files/streams.js';
 import { Channel, type CallOptions, type Reply } from '../rpc/client/channel.js';
 import type { MessageType } from '../schema/message-type.js';
 import type { Message } from '../schema/plan.js';
-import { channelFlags, clientFrom } from './client-flags.js';
+import { channelFlags, clientFrom, sentOnce } from './client-flags.js';
 import { UsageError, type Values } from './command.js';
 import { choiceFlag, listFlag, pathFlag, textFlag } from './flags.js';
 import { denseTensors } from './inputs.js';
@@ -72,7 +72,7 @@ export async function prepareCall(
     throw inContext('--data', asError(thrown));
   }
   const options = await optionsFrom(values);
-  const channel = clientFrom(values, (settings) => new Channel(address, settings));
+  const channel = clientFrom(values, (settings) => new Channel(address, sentOnce(settings)));
   const call = channel.client(service)[name] as (
     message: Message,
     options: CallOptions,

@@ -31,7 +31,7 @@ export interface SendAndRecvClientOptions extends BaseChannelOptions, CodecOptio
 export interface SendAndRecvOptions
   extends BaseCallOptions, EncodeVariablesOptions, Omit<DecodeVariablesOptions, keyof MessageLimits> {}
 
-/** Unless `repeatable` is set, a call is retried only if none of it has been sent. */
+/** It takes a channel's targets and options. */
 export class SendAndRecvClient {
   readonly #caller: Caller;
   readonly #defaults: CodecOptions;
@@ -39,7 +39,7 @@ export class SendAndRecvClient {
   constructor(target: Target, options: SendAndRecvClientOptions = {}) {
     checkObject('options', options);
     this.#defaults = { anyDtype: options.anyDtype, strictLod: options.strictLod };
-    this.#caller = new Caller(target, { ...options, repeatable: options.repeatable ?? false });
+    this.#caller = new Caller(target, options);
   }
 
   /** Sends the variables by reference, and gives those of the reply, which should be the `recvNames`. */

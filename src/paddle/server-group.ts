@@ -3,7 +3,7 @@ import { checkSignal } from '../base/abort.js';
 import { checkObject, invalid, isList } from '../base/checks.js';
 import { checkDevice, type Device } from '../device/device.js';
 import { Caller } from '../rpc/client/caller.js';
-import type { BaseChannelOptions } from '../rpc/client/options.js';
+import type { BaseChannelOptions, CallDefaults } from '../rpc/client/options.js';
 import { addressText, parseAddress } from '../transport/address.js';
 
 /** The servers that share a model between them, in the order of their ranks. */
@@ -20,7 +20,7 @@ export class ServerGroup {
       );
     const names = addresses.map((address) => addressText(parseAddress(address)));
     if (new Set(names).size < names.length) throw invalid('addresses', addresses, 'a server comes twice');
-    this.callers = names.map((name) => new Caller(name, options));
+    this.callers = names.map((name) => new Caller(name, { ...options, repeatable: undefined }));
   }
 
   at(rank: number): Caller {
@@ -32,6 +32,13 @@ export class ServerGroup {
   /** Where a call with these options is to place its result. */
   deviceFor({ device }: { readonly device?: Device }): Device {
     return checkDevice(device ?? this.at(0).settings.defaults.device);
+  }
+
+  /** Overrides a call's options, so that a read can be repeated and no option makes a server run a write twice. */
+  repeats(reads: boolean, options: CallDefaults): CallDefaults {
+    // With `repeatable` unset, a `shouldRetry` would allow any repeat.
+    const custom = options.shouldRetry ?? this.at(0).settings.defaults.shouldRetry;
+    return { repeatable: reads || (custom ? false : undefined), backupRequestMs: Infinity };
   }
 
   close(): void {

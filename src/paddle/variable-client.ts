@@ -58,7 +58,7 @@ export class VariableClient {
     checkObject('options', options);
     const { anyDtype, strictLod, trainerId = 0 } = options;
     this.#defaults = { anyDtype, strictLod, trainerId: checkInteger('trainerId', trainerId) };
-    this.#caller = new Caller(target, { ...options, repeatable: options.repeatable ?? false });
+    this.#caller = new Caller(target, options);
     this.#repeatsReads = options.repeatable ?? true;
     this.#balancesReads = options.loadBalancer !== undefined;
     if (this.#caller.settings.balancer.hash === undefined && !isOneAddress(target))

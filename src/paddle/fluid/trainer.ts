@@ -80,7 +80,7 @@ function tensorReader(name: string): PayloadReader<Tensor> {
 
 /**
  * Fluid's send and recv operators, for one trainer. A step is: `recv`, `fetchBarrier`, compute, `send`, `sendBarrier`.
- * Gradients, barriers and notices are never retried once a byte of them has been sent.
+ * Gradients, barriers and notices are retried only if no handler can have run.
  */
 export class FluidTrainer {
   readonly #group: ServerGroup;
@@ -313,8 +313,7 @@ export class FluidTrainer {
           const result = await this.#group.at(server).call(method, () => request, {
             ...options,
             signal,
-            repeatable: reads,
-            backupRequestMs: Infinity,
+            ...this.#group.repeats(reads, options),
           });
           onResult?.(result);
           return result;

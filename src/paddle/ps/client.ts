@@ -69,8 +69,8 @@ const BARRIERS = ['send', 'receive', 'finished'] as const;
 const READS: readonly string[] = ['pullDense', 'pullSparse', 'statistics'];
 
 /**
- * A client of a cluster of Paddle's parameter servers. A table is named by its id or its name. Only reads are
- * retried once sent. A write is not atomic: after a failure, which names its server, the others may have applied it.
+ * A client of a cluster of Paddle's parameter servers. A table is named by its id or its name. Only a read can
+ * run twice. A write is not atomic: after a failure, which names its server, the others may have applied it.
  */
 export class PsClient {
   readonly #group: ServerGroup;
@@ -371,8 +371,7 @@ export class PsClient {
       return this.#group.at(part.server).call(part.command.name, makeRequest, {
         ...options,
         signal,
-        repeatable: reads,
-        backupRequestMs: Infinity,
+        ...this.#group.repeats(reads, options),
       });
     });
   }
