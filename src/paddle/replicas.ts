@@ -44,7 +44,7 @@ export class Replicas {
       throw callError(method, this.#caller.name, asError(thrown));
     }
     const { attachment } = request;
-    if (onRelease) void attachment.released().then(onRelease);
+    if (onRelease) void attachment.dropped().then(onRelease);
     const share = (): Request<T> => ({ ...request, attachment: attachment.slice() });
     try {
       return await this.#whenListed(method, options, async (listed, timeLeft) => {

@@ -72,7 +72,7 @@ export class VariableClient {
 
   /**
    * Stores a variable on each server. Its memory is written to the socket as it is, with no copy, so leave it
-   * unchanged until this resolves, or after a failure until `onRelease`; or set `copy`. Disposing is always safe.
+   * unchanged until this has settled, or set `copy`. Disposing is always safe.
    */
   send(name: string, variable: VariableLike, options: SendOptions = NO_OPTIONS): Promise<void> {
     return this.#write(

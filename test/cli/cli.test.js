@@ -7,7 +7,7 @@ import { fails, scratch, served, succeeds } from '../support/commands.js';
 import { failure, test, testUnless } from '../support/harness.js';
 import { clientOf, rawClient, rawServer, serverWithClient } from '../support/network.js';
 import { frame } from '../support/oracle.js';
-import { CLI, run, startServer } from '../support/processes.js';
+import { cli, CLI, run, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
 import { pattern, RECORDED } from '../support/samples.js';
 
@@ -168,9 +168,9 @@ test('the demo checks its own tensors, or a file', async () => {
 
 test('npm start carries a float16 model with a tensor over the default limit, from where it was typed', async () => {
   const path = saved({ ...HALF, embedding: ['F16', [34, MiB], Buffer.alloc(68 * MiB, 'tensorwire')] });
-  const { code, stdout, stderr } = await run('npm', ['--prefix', root, 'start', '--', basename(path)], {
-    cwd: dirname(path),
-  });
+  // As npm runs it, but without the build, which would replace files under the other tests.
+  const env = { ...process.env, npm_lifecycle_event: 'start', INIT_CWD: dirname(path) };
+  const { code, stdout, stderr } = await cli(['demo', basename(path)], { cwd: root, env });
   assert.equal(code, 0, stderr);
   assert.match(stdout, /all 3 tensors, 68.0 MiB, came back bit for bit/);
 });

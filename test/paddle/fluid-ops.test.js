@@ -199,7 +199,7 @@ test("gradients go out under Paddle's names, rows rebased to their blocks", asyn
 });
 
 async function splitRoundTrip(addresses) {
-  const trainer = trainerOf(addresses);
+  const trainer = trainerOf(addresses, { sharedMemory: false });
   const [w, back] = [floats(24 << 20), Tensor.wrap(new Float32Array(6 << 20))];
   const copied = memoryStats().bytesCopied;
   await trainer.send({ w });

@@ -144,7 +144,7 @@ test('a failure names its server; a save count is no failure; only reads are ret
     0: { message: OK, attachment: new Float32Array(2) },
   };
   const { client, addresses, seen } = await doubles(2, {}, ({ cmdId }, rank) => {
-    if (rank === 1 && (cmdId === 2 || cmdId === 3)) throw rpcError(2004, 'busy');
+    if (rank === 1 && (cmdId === 2 || cmdId === 3)) throw rpcError(1014, 'busy');
     return rank === 1 ? answers[cmdId] : undefined;
   });
   const onSecond = { endpoint: addresses[1] };

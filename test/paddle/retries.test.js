@@ -38,7 +38,8 @@ const READS = [
 async function assertSeen(expected, calls, rpcCode, options) {
   for (const [make, call] of calls) {
     let seen = 0;
-    const server = new Server().setCatchAll(() => {
+    const server = new Server().setCatchAll(({ attachment }) => {
+      attachment.dispose();
       seen++;
       throw rpcError(rpcCode, 'no');
     });

@@ -141,7 +141,9 @@ test('every type that has a code, strings and LoD pass through our server', asyn
 });
 
 test('floats are sent from their own memory and copied once on arrival, past 64 MiB too', async () => {
-  const client = clientOf(await listening(new ServingServer(echo, { maxBodySize: 512 << 20 })));
+  const client = clientOf(await listening(new ServingServer(echo, { maxBodySize: 512 << 20 })), {
+    sharedMemory: false,
+  });
   const large = floats(80 << 20);
   const copied = memoryStats().bytesCopied;
   const reply = client.predict({ large });

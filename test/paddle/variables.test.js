@@ -111,7 +111,7 @@ test('each side has a body limit of its own', async () => {
   const strict = await serverWithClient({}, roomy);
   await assert.rejects(
     strict.client.send('w', large),
-    failure('CONNECTION', /may be over the server's own limit/),
+    failure('REMOTE', /body_size is \d+; the limit is 67108864/, { rpcCode: 1003 }),
   );
   strict.server.store.set('w', large);
   await assert.rejects(
