@@ -4,6 +4,7 @@ import { IOBuf } from 'tensorwire';
 import { decodeVariable, decodeVariables, encodeVariable, encodeVariables } from 'tensorwire/paddle';
 import { loadProto } from 'tensorwire/rpc';
 import { encodeFrame } from 'tensorwire/wire';
+import { atOnce, Meter } from '../../dist/codec/meter.js';
 import { readDescriptor, writeDescriptor } from '../../dist/codec/pipe-descriptor.js';
 import { psDataReader, psGeoReader, psValuesReader } from '../../dist/codec/ps-command.js';
 import { decodeWith } from '../../dist/codec/raw.js';
@@ -187,7 +188,7 @@ const DESCRIPTOR = {
 
 const descriptor = codec({
   decode({ message }) {
-    const { descriptor, segments, data } = readDescriptor(message);
+    const { descriptor, segments, data } = atOnce(readDescriptor(message, new Meter()));
     const tensors = descriptor.tensors.map(({ dtype, shape, lod, sourceDevice: device, ...rest }) => ({
       ...rest,
       tensor: { dtype, shape, lod, device },

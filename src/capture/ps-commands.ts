@@ -88,7 +88,7 @@ export function decodePsCommand(
 /** The tensors in a captured reply to `command`, which may not have been captured itself. */
 export function capturedReplyReader(command: CapturedCommand | undefined): PayloadReader<[string, Tensor][]> {
   return function* (message, placer) {
-    readPsReply(message);
+    yield* readPsReply(message, placer.meter);
     if (command?.command === 'pullGeo' && placer.remaining > 0) {
       const { keys, values } = yield* readKeyedRows(placer, undefined);
       return [

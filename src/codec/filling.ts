@@ -1,6 +1,7 @@
 // Describe, place, fill: the one way in which tensors are received, with or without a socket.
 import { fieldError, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
+import { nextSlice, sliceIsOver } from '../base/time-slice.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { OpaquePlace } from '../buffer/opaque-place.js';
 import type { Place } from '../buffer/place.js';
@@ -14,27 +15,23 @@ import { sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorSpec } from '../tensor/tensor.js';
 import { checkPlace, type Sink } from '../wire/attachment.js';
 import type { MessageLimits } from './limits.js';
+import { HEAP_COST, Meter, type Account } from './meter.js';
 
-export type Fills<T> = Generator<Elements, T, void>;
+export type { Account };
+
+/** It yields memory to fill, or nothing where it can pause, as `Paced` work does. */
+export type Fills<T> = Generator<Elements | undefined, T, void>;
 
 /**
  * Reads one kind of message. It checks what the message describes, asks `attachment` to place each tensor, and
  * yields the memory to fill, in wire order; it resumes once that is full, and returns the decoded value.
- * `message` is valid only until the first yield.
+ * `message` is valid only until the first yield, but a reader from `meter.open` outlasts the yields that pause.
  */
 export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fills<T>;
 
-/** Where the memory that a peer makes us hold is counted. */
-export interface Account {
-  /**
-   * Counts memory that is about to be allocated, and throws if there is no room for it. `heapBytes` is the part of
-   * `bytes` that is on the JavaScript heap, where running out ends the process.
-   */
-  charge(bytes: number, heapBytes: number): void;
-}
-
-/** A reader charges it for what the decoded message holds. The attachment's bytes have been charged already. */
-export interface Placer extends Account {
+export interface Placer {
+  /** A reader counts its work here, and what the decoded message holds. The attachment's bytes are charged already. */
+  readonly meter: Meter;
   /** The attachment's bytes that no yield has covered yet. */
   readonly remaining: number;
   readonly limits: Required<MessageLimits>;
@@ -46,8 +43,8 @@ export interface Placer extends Account {
   expectDestinations(names: readonly string[]): void;
   /** Passes over bytes that mean nothing. */
   skip(byteLength: number): Iterable<Uint8Array>;
-  /** As `tensor`, for one whose elements are in the message. `fill` writes them, at once, to a tensor on the host. */
-  inMessage(spec: TensorSpec, byteLength: number, name: string, fill: (host: Tensor) => void): Tensor;
+  /** As `tensor`, for one whose elements are in the message. The reader writes them to `host`. */
+  inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor };
   /** Has it freed along with the tensors, should the value never be taken. */
   own<T extends { dispose(): void }>(thing: T): T;
   /** Memory for bytes that stay bytes. */
@@ -81,12 +78,18 @@ export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
   throw fieldError('MISMATCH', field, typeText(into.dtype, into.shape), `the variable is ${wanted}`, wanted);
 }
 
+/** The work of placing a tensor, in a meter's steps. */
+const TENSOR_STEPS = 32;
+
 /** Written to, and never looked at. */
 const discard = new Uint8Array(16 * 1024);
+
+const DONE = Symbol('done');
 
 /** One run of a reader over one attachment. It owns the tensors that it places until `take`. */
 export class Filling<T> implements Sink, Placer {
   remaining: number;
+  readonly meter: Meter;
   readonly #placement: Placement;
   readonly #steps: Fills<T>;
   #placed: { dispose(): void }[] | undefined;
@@ -105,15 +108,12 @@ export class Filling<T> implements Sink, Placer {
   constructor(reader: PayloadReader<T>, message: Uint8Array, size: number, placement: Placement) {
     this.remaining = size;
     this.#placement = placement;
+    this.meter = new Meter(placement.account);
     this.#steps = reader(message, this);
   }
 
   get limits(): Required<MessageLimits> {
     return this.#placement.limits;
-  }
-
-  charge(bytes: number, heapBytes: number): void {
-    this.#placement.account?.charge(bytes, heapBytes);
   }
 
   expect(field: string, byteLength: number): void {
@@ -136,7 +136,8 @@ export class Filling<T> implements Sink, Placer {
   expectDestinations(names: readonly string[]): void {
     const { into } = this.#placement;
     if (into === undefined || into instanceof Tensor) return;
-    const unused = [...into.keys()].find((name) => !names.includes(name));
+    const described = new Set(names);
+    const unused = [...into.keys()].find((name) => !described.has(name));
     if (unused !== undefined)
       throw fieldError(
         'MISMATCH',
@@ -161,13 +162,13 @@ export class Filling<T> implements Sink, Placer {
     for (let left = byteLength; left > 0; left -= discard.length) yield discard.subarray(0, left);
   }
 
-  inMessage(spec: TensorSpec, byteLength: number, name: string, fill: (host: Tensor) => void): Tensor {
+  inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor } {
+    this.meter.holdBytes(byteLength);
     const tensor = this.#place(spec, byteLength, name);
     const target = tensor.elements;
     const host = target instanceof DeviceSpan ? Tensor.allocate(spec, byteLength, 'any') : tensor;
     if (target instanceof DeviceSpan) (this.#staged ??= []).push({ host, target });
-    fill(host);
-    return tensor;
+    return { tensor, host };
   }
 
   #place(spec: TensorSpec, byteLength: number, name: string, device = this.#placement.device): Tensor {
@@ -177,6 +178,8 @@ export class Filling<T> implements Sink, Placer {
       throw limitError('the number of tensors', this.#tensorCount, maxTensors, 'maxTensors');
     if (spec.lod.length > 0 && (this.#offsetCount += offsetCount(spec.lod)) > maxLodOffsets)
       throw limitError('the number of LoD offsets', this.#offsetCount, maxLodOffsets, 'maxLodOffsets');
+    this.meter.holdObjects(HEAP_COST.tensor + 16 * spec.shape.length);
+    this.meter.work(TENSOR_STEPS);
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined) {
@@ -204,13 +207,19 @@ export class Filling<T> implements Sink, Placer {
 
   next(): Place | Promise<void> | undefined {
     if (this.#read) return undefined;
-    let place = this.nextElements();
-    while (place?.length === 0) place = this.nextElements();
-    if (place === undefined) return (this.#uploads ?? this.#staged) ? this.#landed() : undefined;
-    if (place instanceof Uint8Array) return (this.#current = place);
-    const upload = new Upload(place);
-    (this.#uploads ??= []).push(upload);
-    return upload;
+    this.meter.paced = true;
+    for (;;) {
+      // Many small tensors can come in one read.
+      if (this.meter.due(0) && sliceIsOver()) return nextSlice();
+      const place = this.#step();
+      if (place === DONE) return (this.#uploads ?? this.#staged) ? this.#landed() : undefined;
+      if (place === undefined && sliceIsOver()) return nextSlice();
+      if (place === undefined || place.length === 0) continue;
+      if (place instanceof Uint8Array) return (this.#current = place);
+      const upload = new Upload(place);
+      (this.#uploads ??= []).push(upload);
+      return upload;
+    }
   }
 
   /** Only a tensor's elements are ever left in memory that the peer can still write. */
@@ -221,14 +230,24 @@ export class Filling<T> implements Sink, Placer {
     return true;
   }
 
-  /** As `next`, for a caller that fills device memory itself. */
+  /** As `next`, for a caller that never pauses and fills device memory itself. */
   nextElements(): Elements | undefined {
+    for (;;) {
+      const place = this.#step();
+      if (place !== undefined) return place === DONE ? undefined : place;
+    }
+  }
+
+  #step(): Elements | undefined | typeof DONE {
     const step = this.#steps.next();
     if (step.done) {
+      this.meter.settle();
       this.#value = step.value;
       this.#read = true;
-      return undefined;
+      return DONE;
     }
+    if (step.value === undefined) return undefined;
+    this.meter.close();
     this.remaining -= step.value.length;
     return step.value;
   }

@@ -6,13 +6,12 @@ import { NO_BYTES, type Bytes } from '../buffer/bytes.js';
 import type { IOBuf } from '../buffer/iobuf.js';
 import { plainBytes } from '../buffer/pool.js';
 import type { Device } from '../device/device.js';
-import { checkLod, checkRegularLod } from '../tensor/lod.js';
+import { checkRegularLod, NO_LOD } from '../tensor/lod.js';
 import { dtypeOfPaddleCode } from '../tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../tensor/selected-rows.js';
 import { byteLengthOf, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
 import { NcclId, type Variable } from '../tensor/variable.js';
-import { ProtoReader } from '../wire/proto-reader.js';
 import type { VariableFields } from './fluid-encode.js';
 import {
   LOD_TENSOR,
@@ -30,6 +29,8 @@ import {
 } from './fluid-record.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
 import type { MessageLimits } from './limits.js';
+import { skipField } from './paced-fields.js';
+import { sealLod } from './paced-lod.js';
 import { decodeWith } from './raw.js';
 
 export interface DecodeOptions extends MessageLimits {
@@ -66,6 +67,7 @@ function isControl(message: VariableMessage, attachmentSize: number): boolean {
   );
 }
 
+/** The message's LoD has been sealed. */
 export function describeVariable(
   message: VariableMessage,
   strictLod: boolean,
@@ -78,7 +80,7 @@ export function describeVariable(
   const byteLength = byteLengthOf(dtype, shape, 'BAD_VARIABLE', 'dims');
   const levels = message.lod.length;
   if (lodLevel !== levels) throw bad('lod_level', lodLevel, `the message has ${levels} LoD levels`, levels);
-  const lod = checkLod(message.lod, 'BAD_VARIABLE');
+  const lod = levels > 0 ? message.lod : NO_LOD;
   if (strictLod) checkRegularLod(lod, shape, 'BAD_VARIABLE');
   if (type === SELECTED_ROWS) {
     if (levels > 0) throw bad('lod_level', levels, 'selected rows cannot have a LoD', 0);
@@ -128,6 +130,7 @@ function* readNcclId(attachment: Placer): Fills<Variable> {
 
 /** The records may come in either order. */
 function* readTensor(message: VariableMessage, attachment: Placer, strictLod: boolean): Fills<Variable> {
+  if (message.lod.length > 0) yield* sealLod(message.lod, 'BAD_VARIABLE', attachment.meter);
   const spec = describeVariable(message, strictLod);
   const sparse = message.type === SELECTED_ROWS;
   let values: Tensor | undefined;
@@ -174,7 +177,8 @@ function* readTensor(message: VariableMessage, attachment: Placer, strictLod: bo
 
 function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
   return function* (bytes, attachment) {
-    const message = readVariableMessage(bytes);
+    const { meter } = attachment;
+    const message = yield* readVariableMessage(meter.open('VariableMessage', bytes), meter);
     const { varname: name, outVarname: outName, trainerId, tableName, profile } = message;
     let value: Variable | undefined;
     if (!isControl(message, attachment.remaining)) {
@@ -191,9 +195,13 @@ function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
   };
 }
 
-// eslint-disable-next-line require-yield -- a VoidMessage describes no attachment
-export const voidReader: PayloadReader<void> = function* (message) {
-  if (message.length > 0) new ProtoReader('VoidMessage', message).skipAll();
+export const voidReader: PayloadReader<void> = function* (message, { meter }) {
+  if (message.length === 0) return;
+  for (const reader = meter.open('VoidMessage', message); reader.more;) {
+    reader.field();
+    yield* skipField(reader, meter);
+    if (meter.due()) yield;
+  }
 };
 
 const LAX = readerFor(false);

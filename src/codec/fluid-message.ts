@@ -2,17 +2,17 @@
 import { checkText } from '../base/checks.js';
 import { fieldError, limitError } from '../base/errors.js';
 import { NO_BYTES } from '../buffer/bytes.js';
-import { checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
+import type { Lod } from '../tensor/lod.js';
 import { MAX_RANK, type Shape } from '../tensor/shape.js';
-import { ProtoReader } from '../wire/proto-reader.js';
+import type { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
+import type { Meter, Paced } from './meter.js';
+import { copyOf, MAX_NAME_BYTES, readName, skipField } from './paced-fields.js';
+import { readLodLevel } from './paced-lod.js';
 
 export const LOD_TENSOR = 0;
 export const SELECTED_ROWS = 1;
 export const NCCL_ID = 2;
-
-/** PATH_MAX, since `out_varname` can be a checkpoint's folder. */
-export const MAX_NAME_BYTES = 4096;
 
 export interface VariableMessage {
   varname: string;
@@ -63,24 +63,9 @@ function readDims(reader: ProtoReader, dims: number[]): void {
   });
 }
 
-export function readLodLevel(reader: ProtoReader, lod: number[][]): void {
-  const earlier = offsetCount(lod);
-  const level: number[] = [];
-  checkLodSize(lod.push(level), earlier);
-  const readOffset = (): void => {
-    checkLodSize(lod.length, earlier + level.push(reader.safeInteger('lod')));
-  };
-  const outer = reader.enter();
-  while (reader.more) {
-    if (reader.field() === 1) reader.repeated(readOffset);
-    else reader.skip();
-  }
-  reader.leave(outer);
-}
-
 /** Fields 8 and 9 carry the tensor over gRPC. Skipping them here would lose it without a word. */
 function refuseInline(reader: ProtoReader, field: string): void {
-  const { length } = reader.bytes();
+  const { length } = reader.view();
   if (length === 0) return;
   throw fieldError(
     'BAD_VARIABLE',
@@ -91,28 +76,33 @@ function refuseInline(reader: ProtoReader, field: string): void {
   );
 }
 
-export function readVariableMessage(bytes: Uint8Array, rowsInline = false): VariableMessage {
-  const reader = new ProtoReader('VariableMessage', bytes);
+/** Reads up to the reader's end. Its LoD is still to be sealed. */
+export function* readVariableMessage(
+  reader: ProtoReader,
+  meter: Meter,
+  rowsInline = false,
+): Paced<VariableMessage> {
   const message = newVariableMessage('');
   let dims: number[] | undefined;
   let lod: number[][] | undefined;
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) message.varname = reader.identifier('varname', MAX_NAME_BYTES);
+    if (field === 1) message.varname = readName(reader, meter, 'varname');
     else if (field === 2) message.type = reader.int32();
     else if (field === 3) message.dataType = reader.int32();
     else if (field === 4) readDims(reader, (message.dims = dims ??= []));
     else if (field === 5) message.lodLevel = reader.safeInteger('lod_level');
-    else if (field === 6) readLodLevel(reader, (message.lod = lod ??= []));
+    else if (field === 6) yield* readLodLevel(reader, meter, (message.lod = lod ??= []));
     else if (field === 7) message.height = reader.int64();
-    else if (field === 8 && rowsInline) message.inlineRows = reader.bytes();
+    else if (field === 8 && rowsInline) message.inlineRows = yield* copyOf(reader.view(), meter);
     else if (field === 8) refuseInline(reader, 'serialized');
     else if (field === 9) refuseInline(reader, 'rows');
-    else if (field === 10) message.outVarname = reader.identifier('out_varname', MAX_NAME_BYTES);
+    else if (field === 10) message.outVarname = readName(reader, meter, 'out_varname');
     else if (field === 11) message.profile = reader.safeInteger('profile');
     else if (field === 12) message.trainerId = reader.safeInteger('trainer_id');
-    else if (field === 13) message.tableName = reader.identifier('table_name', MAX_NAME_BYTES);
-    else reader.skip();
+    else if (field === 13) message.tableName = readName(reader, meter, 'table_name');
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   return message;
 }

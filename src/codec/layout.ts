@@ -1,16 +1,25 @@
 // Layouts: how a service's own message describes the tensors in its attachment.
 import { checkChoice, checkObject, invalid } from '../base/checks.js';
-import { asError, fieldError, inContext, limitError, type ErrorCode } from '../base/errors.js';
+import {
+  asError,
+  fieldError,
+  inContext,
+  limitError,
+  TensorwireError,
+  type ErrorCode,
+} from '../base/errors.js';
 import { show } from '../base/text.js';
 import { asBuffer } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { appendElements } from '../device/span.js';
 import { DTYPE_NAMES, type DType } from '../tensor/dtype.js';
-import { checkLod, checkLodSize, offsetCount } from '../tensor/lod.js';
+import { checkLodSize, NO_LOD, offsetCount, type Lod } from '../tensor/lod.js';
 import { byteLengthOf, MAX_RANK, sameShape, typeText } from '../tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../tensor/tensor.js';
 import type { Fills, Placer } from './filling.js';
 import { MESSAGE_LIMITS } from './limits.js';
+import { atOnce, HEAP_COST, Meter, type Paced } from './meter.js';
+import { newLevel, pushOffset, sealLod } from './paced-lod.js';
 
 type Integers = ArrayLike<number | bigint>;
 
@@ -62,6 +71,8 @@ export function tensorMap(field: string, tensors: Tensors): Map<string, Tensor> 
 }
 
 const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
+/** The work of checking a part, in a meter's steps. */
+const PART_STEPS = 16;
 
 export interface CheckedTensor extends TensorSpec {
   readonly name: string;
@@ -83,17 +94,31 @@ function checkSize(code: ErrorCode, field: string, given: unknown, least = 0): n
   throw fieldError(code, field, given, `it must be an integer of ${least} or more`, least);
 }
 
+/** A checked copy. */
+function* lodOf(levels: readonly Integers[], code: ErrorCode, meter: Meter): Paced<Lod> {
+  checkLodSize(levels.length, offsetCount(levels));
+  const lod = levels.map(newLevel);
+  for (const [level, offsets] of levels.entries()) {
+    for (let index = 0; index < offsets.length; index++) {
+      pushOffset(lod[level] as number[], exact(offsets[index]) as number, meter);
+      if (meter.due()) yield;
+    }
+  }
+  return yield* sealLod(lod, code, meter);
+}
+
+/** `lod` has been checked, and takes the place of the description's. */
 export function checkDescription(
   description: TensorDescription,
   name: string,
+  lod: Lod,
   code: ErrorCode,
 ): CheckedTensor {
-  const { dtype: given, shape: dims, lod: levels = [], byteLength: claimed, lengthPrefix } = description;
+  const { dtype: given, shape: dims, byteLength: claimed, lengthPrefix } = description;
   if (!DTYPE_NAMES.includes(given as DType))
     throw fieldError(code, 'dtype', given, `it must be one of ${DTYPE_NAMES.join(', ')}`);
   checkObject('shape', dims);
   if (dims.length > MAX_RANK) throw limitError('shape.length', dims.length, MAX_RANK);
-  checkLodSize(levels.length, offsetCount(levels));
   const dtype = given as DType;
   const shape = Array.from(dims, exact) as number[];
   const byteLength = byteLengthOf(dtype, shape, code);
@@ -107,25 +132,44 @@ export function checkDescription(
     );
   }
   if (lengthPrefix !== undefined) checkChoice('lengthPrefix', lengthPrefix, PREFIXES);
-  const lod = checkLod(
-    levels.map((level) => Array.from(level, exact)),
-    code,
-  );
   return { name, dtype, shape, lod, byteLength, lengthPrefix };
 }
 
+/** What is not ours came from the user's code. The field tells a server to log it, and to keep its text from the client. */
+function layoutError(context: string, thrown: unknown, code: ErrorCode): TensorwireError {
+  return inContext(
+    context,
+    asError(thrown, code),
+    thrown instanceof TensorwireError ? {} : { field: 'layout' },
+  );
+}
+
+/** The fields with which a sender's message describes these tensors. */
+export function annotationOf<M>(
+  layout: Exclude<Layout<M>, Describe<M>>,
+  tensors: ReadonlyMap<string, Tensor>,
+): Partial<M> {
+  try {
+    return layout.annotate(tensors);
+  } catch (thrown) {
+    throw layoutError('the layout', thrown, 'INVALID_ARGUMENT');
+  }
+}
+
 /** Runs the layout and checks all that it says, before anything is allocated. */
-function partsOf<M>(
+function* partsOf<M>(
   layout: Layout<M, unknown>,
   message: M,
   code: ErrorCode,
-): { parts: Part[]; size: number } {
+  meter: Meter,
+): Paced<{ parts: Part[]; size: number }> {
   const parts: Part[] = [];
   const names = new Set<string>();
   let size = 0;
   let context = 'the layout';
   try {
     for (const part of (typeof layout === 'function' ? layout : layout.describe)(message)) {
+      if (meter.due(PART_STEPS)) yield;
       if (parts.length >= MAX_PARTS)
         throw limitError('the number of tensors and paddings', parts.length + 1, MAX_PARTS);
       if ('padding' in part) {
@@ -138,7 +182,12 @@ function partsOf<M>(
       context = `tensor ${show(name)}`;
       if (names.has(name)) throw fieldError(code, 'name', name, 'it comes twice');
       names.add(name);
-      const tensor = checkDescription(part, name, code);
+      const lod =
+        part.lod?.length === 0 || part.lod === undefined ? NO_LOD : yield* lodOf(part.lod, code, meter);
+      const tensor = checkDescription(part, name, lod, code);
+      meter.holdObjects(2 * HEAP_COST.collection + 8 * tensor.shape.length);
+      meter.work(tensor.shape.length);
+      meter.lookUp(name, names.size);
       const start = part.offset === undefined ? size : checkSize(code, 'offset', part.offset, size);
       if (start > size) parts.push(start - size);
       parts.push(tensor);
@@ -146,7 +195,7 @@ function partsOf<M>(
       context = 'the layout';
     }
   } catch (thrown) {
-    throw inContext(context, asError(thrown, code));
+    throw layoutError(context, thrown, code);
   }
   return { parts, size };
 }
@@ -163,7 +212,7 @@ export function* readDescribed<M>(
   message: M,
   placer: Placer,
 ): Fills<Map<string, Tensor>> {
-  const { parts, size } = partsOf(layout, message, 'BAD_VARIABLE');
+  const { parts, size } = yield* partsOf(layout, message, 'BAD_VARIABLE', placer.meter);
   if (size !== placer.remaining)
     throw fieldError(
       'BAD_VARIABLE',
@@ -198,6 +247,7 @@ export function* readDescribed<M>(
     }
     const tensor = placer.tensor(`tensor ${show(part.name)}`, part, part.byteLength, part.name);
     tensors.set(part.name, tensor);
+    placer.meter.lookUp(part.name, tensors.size);
     yield tensor.elements;
   }
   return tensors;
@@ -209,7 +259,7 @@ export function writeDescribed<M>(
   message: M,
   tensors: ReadonlyMap<string, Tensor>,
 ): IOBuf {
-  const { parts, size } = partsOf(layout, message, 'INVALID_ARGUMENT');
+  const { parts, size } = atOnce(partsOf(layout, message, 'INVALID_ARGUMENT', new Meter()));
   if (size >= 2 ** 31) throw limitError('attachment_size', size, 2 ** 31 - 1);
   const unsent = new Set(tensors.keys());
   const out = new IOBuf();

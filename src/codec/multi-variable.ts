@@ -13,14 +13,12 @@ import { typeText } from '../tensor/shape.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../tensor/variable.js';
 import { built } from '../wire/proto-parts.js';
-import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
 import { describeVariable } from './fluid-decode.js';
 import { describeTensor, type EncodeOptions } from './fluid-encode.js';
 import {
   checkName,
-  MAX_NAME_BYTES,
   newVariableMessage,
   readVariableMessage,
   SELECTED_ROWS,
@@ -28,6 +26,9 @@ import {
 } from './fluid-message.js';
 import { tensorMap, type Tensors } from './layout.js';
 import { MESSAGE_LIMITS, type MessageLimits } from './limits.js';
+import { HEAP_COST, type Meter, type Paced } from './meter.js';
+import { nested, readName, skipField } from './paced-fields.js';
+import { sealLod } from './paced-lod.js';
 import { decodeWith, type Packed } from './raw.js';
 
 export interface MultiVariables {
@@ -106,31 +107,43 @@ export function encodeVariables(
   return { message: new Uint8Array(writer.finish()), attachment };
 }
 
-function readMessage(
+/** A `VariableMessage` with its dims, and their places in the lists. */
+const DESCRIPTION_COST = 3 * HEAP_COST.object + 3 * HEAP_COST.collection;
+
+function* readMessage(
   bytes: Uint8Array,
-): Omit<MultiVariables, 'variables'> & { described: VariableMessage[] } {
-  const reader = new ProtoReader('MultiVariableMessage', bytes);
+  meter: Meter,
+): Paced<Omit<MultiVariables, 'variables'> & { described: VariableMessage[] }> {
+  const reader = meter.open('MultiVariableMessage', bytes);
   const [sendNames, recvNames, described]: [string[], string[], VariableMessage[]] = [[], [], []];
   let messageName: string | undefined;
   let offsets = 0;
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) messageName = reader.identifier('message_name', MAX_NAME_BYTES);
-    else if (field === 2) sendNames.push(reader.identifier('send_var_names', MAX_NAME_BYTES));
-    else if (field === 3) recvNames.push(reader.identifier('recv_var_names', MAX_NAME_BYTES));
-    else if (field === 4) described.push(readVariableMessage(reader.view(), true));
-    else reader.skip();
+    if (field === 1) messageName = readName(reader, meter, 'message_name');
+    else if (field === 2) sendNames.push(readName(reader, meter, 'send_var_names'));
+    else if (field === 3) recvNames.push(readName(reader, meter, 'recv_var_names'));
+    else if (field === 4)
+      described.push(yield* nested(reader, 'VariableMessage', readVariableMessage(reader, meter, true)));
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
+    if (field === 4)
+      meter.holdObjects(DESCRIPTION_COST + HEAP_COST.item * (described.at(-1)?.dims.length ?? 0));
     if (field === 4) checkLodSize(0, (offsets += offsetCount(described.at(-1)?.lod ?? [])));
     const count = Math.max(sendNames.length, recvNames.length, described.length);
     if (count > MAX_VARIABLES) throw limitError('the number of variables', count, MAX_VARIABLES);
   }
   // Paddle counts by one list and reads the other.
   const names = described.map(({ varname }) => varname);
-  if (names.length !== sendNames.length || names.some((name, index) => name !== sendNames[index])) {
-    throw fieldError('BAD_VARIABLE', 'send_var_names', sendNames, `var_messages has ${show(names)}`, names);
+  const seen = new Set<string>();
+  for (let index = 0; index < Math.max(names.length, sendNames.length); index++) {
+    const name = names[index];
+    if (name === undefined || name !== sendNames[index])
+      throw fieldError('BAD_VARIABLE', 'send_var_names', sendNames, `var_messages has ${show(names)}`, names);
+    if (seen.size === seen.add(name).size)
+      throw fieldError('BAD_VARIABLE', 'send_var_names', names, 'a name comes twice');
+    if (meter.due(1 + (name.length >> 4))) yield;
   }
-  if (new Set(names).size < names.length)
-    throw fieldError('BAD_VARIABLE', 'send_var_names', names, 'a name comes twice');
   return { messageName: reader.required('message_name', messageName), recvNames, described };
 }
 
@@ -155,6 +168,7 @@ function* readVariable(
   placer: Placer,
   strictLod: boolean,
 ): Fills<Tensor | SelectedRows> {
+  yield* sealLod(message.lod, 'BAD_VARIABLE', placer.meter);
   const spec = describeVariable(message, strictLod);
   const rows = rowsOf(message);
   placer.expect("a record's size", 8 + spec.byteLength);
@@ -180,7 +194,7 @@ function* readVariable(
 
 export function multiVariableReader(strictLod = false): PayloadReader<MultiVariables> {
   return function* (bytes, placer) {
-    const { described, ...names } = readMessage(bytes);
+    const { described, ...names } = yield* readMessage(bytes, placer.meter);
     placer.expectDestinations(described.map(({ varname }) => varname));
     const variables = new Map<string, Tensor | SelectedRows>();
     for (const message of described) {

@@ -4,11 +4,13 @@ import { NO_BYTES } from '../buffer/bytes.js';
 import { isDeviceName, type Device } from '../device/device.js';
 import { checkLodSize, offsetCount } from '../tensor/lod.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { ProtoReader } from '../wire/proto-reader.js';
+import type { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { CheckedTensor } from './layout.js';
 import { MESSAGE_LIMITS } from './limits.js';
-import { readTensorInfo, writeTensorInfo } from './tensor-info.js';
+import { HEAP_COST, type Meter, type Paced } from './meter.js';
+import { nested, readText, skipField } from './paced-fields.js';
+import { tensorInfoFrom, writeTensorInfo } from './tensor-info.js';
 
 const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 
@@ -95,31 +97,37 @@ function readSize(reader: ProtoReader, field: string): number {
   throw fieldError('BAD_MESSAGE', field, size, 'it must be 0 or more', 0);
 }
 
-function readPayload(reader: ProtoReader): PayloadDescriptor {
+function* readPayload(reader: ProtoReader, meter: Meter): Paced<PayloadDescriptor> {
+  meter.holdObjects(HEAP_COST.object + HEAP_COST.item);
   const payload = { byteLength: 0, metadata: '' };
   while (reader.more) {
     const field = reader.field();
     if (field === 1) payload.byteLength = readSize(reader, 'length');
-    else if (field === 2) payload.metadata = reader.identifier('metadata', Infinity);
-    else reader.skip();
+    else if (field === 2) payload.metadata = yield* readText(reader, meter);
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   return payload;
 }
 
-function readTensor(reader: ProtoReader, segments: number[]): TensorDescriptor {
-  let [info, metadata, segment] = [NO_BYTES, '', 0];
+function* readTensor(reader: ProtoReader, meter: Meter, segments: number[]): Paced<TensorDescriptor> {
+  let info: CheckedTensor | undefined;
+  let [metadata, segment] = ['', 0];
   let [sourceDevice, targetDevice]: (Device | undefined)[] = [];
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) info = reader.view();
-    else if (field === 2) metadata = reader.identifier('metadata', Infinity);
+    if (field === 1) info = yield* nested(reader, 'TensorInfo', tensorInfoFrom(reader, meter));
+    else if (field === 2) metadata = yield* readText(reader, meter);
     else if (field === 3) sourceDevice = readDevice(reader, 'source_device');
     else if (field === 4) targetDevice = readDevice(reader, 'target_device');
     else if (field === 5) segment = readSize(reader, 'segment');
-    else reader.skip();
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   segments.push(segment);
-  const { name, dtype, shape, lod, byteLength } = readTensorInfo(info);
+  const { name, dtype, shape, lod, byteLength } = info ?? (yield* tensorInfoFrom(reader, meter));
+  meter.holdObjects(2 * HEAP_COST.collection + 8 * shape.length);
+  meter.work(16 + shape.length);
   // It is handed to the user and then trusted.
   return Object.freeze({
     name,
@@ -133,18 +141,20 @@ function readTensor(reader: ProtoReader, segments: number[]): TensorDescriptor {
   });
 }
 
-export function readDescriptor(bytes: Uint8Array): WireDescriptor {
-  const reader = new ProtoReader('PipeDescriptor', bytes);
+/** Its `data` is a view of `bytes`, which must last. */
+export function* readDescriptor(bytes: Uint8Array, meter: Meter): Paced<WireDescriptor> {
+  const reader = meter.open('PipeDescriptor', bytes);
   const [payloads, tensors, segments]: [PayloadDescriptor[], TensorDescriptor[], number[]] = [[], [], []];
   let [metadata, data, offsets] = ['', NO_BYTES, 0];
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) metadata = reader.identifier('metadata', Infinity);
+    if (field === 1) metadata = yield* readText(reader, meter);
     else if (field === 2)
-      payloads.push(Object.freeze(readPayload(new ProtoReader('Payload', reader.view()))));
-    else if (field === 3) tensors.push(readTensor(new ProtoReader('Tensor', reader.view()), segments));
+      payloads.push(Object.freeze(yield* nested(reader, 'Payload', readPayload(reader, meter))));
+    else if (field === 3) tensors.push(yield* nested(reader, 'Tensor', readTensor(reader, meter, segments)));
     else if (field === 4) data = reader.view();
-    else reader.skip();
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
     if (field === 3) checkLodSize(0, (offsets += offsetCount(tensors.at(-1)?.lod ?? [])));
     checkPartCount(payloads.length + tensors.length);
   }

@@ -7,9 +7,10 @@ import { plainBytes } from '../buffer/pool.js';
 import { appendElements, DeviceSpan, type Elements } from '../device/span.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { appendField, built } from '../wire/proto-parts.js';
-import { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { Fills, PayloadReader, Placer } from './filling.js';
+import type { Meter, Paced } from './meter.js';
+import { copyOf, readText, skipField } from './paced-fields.js';
 import type { Packed } from './raw.js';
 
 export const PS_COMMANDS = {
@@ -70,16 +71,17 @@ export function encodePsCommand(
 }
 
 /** The `data` of a reply. Throws if that reports a failure; a positive code is a count of what was saved. */
-export function readPsReply(bytes: Uint8Array): Uint8Array {
-  const reader = new ProtoReader('PsResponseMessage', bytes);
+export function* readPsReply(bytes: Uint8Array, meter: Meter): Paced<Uint8Array> {
+  const reader = meter.open('PsResponseMessage', bytes);
   let code: number | undefined;
   let [errorText, data] = ['', NO_BYTES];
   while (reader.more) {
     const field = reader.field();
     if (field === 1) code = reader.int32();
-    else if (field === 2) errorText = reader.text();
-    else if (field === 3) data = reader.bytes();
-    else reader.skip();
+    else if (field === 2) errorText = yield* readText(reader, meter, true);
+    else if (field === 3) data = yield* copyOf(reader.view(), meter);
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   if (reader.required('err_code', code) >= 0) return data;
   const details = { field: 'err_code', value: code, errorText, remote: true };
@@ -91,7 +93,7 @@ export function readPsReply(bytes: Uint8Array): Uint8Array {
 }
 
 export const psDataReader: PayloadReader<Uint8Array> = function* (message, placer) {
-  const data = readPsReply(message);
+  const data = yield* readPsReply(message, placer.meter);
   yield* placer.skip(placer.remaining);
   return data;
 };
@@ -99,7 +101,7 @@ export const psDataReader: PayloadReader<Uint8Array> = function* (message, place
 /** Reads exactly `place`, and then `padding` bytes that mean nothing. */
 export function psValuesReader(place: Elements, padding = 0): PayloadReader<void> {
   return function* (message, placer) {
-    readPsReply(message);
+    yield* readPsReply(message, placer.meter);
     const wanted = place.length + padding;
     if (placer.remaining !== wanted) {
       throw fieldError(
@@ -149,7 +151,7 @@ export function* readKeyedRows(placer: Placer, width: number | undefined): Fills
 /** With no width, it is worked out from the size. */
 export function psGeoReader(width?: number): PayloadReader<KeyedRows> {
   return function* (message, placer) {
-    readPsReply(message);
+    yield* readPsReply(message, placer.meter);
     return yield* readKeyedRows(placer, width);
   };
 }

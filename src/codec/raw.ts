@@ -4,8 +4,16 @@ import { asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { checkDevice } from '../device/device.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { fillFrom, type Destinations, type PayloadReader, type Placer, type Target } from './filling.js';
+import {
+  fillFrom,
+  type Destinations,
+  type Fills,
+  type PayloadReader,
+  type Placer,
+  type Target,
+} from './filling.js';
 import { checkMessageLimits, type MessageLimits } from './limits.js';
+import { copyOf, PIECE, shortCopy } from './paced-fields.js';
 
 /** What a call or a reply carries. The receiver owns the attachment and the tensors. */
 export interface Payload<M> {
@@ -64,8 +72,14 @@ export function* readOpaque<M>(message: M, placer: Placer): Generator<Uint8Array
   return { message, attachment: placer.own(attachment.seal()), tensors: new Map() };
 }
 
+function* readLongRaw(message: Uint8Array, placer: Placer): Fills<Payload<Uint8Array>> {
+  return yield* readOpaque(yield* copyOf(message, placer.meter), placer);
+}
+
 export const rawReader: PayloadReader<Payload<Uint8Array>> = (message, placer) =>
-  readOpaque(new Uint8Array(message), placer);
+  message.length > PIECE
+    ? readLongRaw(message, placer)
+    : readOpaque(shortCopy(message, placer.meter), placer);
 
 /** Chooses a reader by the frame's content type. */
 export type ReaderFor<T> = (contentType: number) => PayloadReader<T>;

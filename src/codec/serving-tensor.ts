@@ -1,19 +1,23 @@
 // A Tensor of Paddle Serving, whose elements are inside the message. proto/paddle_serving.proto has the schema.
 import { asError, fieldError, inContext, limitError } from '../base/errors.js';
 import { show } from '../base/text.js';
+import { NO_BYTES } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { countCopy } from '../buffer/pool.js';
 import { appendElements } from '../device/span.js';
 import { elementSize, type DType } from '../tensor/dtype.js';
-import { checkLod, checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
+import { checkLodSize, offsetCount, type Lod } from '../tensor/lod.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../tensor/shape.js';
 import type { Tensor } from '../tensor/tensor.js';
 import { appendField, built } from '../wire/proto-parts.js';
-import { DELIMITED, ProtoReader, VARINT } from '../wire/proto-reader.js';
+import { DELIMITED, VARINT, type ProtoReader } from '../wire/proto-reader.js';
 import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { Placer } from './filling.js';
-import { checkName, MAX_NAME_BYTES } from './fluid-message.js';
+import { checkName } from './fluid-message.js';
+import type { Meter, Paced } from './meter.js';
+import { copyInto, countVarints, eachVarint, readName, readText, skipField } from './paced-fields.js';
+import { newLevel, pushOffset, sealLod } from './paced-lod.js';
 
 /** Shaped as ONNX's string tensors are. */
 export interface StringTensor {
@@ -149,57 +153,63 @@ interface Outline {
   alias: string;
   code: number;
   readonly shape: number[];
-  readonly lod: number[];
+  readonly lod: number[][];
+  /** Where its fields start. */
+  readonly start: number;
   /** By field, how many values it has; for raw elements, how many bytes. */
   readonly counts: Map<number, number>;
 }
 
 /** Steps over one occurrence of a field of elements, and says how many it had. */
-function countValues(reader: ProtoReader, field: number): number {
+function* countValues(reader: ProtoReader, meter: Meter, field: number): Paced<number> {
   const scalar = CARRIAGES.find((carriage) => carriage.field === field)?.scalar ?? SCALARS.uint32;
   if (field === RAW) return reader.view().length;
   const size = scalar?.array?.BYTES_PER_ELEMENT ?? 1;
   const packed = reader.wireType === DELIMITED && field !== STRINGS;
   if (packed && scalar?.wireType !== VARINT) return reader.packedFixed(size).length / size;
-  const count = packed ? reader.packedVarintCount() : 1;
-  reader.skip();
-  return count;
+  if (packed) return yield* countVarints(reader, meter);
+  yield* skipField(reader, meter);
+  return 1;
 }
 
-function outlineOf(bytes: Uint8Array): Outline {
-  const reader = new ProtoReader('Tensor', bytes);
-  const outline: Outline = { name: '', alias: '', code: 0, shape: [], lod: [], counts: new Map() };
+function* outlineOf(reader: ProtoReader, meter: Meter, direction: Direction): Paced<Outline> {
+  const start = reader.position;
+  const outline: Outline = { name: '', alias: '', code: 0, shape: [], lod: [], start, counts: new Map() };
   const { shape, lod, counts } = outline;
   const readSize = (): void => {
     if (shape.push(reader.int32()) > MAX_RANK) throw limitError('shape.length', shape.length, MAX_RANK);
   };
+  let offsets = 0;
   const readOffset = (): void => {
-    checkLodSize(0, lod.push(reader.int32()));
+    const offset = reader.int32();
+    if (lod.length === 0 || (direction === 'request' && offset === 0)) lod.push(newLevel());
+    checkLodSize(lod.length, ++offsets);
+    pushOffset(lod.at(-1) as number[], offset, meter);
   };
   while (reader.more) {
     const field = reader.field();
     // Raw elements are not a repeated field, so the last occurrence is the one.
     if (field <= STRINGS || field === RAW)
-      counts.set(field, countValues(reader, field) + (field === RAW ? 0 : (counts.get(field) ?? 0)));
+      counts.set(
+        field,
+        (yield* countValues(reader, meter, field)) + (field === RAW ? 0 : (counts.get(field) ?? 0)),
+      );
     else if (field === 10) outline.code = reader.int32();
     else if (field === 11) reader.repeated(readSize);
-    else if (field === 12) reader.repeated(readOffset);
-    else if (field === 13) outline.name = reader.identifier('name', MAX_NAME_BYTES);
-    else if (field === 14) outline.alias = reader.identifier('alias_name', MAX_NAME_BYTES);
-    else reader.skip();
+    else if (field === 12) yield* eachVarint(reader, meter, readOffset);
+    else if (field === 13) outline.name = readName(reader, meter, 'name');
+    else if (field === 14) outline.alias = readName(reader, meter, 'alias_name');
+    else yield* skipField(reader, meter);
+    if (meter.due(2)) yield;
   }
   return outline;
 }
 
-function levelsOf(flat: readonly number[], direction: Direction): Lod {
-  const levels: number[][] = [];
-  if (direction === 'request' && flat.length > 0 && flat[0] !== 0)
-    throw fieldError('BAD_VARIABLE', 'lod[0]', flat[0], 'it must be 0', 0);
-  for (const offset of flat) {
-    if (levels.length === 0 || (direction === 'request' && offset === 0)) checkLodSize(levels.push([]), 0);
-    levels.at(-1)?.push(offset);
-  }
-  return checkLod(levels, 'BAD_VARIABLE');
+function checkedLevels(lod: Lod, direction: Direction, meter: Meter): Paced<Lod> {
+  const first = lod[0]?.[0] ?? 0;
+  if (direction === 'request' && first !== 0)
+    throw fieldError('BAD_VARIABLE', 'lod[0]', first, 'it must be 0', 0);
+  return sealLod(lod, 'BAD_VARIABLE', meter);
 }
 
 /** Paddle's client ignores `elem_type` in a reply, so a server may leave it out; the field or the config then tells. */
@@ -240,61 +250,75 @@ function shapeFor(count: number, given: Shape, { field }: Carriage, direction: D
   );
 }
 
-/** Calls `read` at each occurrence of the field. */
-function eachOccurrence(bytes: Uint8Array, field: number, read: (reader: ProtoReader) => void): void {
-  for (const reader = new ProtoReader('Tensor', bytes); reader.more;) {
-    if (reader.field() === field) read(reader);
-    else reader.skip();
+/** Goes over the tensor's fields again, and runs `read` at each occurrence of this one. */
+function* eachOccurrence(
+  reader: ProtoReader,
+  meter: Meter,
+  { start }: Outline,
+  field: number,
+  read: () => Paced,
+): Paced {
+  for (reader.position = start; reader.more;) {
+    yield* reader.field() === field ? read() : skipField(reader, meter);
+    if (meter.due(2)) yield;
   }
 }
 
-function fill({ bytes: target, data }: Tensor, source: Uint8Array, { field, scalar }: Carriage): void {
+/** Reads one occurrence of the field of elements after another. */
+function filler(
+  { bytes: target, data }: Tensor,
+  reader: ProtoReader,
+  meter: Meter,
+  { scalar }: Carriage,
+): () => Paced {
   let next = 0;
   const size = data.BYTES_PER_ELEMENT;
-  eachOccurrence(source, field, (reader) => {
-    if (scalar && (scalar.wireType === VARINT || reader.wireType !== DELIMITED)) {
-      const readOne = (): void => {
-        data[next++] = scalar.read(reader) as number;
-      };
-      if (scalar.wireType === VARINT) reader.repeated(readOne);
-      else readOne();
-      return;
-    }
+  const readOne = (): void => {
+    data[next++] = scalar?.read(reader) as number;
+  };
+  return () => {
+    if (scalar && (scalar.wireType === VARINT || reader.wireType !== DELIMITED))
+      return eachVarint(reader, meter, readOne);
     const run = reader.view();
-    if (scalar ?? run.length === target.length) target.set(run, scalar ? next * size : 0);
+    const offset = scalar ? next * size : 0;
     next += run.length / size;
     countCopy(run.length);
-  });
+    // Raw elements of another length are an earlier occurrence, which the last replaces.
+    return copyInto(target, offset, (scalar ?? run.length === target.length) ? run : NO_BYTES, meter);
+  };
 }
 
 /** Checks the whole description, and only then places the tensor and copies its elements, once. */
-export function decodeServingTensor(
-  bytes: Uint8Array,
+export function* decodeServingTensor(
+  reader: ProtoReader,
   placer: Placer,
   direction: Direction,
   typeOf?: (alias: string) => ServingType | undefined,
-): ServingTensor {
-  const outline = outlineOf(bytes);
+): Paced<ServingTensor> {
+  const { meter } = placer;
+  const outline = yield* outlineOf(reader, meter, direction);
   const { name } = outline;
   const alias = outline.alias || name;
   try {
     const carriage = carriageOf(outline, typeOf?.(alias));
     const { type, field, scalar } = carriage;
-    const lod = levelsOf(outline.lod, direction);
+    const lod = yield* checkedLevels(outline.lod, direction, meter);
     const values = outline.counts.get(field) ?? 0;
     if (type === 'string') {
       if (values > MAX_STRINGS) throw limitError('the number of strings', values, MAX_STRINGS);
       const data: string[] = [];
       const dims = shapeFor(values, outline.shape, carriage, direction);
-      eachOccurrence(bytes, STRINGS, (reader) => data.push(reader.identifier('data', Infinity)));
+      yield* eachOccurrence(reader, meter, outline, STRINGS, function* () {
+        meter.holdMember('list', data.length);
+        data.push(yield* readText(reader, meter));
+      });
       return { name, alias, value: { type, data, dims, lod } };
     }
     const byteLength = values * (scalar?.array?.BYTES_PER_ELEMENT ?? 1);
     const shape = shapeFor(byteLength / elementSize(type), outline.shape, carriage, direction);
-    const value = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias, (host) => {
-      fill(host, bytes, carriage);
-    });
-    return { name, alias, value };
+    const { tensor, host } = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias);
+    yield* eachOccurrence(reader, meter, outline, field, filler(host, reader, meter, carriage));
+    return { name, alias, value: tensor };
   } catch (thrown) {
     throw inContext(`tensor ${show(alias)}`, asError(thrown));
   }

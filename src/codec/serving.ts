@@ -5,11 +5,13 @@ import { NO_BYTES } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import { checkLodSize, offsetCount } from '../tensor/lod.js';
 import { appendField, built } from '../wire/proto-parts.js';
-import { DELIMITED, ProtoReader } from '../wire/proto-reader.js';
+import { DELIMITED, type ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import type { PayloadReader, Placer } from './filling.js';
-import { checkName, MAX_NAME_BYTES } from './fluid-message.js';
+import { checkName } from './fluid-message.js';
 import { MESSAGE_LIMITS } from './limits.js';
+import { HEAP_COST, type Meter, type Paced } from './meter.js';
+import { eachVarint, nested, readName, readText, skipField } from './paced-fields.js';
 import type { Packed } from './raw.js';
 import {
   decodeServingTensor,
@@ -96,8 +98,16 @@ export function encodeServingReply({ models, profileTimes }: ServingReply, anyDt
 class Tally {
   #items = 0;
   #values = 0;
+  readonly #meter: Meter;
+
+  constructor(meter: Meter) {
+    this.#meter = meter;
+  }
 
   item<T>(value: T): T {
+    this.#meter.holdObjects(
+      typeof value === 'object' ? 2 * HEAP_COST.collection : HEAP_COST.item + HEAP_COST.boxed,
+    );
     if (++this.#items > MAX_ITEMS)
       throw limitError('the number of tensors, models and names', this.#items, MAX_ITEMS);
     return value;
@@ -114,58 +124,71 @@ class Tally {
   }
 }
 
-// eslint-disable-next-line require-yield -- everything is inside the message
 export const servingRequestReader: PayloadReader<ServingRequest> = function* (bytes, placer) {
-  const reader = new ProtoReader('Request', bytes);
-  const [tally, tensors, fetch] = [new Tally(), new Map<string, ServingTensor>(), [] as string[]];
+  const { meter } = placer;
+  const reader = meter.open('Request', bytes);
+  const [tally, tensors, fetch] = [new Tally(meter), new Map<string, ServingTensor>(), [] as string[]];
   let logId = 0n;
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) tally.addTensor(tensors, decodeServingTensor(reader.view(), placer, 'request'));
-    else if (field === 2) fetch.push(tally.item(reader.identifier('fetch_var_names', MAX_NAME_BYTES)));
+    if (field === 1)
+      tally.addTensor(
+        tensors,
+        yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'request')),
+      );
+    else if (field === 2) fetch.push(tally.item(readName(reader, meter, 'fetch_var_names')));
     else if (field === 4) logId = BigInt.asUintN(64, reader.int64());
-    else reader.skip();
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   return { tensors: [...tensors.values()], fetch, logId };
 };
 
 type TypeOf = (alias: string) => ServingType | undefined;
 
-function readModel(
-  bytes: Uint8Array,
+function* readModel(
+  reader: ProtoReader,
   placer: Placer,
   tally: Tally,
   typeOf: TypeOf | undefined,
-): ServingModel {
-  const reader = new ProtoReader('ModelOutput', bytes);
+): Paced<ServingModel> {
+  const { meter } = placer;
   const tensors = new Map<string, ServingTensor>();
   let engineName = '';
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) tally.addTensor(tensors, decodeServingTensor(reader.view(), placer, 'reply', typeOf));
-    else if (field === 2) engineName = reader.text();
-    else reader.skip();
+    if (field === 1)
+      tally.addTensor(
+        tensors,
+        yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'reply', typeOf)),
+      );
+    else if (field === 2) engineName = yield* readText(reader, meter, true);
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
   return tally.item({ engineName, tensors: [...tensors.values()] });
 }
 
 /** `typeOf` gives the config's type for an output. */
 export function servingReplyReader(typeOf?: TypeOf): PayloadReader<ServingReply> {
-  // eslint-disable-next-line require-yield -- everything is inside the message
   return function* (bytes, placer) {
-    const reader = new ProtoReader('Response', bytes);
-    const [tally, models, profileTimes] = [new Tally(), [] as ServingModel[], [] as number[]];
+    const { meter } = placer;
+    const reader = meter.open('Response', bytes);
+    const [tally, models, profileTimes] = [new Tally(meter), [] as ServingModel[], [] as number[]];
     let [third, errorNumber] = [0, 0];
     let [oldText, errorText]: (string | undefined)[] = [];
     while (reader.more) {
       const field = reader.field();
-      if (field === 1) models.push(readModel(reader.view(), placer, tally, typeOf));
-      else if (field === 2) reader.repeated(() => profileTimes.push(tally.item(Number(reader.int64()))));
+      if (field === 1)
+        models.push(yield* nested(reader, 'ModelOutput', readModel(reader, placer, tally, typeOf)));
+      else if (field === 2)
+        yield* eachVarint(reader, meter, () => profileTimes.push(tally.item(Number(reader.int64()))));
       else if (field === 3) third = reader.int32();
-      else if (field === 4 && reader.wireType === DELIMITED) oldText = reader.text();
+      else if (field === 4 && reader.wireType === DELIMITED) oldText = yield* readText(reader, meter, true);
       else if (field === 5) errorNumber = reader.int32();
-      else if (field === 6) errorText = reader.text();
-      else reader.skip();
+      else if (field === 6) errorText = yield* readText(reader, meter, true);
+      else yield* skipField(reader, meter);
+      if (meter.due()) yield;
     }
     // Field 3 is err_no up to 0.8, where 4 is its text; in 0.9 it is the flag profile_server, and 4 is a number.
     if (third !== 1 || oldText !== undefined || models.length === 0) errorNumber ||= third;

@@ -3,10 +3,13 @@ import { limitError } from '../base/errors.js';
 import { checkLodSize, offsetCount } from '../tensor/lod.js';
 import { MAX_RANK } from '../tensor/shape.js';
 import type { Tensor } from '../tensor/tensor.js';
-import { ProtoReader } from '../wire/proto-reader.js';
+import type { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
-import { checkName, MAX_NAME_BYTES, readLodLevel } from './fluid-message.js';
+import { checkName } from './fluid-message.js';
 import { checkDescription, type CheckedTensor, type Layout } from './layout.js';
+import { atOnce, Meter, type Paced } from './meter.js';
+import { readName, skipField } from './paced-fields.js';
+import { readLodLevel, sealLod } from './paced-lod.js';
 
 export const TENSOR_INFO = 'tensorwire.TensorInfo';
 
@@ -20,11 +23,12 @@ interface TensorInfo {
 /** For a message whose `field` is a repeated `TensorInfo`. The tensors follow each other with nothing between. */
 export function tensorListLayout(field: string): Layout<Record<string, unknown>> {
   return {
-    describe: (message) =>
-      (message[field] as TensorInfo[]).map((info) => ({
-        ...info,
-        lod: info.lod.map(({ offsets }) => offsets),
-      })),
+    *describe(message) {
+      for (const { name, dtype, shape, lod } of message[field] as TensorInfo[]) {
+        checkLodSize(lod.length, 0);
+        yield { name, dtype, shape, lod: lod.map(({ offsets }) => offsets) };
+      }
+    },
     annotate: (tensors) => ({
       [field]: Array.from(tensors, ([name, { dtype, shape, lod }]) => ({
         name,
@@ -49,8 +53,8 @@ export function writeTensorInfo(name: string, { dtype, shape, lod }: Tensor): Ui
   return writer.finish();
 }
 
-export function readTensorInfo(bytes: Uint8Array): CheckedTensor {
-  const reader = new ProtoReader('TensorInfo', bytes);
+/** Reads up to the reader's end. */
+export function* tensorInfoFrom(reader: ProtoReader, meter: Meter): Paced<CheckedTensor> {
   const info = { name: '', dtype: '', shape: [] as number[], lod: [] as number[][] };
   const readSize = (): void => {
     if (info.shape.push(reader.safeInteger('shape')) > MAX_RANK)
@@ -58,11 +62,20 @@ export function readTensorInfo(bytes: Uint8Array): CheckedTensor {
   };
   while (reader.more) {
     const field = reader.field();
-    if (field === 1) info.name = reader.identifier('name', MAX_NAME_BYTES);
-    else if (field === 2) info.dtype = reader.identifier('dtype', MAX_NAME_BYTES);
+    if (field === 1) info.name = readName(reader, meter, 'name');
+    else if (field === 2) info.dtype = readName(reader, meter, 'dtype');
     else if (field === 3) reader.repeated(readSize);
-    else if (field === 4) readLodLevel(reader, info.lod);
-    else reader.skip();
+    else if (field === 4) yield* readLodLevel(reader, meter, info.lod);
+    else yield* skipField(reader, meter);
+    if (meter.due()) yield;
   }
-  return checkDescription(info, info.name, 'BAD_VARIABLE');
+  return checkDescription(info, info.name, yield* sealLod(info.lod, 'BAD_VARIABLE', meter), 'BAD_VARIABLE');
 }
+
+export function parseTensorInfo(bytes: Uint8Array, meter: Meter): Paced<CheckedTensor> {
+  return tensorInfoFrom(meter.open('TensorInfo', bytes), meter);
+}
+
+/** As `parseTensorInfo`, with no pause. */
+export const readTensorInfo = (bytes: Uint8Array): CheckedTensor =>
+  atOnce(parseTensorInfo(bytes, new Meter()));

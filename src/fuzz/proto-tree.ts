@@ -1,6 +1,7 @@
 // A protobuf message as a tree of the fields on the wire, which can hold what no message object can: a field twice, a
 // list in pieces, bytes that are no field. Writing it out works the lengths out anew.
 import { asBuffer } from '../buffer/bytes.js';
+import { isAbsent } from '../schema/absent-default.js';
 import { Plan, type Field, type Message } from '../schema/plan.js';
 import { DELIMITED, GROUP_END, GROUP_START, tag } from '../wire/proto-reader.js';
 import type { Scalar } from '../wire/proto-scalars.js';
@@ -35,7 +36,7 @@ export function treeOf(plan: Plan, message: Message): Node[] {
   const nodes: Node[] = [];
   for (const name of Object.keys(message)) {
     const [field, value] = [plan.byName.get(name), message[name]];
-    if (field === undefined || value === undefined) continue;
+    if (field === undefined || value === undefined || (field.absent && isAbsent(message, name))) continue;
     if (field.form === 'single') {
       if (field.hasPresence || !Object.is(value, scalarOf(field)?.zero)) nodes.push(nodeOf(field, value));
     } else if (field.form === 'map') {

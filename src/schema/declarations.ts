@@ -35,8 +35,8 @@ function fieldType(field: Field, side: Side): string {
 }
 
 function block(head: string, lines: readonly string[], tail = ''): string[] {
-  return lines.length === 0
-    ? [`${head} Record<string, never>${tail}`]
+  return lines.every((line) => line.startsWith('//'))
+    ? [...lines, `${head} Record<string, never>${tail}`]
     : [`${head} {`, ...lines.map((line) => `  ${line}`), `}${tail}`];
 }
 
@@ -48,7 +48,8 @@ function messageLines(type: protobuf.Type, side: Side): string[] {
   const plan = planOf(type);
   const members = plan.fields.flatMap((field) => {
     const always =
-      field.required || (side === 'Messages' && (field.form !== 'single' || field.fallback !== undefined));
+      field.required ||
+      (side === 'Messages' && (field.form !== 'single' || (field.fallback ?? field.absent) !== undefined));
     return [
       ...commentLines(field.reflection.comment),
       `${keyText(field.name)}${always ? '' : '?'}: ${fieldType(field, side)};`,
@@ -61,10 +62,10 @@ export function declarationsOf(schema: Schema): string {
   const services = [...schema.services.values()].flatMap(({ name, methods }) =>
     block(
       `${quoted(name)}:`,
-      Array.from(
-        methods,
-        ([method, { request, response }]) =>
-          `${keyText(method)}: Method<${quoted(request.name)}, ${quoted(response.name)}>;`,
+      Array.from(methods, ([method, { request, response, refusal }]) =>
+        refusal
+          ? `// ${refusal().message}.`
+          : `${keyText(method)}: Method<${quoted(request.name)}, ${quoted(response.name)}>;`,
       ),
       ';',
     ),

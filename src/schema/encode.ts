@@ -5,6 +5,7 @@ import { show } from '../base/text.js';
 import { asBytes } from '../buffer/bytes.js';
 import { GROUP_END, GROUP_START, VARINT } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
+import { isAbsent } from './absent-default.js';
 import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
 import type { Scalar } from '../wire/proto-scalars.js';
 
@@ -53,7 +54,7 @@ function writeRepeated(writer: ProtoWriter, field: Field, given: unknown, path: 
 }
 
 /** A plain object's keys are strings, whatever the map's are. */
-export function keyFromText(type: Scalar, text: string): unknown {
+function keyFromText(type: Scalar, text: string): unknown {
   if (typeof type.zero === 'string') return text;
   if (text === 'true' || text === 'false') return text === 'true';
   return /^-?\d{1,20}$/.test(text) ? BigInt(text) : text;
@@ -89,8 +90,8 @@ function checkKeys(plan: Plan, message: Message, path: string): void {
       );
     }
     if (value === null) continue;
-    const rival =
-      key !== field.name && message[field.name] !== undefined ? field.name : oneofs.get(field.oneof);
+    const twice = key !== field.name && message[field.name] !== undefined && !isAbsent(message, field.name);
+    const rival = twice ? field.name : oneofs.get(field.oneof);
     if (rival !== undefined)
       throw invalid(`${path}.${key}`, value, `${rival} is set too, and only one of them can be`);
     if (field.oneof) oneofs.set(field.oneof, key);
@@ -102,6 +103,11 @@ function valueAt(message: Message, key: string): unknown {
   return key in Object.prototype && !Object.hasOwn(message, key) ? undefined : message[key];
 }
 
+function valueOf(message: Message, { name, protoName, absent }: Field): unknown {
+  const value = absent && isAbsent(message, name) ? undefined : valueAt(message, name);
+  return value ?? (protoName === name ? undefined : valueAt(message, protoName));
+}
+
 function writeMessage(writer: ProtoWriter, plan: Plan, given: unknown, path: string, depth: number): void {
   if (typeof given !== 'object' || given === null || Symbol.iterator in given)
     throw invalid(path, given, `it must be an object with the fields of ${plan.name}`);
@@ -109,7 +115,7 @@ function writeMessage(writer: ProtoWriter, plan: Plan, given: unknown, path: str
   const message = given as Message;
   checkKeys(plan, message, path);
   for (const field of plan.fields) {
-    const value = valueAt(message, field.name) ?? valueAt(message, field.protoName);
+    const value = valueOf(message, field);
     const at = `${path}.${field.name}`;
     const { type } = field;
     if (value === undefined || value === null) {
@@ -124,6 +130,8 @@ function writeMessage(writer: ProtoWriter, plan: Plan, given: unknown, path: str
       if (field.hasPresence || !zero) type.write(writer.tag(field.id, type.wireType), scalar);
     }
   }
+  const unknown = (given as Record<symbol, string | undefined>)[plan.unknownKey];
+  if (unknown !== undefined) writer.rawText(unknown, 'latin1');
 }
 
 // A getter on a message can encode another, so a writer in use is not shared.

@@ -1,20 +1,28 @@
-import { isUtf8 } from 'node:buffer';
 import type protobuf from 'protobufjs';
 import protojson from 'protobufjs/ext/protojson.js';
 import { checkObject, checkText, invalid } from '../base/checks.js';
-import { asError, fieldError, inContext } from '../base/errors.js';
-import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
+import { asError, fieldError, inContext, type TensorwireError } from '../base/errors.js';
+import { asBytes, type Bytes } from '../buffer/bytes.js';
 import { IOBuf } from '../buffer/iobuf.js';
 import type { Fills, PayloadReader, Placer } from '../codec/filling.js';
-import { readDescribed, tensorMap, writeDescribed, type Layout, type Tensors } from '../codec/layout.js';
+import {
+  annotationOf,
+  readDescribed,
+  tensorMap,
+  writeDescribed,
+  type Layout,
+  type Tensors,
+} from '../codec/layout.js';
 import type { MessageLimits } from '../codec/limits.js';
+import { atOnce, Meter, type Paced } from '../codec/meter.js';
 import { decodeWith, readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
 import type { Device } from '../device/device.js';
 import { contentTypeOf, type ContentType } from '../wire/content-type.js';
-import { fromBrpcJson, toBrpcJson } from './brpc-json.js';
+import { presentFields } from './absent-default.js';
+import { toBrpcJson } from './brpc-json.js';
 import { decodeMessage } from './decode.js';
 import { encodeMessage } from './encode.js';
-import { parseJson } from './json-text.js';
+import { jsonToBinary, type JsonDialect } from './json-to-binary.js';
 import { planOf, type Message, type Plan } from './plan.js';
 
 /** What goes with a message: raw bytes, or the tensors that its layout describes. Neither is copied or taken. */
@@ -31,14 +39,25 @@ export interface UnpackOptions extends MessageLimits {
   readonly device?: Device;
 }
 
+/** By content type. */
+const DIALECTS: readonly (JsonDialect | undefined)[] = [
+  undefined,
+  { mapping: 'json', ignoreUnknown: true },
+  { mapping: 'proto-json', ignoreUnknown: true },
+];
+const STRICT: JsonDialect = { mapping: 'proto-json', ignoreUnknown: false };
+const EMPTY_OBJECT = Buffer.from('{}');
+
 /** One message type of a schema. It works with no socket. */
 export class MessageType<Output = Message, Input = Message> {
   readonly #type: protobuf.Type;
   readonly #plan: Plan;
   readonly #layout: Layout<Message> | undefined;
+  readonly #refusal: (() => TensorwireError) | undefined;
 
-  /** @internal */
-  constructor(type: protobuf.Type, layout: Layout<Message> | undefined) {
+  /** @internal With `refusal`, it is the request or the reply of a method that cannot be called. */
+  constructor(type: protobuf.Type, layout: Layout<Message> | undefined, refusal?: () => TensorwireError) {
+    this.#refusal = refusal;
     this.#type = type;
     this.#plan = planOf(type);
     this.#layout = layout;
@@ -54,12 +73,12 @@ export class MessageType<Output = Message, Input = Message> {
   }
 
   decode(bytes: Bytes, contentType?: ContentType): Output {
-    return this.#decode(asBytes('bytes', bytes), contentTypeOf(contentType)) as Output;
+    return atOnce(this.#decode(asBytes('bytes', bytes), contentTypeOf(contentType), new Meter())) as Output;
   }
 
   /** Reads protobuf's standard JSON. Unlike `decode`, it refuses unknown fields, as text that a person wrote calls for. */
   parse(json: string): Output {
-    return this.#fromJson(() => this.#fromProtoJson(checkText('json', json), false)) as Output;
+    return atOnce(this.#fromJson(Buffer.from(checkText('json', json)), STRICT, new Meter())) as Output;
   }
 
   /** The message in protobuf's standard JSON, as a value for `JSON.stringify`. */
@@ -78,11 +97,18 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    return decodeWith(this.reader(contentTypeOf(options.contentType)), message, attachment, options, into);
+    return decodeWith(
+      this.#readerFor(contentTypeOf(options.contentType)),
+      message,
+      attachment,
+      options,
+      into,
+    );
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */
   packShared(message: unknown, { attachment, tensors }: Attachments, contentType: number): Packed {
+    if (this.#refusal) throw this.#refusal();
     const layout = this.#layout;
     const named = tensors && tensorMap('tensors', tensors);
     const raw =
@@ -100,7 +126,7 @@ export class MessageType<Output = Message, Input = Message> {
     checkObject('message', message);
     const annotated =
       named?.size && typeof layout === 'object'
-        ? { ...(message as Message), ...layout.annotate(named) }
+        ? { ...presentFields(message as Message), ...annotationOf(layout, named) }
         : message;
     const binary = encodeMessage(this.#plan, annotated);
     const bytes = this.#fromBinary(binary, contentType);
@@ -108,19 +134,22 @@ export class MessageType<Output = Message, Input = Message> {
     // The layout sees the message as the receiver will.
     return {
       message: bytes,
-      attachment: writeDescribed(layout, decodeMessage(this.#plan, binary), named ?? new Map()),
+      attachment: writeDescribed(layout, this.#asReceived(binary), named ?? new Map()),
     };
   }
 
   /** @internal */
-  readonly reader =
-    (contentType: number): PayloadReader<Payload<Output>> =>
-    (bytes, placer) =>
-      this.#read(this.#decode(bytes, contentType, placer.limits.maxNesting), placer) as Fills<
-        Payload<Output>
-      >;
+  readonly reader = (contentType: number): PayloadReader<Payload<Output>> => {
+    if (this.#refusal) throw this.#refusal();
+    return this.#readerFor(contentType);
+  };
 
-  *#read(message: Message, placer: Placer): Fills<Payload<Message>> {
+  #readerFor(contentType: number): PayloadReader<Payload<Output>> {
+    return (bytes, placer) => this.#read(bytes, contentType, placer) as Fills<Payload<Output>>;
+  }
+
+  *#read(bytes: Uint8Array, contentType: number, placer: Placer): Fills<Payload<Message>> {
+    const message = yield* this.#decode(bytes, contentType, placer.meter, placer.limits.maxNesting);
     if (this.#layout)
       return {
         message,
@@ -128,12 +157,14 @@ export class MessageType<Output = Message, Input = Message> {
         tensors: yield* readDescribed(this.#layout, message, placer),
       };
     placer.expectDestinations([]);
+    // A generator less is a tenth of what a small message takes.
+    if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
     return yield* readOpaque(message, placer);
   }
 
   #fromBinary(binary: Uint8Array, contentType: number): Uint8Array {
     if (checkReadable(contentType) === 0) return binary;
-    if (contentType === 1) return Buffer.from(toBrpcJson(this.#plan, decodeMessage(this.#plan, binary)));
+    if (contentType === 1) return Buffer.from(toBrpcJson(this.#plan, this.#asReceived(binary)));
     return Buffer.from(JSON.stringify(this.#toProtoJson(binary)));
   }
 
@@ -145,32 +176,22 @@ export class MessageType<Output = Message, Input = Message> {
     }
   }
 
-  #decode(bytes: Uint8Array, contentType: number, maxNesting?: number): Message {
-    if (checkReadable(contentType) === 0) return decodeMessage(this.#plan, bytes, maxNesting);
-    return this.#fromJson(() => {
-      if (!isUtf8(bytes)) throw new Error('it is not UTF-8');
-      const text = bytes.length === 0 ? '{}' : asBuffer(bytes).toString();
-      return contentType === 1
-        ? encodeMessage(this.#plan, fromBrpcJson(this.#plan, parseJson(text)))
-        : this.#fromProtoJson(text, true);
-    }, maxNesting);
+  #asReceived(binary: Uint8Array): Message {
+    return atOnce(decodeMessage(this.#plan, binary, new Meter()));
   }
 
-  #fromProtoJson(text: string, ignoreUnknownFields: boolean): Uint8Array {
-    return this.#type
-      .encode(protojson.fromJson(this.#type, parseJson(text), { ignoreUnknownFields }))
-      .finish();
+  #decode(bytes: Uint8Array, contentType: number, meter: Meter, maxNesting?: number): Paced<Message> {
+    const dialect = DIALECTS[checkReadable(contentType)];
+    if (dialect === undefined) return decodeMessage(this.#plan, bytes, meter, maxNesting);
+    return this.#fromJson(bytes.length === 0 ? EMPTY_OBJECT : bytes, dialect, meter, maxNesting);
   }
 
-  /** JSON goes by way of binary, so that every content type gives the same values and meets the same checks. */
-  #fromJson(toBinary: () => Uint8Array, maxNesting?: number): Message {
+  *#fromJson(text: Uint8Array, dialect: JsonDialect, meter: Meter, maxNesting?: number): Paced<Message> {
     try {
-      return decodeMessage(this.#plan, toBinary(), maxNesting);
+      const binary = yield* jsonToBinary(this.#plan, text, meter, dialect);
+      return yield* decodeMessage(this.#plan, binary, meter, maxNesting);
     } catch (thrown) {
-      const error = asError(thrown);
-      throw inContext(`the JSON for ${this.name}`, error, {
-        code: error.code === 'LIMIT_EXCEEDED' ? error.code : 'BAD_MESSAGE',
-      });
+      throw inContext(`the JSON for ${this.name}`, asError(thrown, 'BAD_MESSAGE'));
     }
   }
 }

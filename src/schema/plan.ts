@@ -3,6 +3,8 @@
 import protobuf from 'protobufjs';
 import { MESSAGE_LIMITS } from '../codec/limits.js';
 import { enumScalar, SCALARS, type Scalar } from '../wire/proto-scalars.js';
+import { absentProperty } from './absent-default.js';
+import { declaredDefault } from './default-literal.js';
 
 /** protobuf's own limit on nesting. */
 export const MAX_DEPTH = MESSAGE_LIMITS.maxNesting;
@@ -15,6 +17,8 @@ export interface Field {
   readonly name: string;
   readonly protoName: string;
   readonly id: number;
+  /** Its place in its plan's `fields`. */
+  readonly index: number;
   readonly form: 'single' | 'repeated' | 'map';
   /** For a map, the plan of an entry, whose fields are `key` and `value`. */
   readonly type: Scalar | Plan;
@@ -23,8 +27,10 @@ export interface Field {
   readonly required: boolean;
   /** Whether a zero is written, which is how the receiver tells it from an absent value. */
   readonly hasPresence: boolean;
-  /** What a single field reads as when it is absent; undefined to leave it out. */
+  /** What a single field with no presence reads as when it is not on the wire. */
   readonly fallback: unknown;
+  /** What stands for a field that is absent and declares a default. */
+  readonly absent: PropertyDescriptor | undefined;
   readonly oneof: protobuf.OneOf | undefined;
   readonly reflection: protobuf.Field;
 }
@@ -35,13 +41,40 @@ export class Plan {
   readonly byId = new Map<number, Field>();
   /** Under both spellings. */
   readonly byName = new Map<string, Field>();
+  readonly required: Field[] = [];
+  /** Where a received message has the fields that this plan lacks. To another plan their numbers mean other things. */
+  readonly unknownKey = Symbol('unknown fields');
   readonly name: string;
+  /** Undefined for a map's entry. */
+  readonly reflection: protobuf.Type | undefined;
 
-  constructor(name: string) {
+  constructor(name: string, reflection?: protobuf.Type) {
     this.name = name;
+    this.reflection = reflection;
   }
 
-  add(field: Field): this {
+  add(given: Omit<Field, 'index'>): this {
+    const { name, protoName, id, form, type, packed, group, required, hasPresence } = given;
+    const { fallback, absent, oneof, reflection } = given;
+    const index = this.fields.length;
+    // One literal gives all fields one shape, which the loops over them are much faster for.
+    const field = {
+      name,
+      protoName,
+      id,
+      index,
+      form,
+      type,
+      packed,
+      group,
+      required,
+      hasPresence,
+      fallback,
+      absent,
+      oneof,
+      reflection,
+    };
+    if (required) this.required.push(field);
     this.fields.push(field);
     this.byId.set(field.id, field);
     if (!this.byName.has(field.protoName)) this.byName.set(field.protoName, field);
@@ -54,57 +87,51 @@ export const fullNameOf = (object: protobuf.ReflectionObject): string => object.
 
 const plans = new WeakMap<protobuf.Type, Plan>();
 
-function typeOf({ resolvedType, type }: protobuf.Field): Scalar | Plan {
-  if (resolvedType instanceof protobuf.Type) return planOf(resolvedType);
-  return resolvedType ? enumScalar(resolvedType.values) : (SCALARS[type] as Scalar);
+function scalarOf({ resolvedType, type }: protobuf.Field): Scalar | undefined {
+  if (resolvedType instanceof protobuf.Type) return undefined;
+  return resolvedType ? enumScalar(resolvedType.values) : SCALARS[type];
 }
 
-/** The `[default = ...]` of proto2. */
-function declaredDefault(field: protobuf.Field, type: Scalar): unknown {
-  const declared: unknown = field.options?.default;
-  if (declared === undefined) return undefined;
-  if (field.bytes) return new Uint8Array(field.typeDefault as Uint8Array);
-  return type.accept(field.long ? BigInt(String(field.typeDefault)) : declared);
+/** Throws unless each default is a value of its field's type. */
+export function checkDefaults(type: protobuf.Type): void {
+  for (const field of type.fieldsArray) {
+    const scalar = field.options && scalarOf(field);
+    if (scalar) declaredDefault(field, scalar);
+  }
 }
 
-function fieldOf(reflection: protobuf.Field): Field {
-  const { name, protoName, id, required, hasPresence, repeated, partOf } = reflection;
-  const type = typeOf(reflection);
-  const scalar = type instanceof Plan ? undefined : type;
+function fieldOf(reflection: protobuf.Field): Omit<Field, 'index'> {
+  const { name, id, required, repeated, partOf, declaringField } = reflection;
+  const scalar = scalarOf(reflection);
+  const type = scalar ?? planOf(reflection.resolvedType as protobuf.Type);
   const oneof = partOf && !partOf.isProto3Optional ? partOf : undefined;
-  const fallback =
-    !scalar || oneof || required
-      ? undefined
-      : hasPresence
-        ? declaredDefault(reflection, scalar)
-        : scalar.zero;
-  const packed = repeated && reflection.packed && scalar !== undefined && scalar.wireType !== 2;
-  const group = !scalar && reflection.delimited;
+  // protobufjs gives any truthy value for it.
+  const hasPresence = Boolean(reflection.hasPresence as unknown);
+  const declared = scalar && hasPresence && !oneof ? declaredDefault(reflection, scalar) : undefined;
   const field = {
     name,
-    protoName,
+    protoName: declaringField ? name.replace(/[^.]+$/, declaringField.protoName) : reflection.protoName,
     id,
     type,
-    packed,
-    group,
+    packed: repeated && reflection.packed && scalar !== undefined && scalar.wireType !== 2,
+    group: !scalar && reflection.delimited,
     required,
     hasPresence,
-    fallback,
+    fallback: hasPresence ? undefined : scalar?.zero,
+    absent: declared === undefined ? undefined : absentProperty(name, declared),
     oneof,
     reflection,
   };
   if (!(reflection instanceof protobuf.MapField)) return { ...field, form: repeated ? 'repeated' : 'single' };
-  const part = (partName: string, partId: number, partType: Scalar | Plan): Field => ({
+  const part = (partName: string, partId: number, partType: Scalar | Plan): Omit<Field, 'index'> => ({
     ...field,
-    ...{
-      name: partName,
-      protoName: partName,
-      id: partId,
-      form: 'single',
-      type: partType,
-      group: false,
-      hasPresence: true,
-    },
+    name: partName,
+    protoName: partName,
+    id: partId,
+    form: 'single',
+    type: partType,
+    group: false,
+    hasPresence: true,
     fallback: partType instanceof Plan ? undefined : partType.zero,
   });
   const entry = new Plan(`${fullNameOf(reflection)} entry`)
@@ -117,7 +144,7 @@ export function planOf(type: protobuf.Type): Plan {
   const known = plans.get(type);
   if (known) return known;
   // Registered before it is filled, since a message can hold itself.
-  const plan = new Plan(fullNameOf(type));
+  const plan = new Plan(fullNameOf(type), type);
   plans.set(type, plan);
   for (const field of type.fieldsArray.toSorted((a, b) => a.id - b.id)) plan.add(fieldOf(field));
   return plan;

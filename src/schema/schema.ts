@@ -38,6 +38,23 @@ export interface LoadOptions<T extends SchemaTypes = Untyped> {
 }
 
 const IDEMPOTENT_LEVELS: readonly unknown[] = ['NO_SIDE_EFFECTS', 'IDEMPOTENT'];
+/** protoc also takes a built-in option by its full name. */
+const IDEMPOTENCY_OPTION = /^(idempotency_level|\(\.?google\.protobuf\.MethodOptions\.idempotency_level\))$/;
+
+function isIdempotent({ options = {} }: protobuf.Method): boolean {
+  return Object.entries(options).some(
+    ([name, level]) => IDEMPOTENCY_OPTION.test(name) && IDEMPOTENT_LEVELS.includes(level),
+  );
+}
+
+function streamingError(method: protobuf.Method): TensorwireError {
+  const { requestStream, responseStream } = method;
+  const streamed =
+    requestStream && responseStream ? 'requests and replies' : requestStream ? 'requests' : 'replies';
+  const value = fullNameOf(method);
+  const text = `${value} is declared with a stream of ${streamed}, and a baidu_std call has one request and one reply`;
+  return new TensorwireError('UNSUPPORTED', text, { field: 'method', value });
+}
 
 /** By full name, or by the part after the last dot if only one has it. */
 function lookUp<V>(kind: string, all: ReadonlyMap<string, V>, name: unknown): V | TensorwireError {
@@ -85,16 +102,7 @@ export class Schema<T extends SchemaTypes = Untyped> {
     }
     for (const service of all) {
       if (!(service instanceof protobuf.Service)) continue;
-      const methods = service.methodsArray.map(
-        ({ name, resolvedRequestType, resolvedResponseType, options }): [string, Method] => [
-          name,
-          {
-            request: this.#wrap(resolvedRequestType as protobuf.Type),
-            response: this.#wrap(resolvedResponseType as protobuf.Type),
-            idempotent: IDEMPOTENT_LEVELS.includes(options?.idempotency_level),
-          },
-        ],
-      );
+      const methods = service.methodsArray.map((method) => [method.name, this.#methodOf(method)] as const);
       this.services.set(fullNameOf(service), { name: fullNameOf(service), methods: new Map(methods) });
     }
   }
@@ -115,8 +123,18 @@ export class Schema<T extends SchemaTypes = Untyped> {
     return result instanceof TensorwireError ? undefined : result.methods.get(method);
   }
 
-  #wrap<Output, Input>(type: protobuf.Type): MessageType<Output, Input> {
-    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type));
+  #methodOf(method: protobuf.Method): Method {
+    const refusal = method.requestStream || method.responseStream ? () => streamingError(method) : undefined;
+    return {
+      request: this.#wrap(method.resolvedRequestType as protobuf.Type, refusal),
+      response: this.#wrap(method.resolvedResponseType as protobuf.Type, refusal),
+      idempotent: isIdempotent(method),
+      refusal,
+    };
+  }
+
+  #wrap<Output, Input>(type: protobuf.Type, refusal?: Method['refusal']): MessageType<Output, Input> {
+    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type), refusal);
   }
 }
 

@@ -1,4 +1,5 @@
 import { invalid } from '../base/checks.js';
+import type { TensorwireError } from '../base/errors.js';
 import type { MessageType } from './message-type.js';
 import type { Message } from './plan.js';
 
@@ -17,6 +18,8 @@ export interface Method {
   readonly response: MessageType;
   /** Whether its `idempotency_level` says that running it twice is harmless. */
   readonly idempotent: boolean;
+  /** @internal For a method declared with `stream`: what sending or receiving one of its calls throws. */
+  readonly refusal?: (() => TensorwireError) | undefined;
 }
 
 declare const methodTypes: unique symbol;

@@ -23,6 +23,19 @@ export function checkLodSize(levels: number, offsets: number): void {
   if (offsets > MAX_LOD_OFFSETS) throw limitError('the number of LoD offsets', offsets, MAX_LOD_OFFSETS);
 }
 
+/** Throws `code` unless this can follow the offset `least`. */
+export function checkOffset(
+  offset: unknown,
+  least: number,
+  level: number,
+  index: number,
+  code: ErrorCode,
+): number {
+  if (typeof offset === 'number' && Number.isSafeInteger(offset) && offset >= least) return offset;
+  const rule = `offsets are integers that never decrease, so it must be at least ${least}`;
+  throw fieldError(code, `lod[${level}][${index}]`, offset, rule, least);
+}
+
 /** A frozen copy. Throws `code` for what no LoD can hold: offsets that are negative, inexact or decreasing. */
 export function checkLod(lod: unknown, code: ErrorCode): Lod {
   if (!Array.isArray(lod)) throw fieldError(code, 'lod', lod, 'it must be an array of arrays of offsets');
@@ -31,12 +44,10 @@ export function checkLod(lod: unknown, code: ErrorCode): Lod {
     if (!Array.isArray(offsets))
       throw fieldError(code, `lod[${level}]`, offsets, 'it must be an array of offsets');
     let least = 0;
-    const checked = Array.from(offsets, (offset: unknown, index) => {
-      if (typeof offset === 'number' && Number.isSafeInteger(offset) && offset >= least)
-        return (least = offset);
-      const rule = `offsets are integers that never decrease, so it must be at least ${least}`;
-      throw fieldError(code, `lod[${level}][${index}]`, offset, rule, least);
-    });
+    const checked = Array.from(
+      offsets,
+      (offset: unknown, index) => (least = checkOffset(offset, least, level, index, code)),
+    );
     return Object.freeze(checked);
   });
   return Object.freeze(levels);

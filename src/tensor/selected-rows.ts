@@ -19,10 +19,22 @@ export function checkRowCount(count: number, shape: Shape, code: ErrorCode): voi
   if (count !== rows) throw fieldError(code, 'rows.length', count, `the values have ${rows} rows`, rows);
 }
 
+/** Compares halves, which is many times faster than making a bigint of each id. A negative id has a large high half. */
+function firstOutside(rows: BigInt64Array, height: bigint): number {
+  if (rows.length === 0) return -1;
+  const halves = new Uint32Array(rows.buffer, rows.byteOffset, 2 * rows.length);
+  const [maxHigh, maxLow] = [Number(height >> 32n), Number(height & 0xffffffffn)];
+  for (let at = 0; at < halves.length; at += 2) {
+    const high = halves[at + 1] ?? 0;
+    if (high > maxHigh || (high === maxHigh && (halves[at] ?? 0) >= maxLow)) return at / 2;
+  }
+  return -1;
+}
+
 /** Throws `code` unless every id is a row of a table of this height. */
 export function checkRowRange(rows: BigInt64Array, height: bigint, code: ErrorCode): void {
   if (height < 0n) throw fieldError(code, 'height', height, 'it must be 0 or more', 0);
-  const index = rows.findIndex((row) => row < 0n || row >= height);
+  const index = firstOutside(rows, height);
   if (index < 0) return;
   throw fieldError(
     code,

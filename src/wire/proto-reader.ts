@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { fieldError, limitError, TensorwireError } from '../base/errors.js';
-import { NO_BYTES } from '../buffer/bytes.js';
+import { asBuffer, NO_BYTES } from '../buffer/bytes.js';
 import { textOf } from './recent-text.js';
 
 export const VARINT = 0;
@@ -27,17 +27,17 @@ export const tag = (field: number, wireType: number): number => field * 8 + wire
  * Every fault is a `BAD_MESSAGE` error whose `offset` counts from the start of the message.
  */
 export class ProtoReader {
-  readonly #bytes: Uint8Array;
-  readonly #name: string;
+  /** The message's, for errors. */
+  name: string;
+  #bytes: Uint8Array;
   readonly #start: number;
   #position: number;
   #end: number;
   #tag = 0;
   #high = 0;
 
-  /** `name` is the message's, for errors. */
   constructor(name: string, bytes: Uint8Array, start = 0, end = bytes.length) {
-    this.#name = name;
+    this.name = name;
     this.#bytes = bytes;
     this.#start = this.#position = start;
     this.#end = end;
@@ -46,6 +46,20 @@ export class ProtoReader {
   /** Whether the current message, or packed field, has more bytes. */
   get more(): boolean {
     return this.#position < this.#end;
+  }
+
+  /** Set it only to where it has been, to read a value or a message again. */
+  get position(): number {
+    return this.#position;
+  }
+
+  set position(position: number) {
+    this.#position = position;
+  }
+
+  /** Goes on with a copy of the bytes, for when those are about to be reused. */
+  copyBytes(): void {
+    this.#bytes = new Uint8Array(this.#bytes);
   }
 
   /** Starts the next field and returns its number. The reads below then insist on their wire type. */
@@ -60,6 +74,19 @@ export class ProtoReader {
 
   get wireType(): number {
     return this.#tag & 7;
+  }
+
+  get endsGroup(): boolean {
+    return this.wireType === GROUP_END;
+  }
+
+  /** The length of a delimited value, which is left to be read. */
+  peekLength(): number {
+    const position = this.#position;
+    const start = this.#delimited();
+    const length = this.#position - start;
+    this.#position = position;
+    return length;
   }
 
   int32(): number {
@@ -99,8 +126,7 @@ export class ProtoReader {
       read();
       return;
     }
-    const outer = this.enter();
-    this.#tag += VARINT - DELIMITED;
+    const outer = this.enterPacked();
     while (this.more) read();
     this.leave(outer);
   }
@@ -115,13 +141,6 @@ export class ProtoReader {
   view(): Uint8Array {
     const start = this.#delimited();
     return this.#bytes.subarray(start, this.#position);
-  }
-
-  /** A view of a group's fields. */
-  group(): Uint8Array {
-    this.#expect(GROUP_START);
-    const start = this.#position;
-    return this.#bytes.subarray(start, this.#skipGroup(0));
   }
 
   /** Copies a fixed-size value of 4 or 8 bytes. */
@@ -139,15 +158,14 @@ export class ProtoReader {
     throw this.#error(`its ${bytes.length} bytes are not a multiple of ${size}`, bytes.length, size);
   }
 
-  /** How many varints the packed field has. It is left to be read. */
-  packedVarintCount(): number {
-    const start = this.#position;
+  /** Steps over up to `maxBytes` of a packed field, and says how many varints end in them. */
+  skipVarints(maxBytes: number): number {
+    const end = Math.min(this.#end, this.#position + maxBytes);
     let count = 0;
     let last = 0;
-    for (let at = this.#delimited(); at < this.#position; at++)
-      if ((last = this.#bytes[at] ?? 0) < 0x80) count++;
-    if (last >= 0x80) throw this.#error('the bytes end inside a varint');
-    this.#position = start;
+    for (let at = this.#position; at < end; at++) if ((last = this.#bytes[at] ?? 0) < 0x80) count++;
+    this.#position = end;
+    if (last >= 0x80 && !this.more) throw this.#error('the bytes end inside a varint');
     return count;
   }
 
@@ -156,6 +174,11 @@ export class ProtoReader {
     const start = this.#position;
     this.skip();
     return this.#bytes.subarray(start, this.#position);
+  }
+
+  /** The bytes between two positions, a character for each. */
+  latin1(start: number, end: number): string {
+    return asBuffer(this.#bytes).toString('latin1', start, end);
   }
 
   /** Text for people: bytes that are not UTF-8 become U+FFFD. */
@@ -170,8 +193,13 @@ export class ProtoReader {
     if (this.#position - start > maxBytes)
       throw limitError(`the length of ${field}`, this.#position - start, maxBytes);
     const text = textOf(this.#bytes, start, this.#position);
-    if (!text.includes('\ufffd') || isUtf8(this.#bytes.subarray(start, this.#position))) return text;
-    throw this.#error('it is not UTF-8');
+    if (text.includes('\ufffd')) this.checkUtf8(this.#bytes.subarray(start, this.#position));
+    return text;
+  }
+
+  /** Throws unless these bytes of the current field are UTF-8. */
+  checkUtf8(bytes: Uint8Array): void {
+    if (!isUtf8(bytes)) throw this.#error('it is not UTF-8');
   }
 
   /** Narrows reading to a nested message. Pass the result to `leave` once `more` is false. */
@@ -183,46 +211,56 @@ export class ProtoReader {
     return outer;
   }
 
+  /** As `enter`, for the values of a packed varint field. */
+  enterPacked(): number {
+    const outer = this.enter();
+    this.#tag += VARINT - DELIMITED;
+    return outer;
+  }
+
+  /** As `enter`, for a group. Its fields go on until one `endsGroup`. */
+  enterGroup(): number {
+    this.#expect(GROUP_START);
+    return this.#end;
+  }
+
   leave(outer: number): void {
     this.#end = outer;
   }
 
-  skip(depth = 0): void {
+  skip(): void {
     const type = this.wireType;
     if (type === VARINT) this.#varint();
     else if (type === FIXED64) this.#advance(8);
     else if (type === DELIMITED) this.#delimited();
     else if (type === FIXED32) this.#advance(4);
-    else if (type === GROUP_START) this.#skipGroup(depth);
+    else if (type === GROUP_START) this.#skipGroup();
     else throw this.#error(`wire type ${type} cannot start a field`, type);
   }
 
-  /** Steps over all fields, which shows that they are whole. */
-  skipAll(): void {
-    while (this.more) {
-      this.field();
-      this.skip();
-    }
+  /**
+   * Takes one step in skipping the group that has just started, and says whether more remain. `open` starts empty,
+   * and keeps the tags that will close it and the groups within it.
+   */
+  skipInGroup(open: number[]): boolean {
+    if (open.length > 0) this.field();
+    if (this.#tag === open.at(-1)) open.pop();
+    else if (this.wireType !== GROUP_START) this.skip();
+    else if (open.push(this.#tag + GROUP_END - GROUP_START) > MAX_GROUP_DEPTH)
+      throw this.#error(`groups nest over ${MAX_GROUP_DEPTH} deep`, MAX_GROUP_DEPTH, MAX_GROUP_DEPTH);
+    return open.length > 0;
   }
 
   /** Passes on a required field's value, or throws if it was absent. */
   required<T>(field: string, value: T | undefined): T {
     if (value !== undefined) return value;
     const details = { field, offset: this.#position - this.#start };
-    throw new TensorwireError('BAD_MESSAGE', `${this.#name} lacks its required field ${field}`, details);
+    throw new TensorwireError('BAD_MESSAGE', `${this.name} lacks its required field ${field}`, details);
   }
 
-  /** Returns where the closing tag starts. */
-  #skipGroup(depth: number): number {
-    if (depth >= MAX_GROUP_DEPTH)
-      throw this.#error(`groups nest over ${MAX_GROUP_DEPTH} deep`, depth, MAX_GROUP_DEPTH);
-    const closing = this.#tag + GROUP_END - GROUP_START;
-    for (;;) {
-      const end = this.#position;
-      this.field();
-      if (this.#tag === closing) return end;
-      this.skip(depth + 1);
-    }
+  #skipGroup(): void {
+    const open: number[] = [];
+    while (this.skipInGroup(open));
   }
 
   #expect(wireType: number): void {
@@ -279,7 +317,7 @@ export class ProtoReader {
   }
 
   #error(problem: string, value?: number, limit?: number): TensorwireError {
-    const field = this.#tag === 0 ? this.#name : `${this.#name} field ${this.#tag >>> 3}`;
+    const field = this.#tag === 0 ? this.name : `${this.name} field ${this.#tag >>> 3}`;
     const offset = this.#position - this.#start;
     return new TensorwireError('BAD_MESSAGE', `${field}: ${problem}`, { field, value, limit, offset });
   }

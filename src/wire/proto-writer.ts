@@ -4,6 +4,8 @@ const SLAB_SIZE = 16 * 1024;
 const MAX_VARINT = 10;
 /** Up to this many bytes, a loop beats a call into the runtime. */
 const SHORT_COPY = 8;
+/** Likewise for a string's characters. */
+const SHORT_TEXT = 128;
 const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
 
 /**
@@ -17,6 +19,11 @@ export class ProtoWriter {
   #start = 0;
   #position = 0;
 
+  /** `capacity` is room for a first message that is known to be large. */
+  constructor(capacity = 0) {
+    if (capacity > 0) this.#replaceSlab(capacity);
+  }
+
   /** The bytes written to this message so far. */
   get length(): number {
     return this.#position - this.#start;
@@ -26,6 +33,11 @@ export class ProtoWriter {
   begin(): this {
     this.#position = this.#start;
     return this;
+  }
+
+  /** Forgets all but the first `length` bytes of this message. */
+  truncate(length: number): void {
+    this.#position = this.#start + length;
   }
 
   finish(): Uint8Array {
@@ -84,6 +96,7 @@ export class ProtoWriter {
   }
 
   #textTo(mark: number, value: string): this {
+    if (value.length > SHORT_TEXT) return this.rawText(value, 'utf8').close(mark);
     this.#reserve(value.length);
     const slab = this.#slab;
     const start = this.#position;
@@ -125,6 +138,14 @@ export class ProtoWriter {
     if (bytes.length > SHORT_COPY) slab.set(bytes, start);
     else for (let at = 0; at < bytes.length; at++) slab[start + at] = bytes[at] ?? 0;
     this.#position += bytes.length;
+    return this;
+  }
+
+  /** As `raw`, for a string's bytes. */
+  rawText(value: string, encoding: 'utf8' | 'latin1'): this {
+    // With room for `close`, which would otherwise copy a long string to a larger slab.
+    this.#reserve(Buffer.byteLength(value, encoding) + MAX_VARINT);
+    this.#position += Buffer.from(this.#memory).write(value, this.#position, encoding);
     return this;
   }
 

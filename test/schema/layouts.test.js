@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { memoryStats, Tensor } from 'tensorwire';
-import { loadProto } from 'tensorwire/rpc';
+import { loadProto, rpcError } from 'tensorwire/rpc';
 import { batchOf, PROTO, schema } from '../interop/matrix/service.js';
 import { failure, hex, kept, test, unhex } from '../support/harness.js';
 import { matrixPair } from '../support/rpc.js';
@@ -114,6 +114,34 @@ test('a layout that throws, or never ends, refuses the message', () => {
   assert.throws(
     () => loadProto(PROTO, { layouts: { Bach: endless } }),
     failure('NOT_FOUND', /did you mean "matrix.Batch"/),
+  );
+});
+
+test("a bug in a layout is marked as the layout's, and keeps its cause", () => {
+  const cause = new RangeError('a secret');
+  const fail = () => {
+    throw cause;
+  };
+  const late = function* () {
+    yield { dtype: 'uint8', shape: [0] };
+    fail();
+  };
+  const inGetter = () => [Object.defineProperty({ name: 'x', shape: [0] }, 'dtype', { get: fail })];
+  const marked = (code) => failure(code, /a secret/, { field: 'layout', cause });
+  for (const layout of [fail, late, inGetter]) {
+    assert.throws(() => withLayout(layout).unpack(unhex('')), marked('BAD_VARIABLE'));
+    assert.throws(() => withLayout(layout).pack({}), marked('INVALID_ARGUMENT'));
+  }
+  assert.throws(
+    () => withLayout({ describe: () => [], annotate: fail }).pack({}, { tensors: [PAIR] }),
+    marked('INVALID_ARGUMENT'),
+  );
+  const refuse = () => {
+    throw rpcError(4000, 'no such model');
+  };
+  assert.throws(
+    () => withLayout(refuse).unpack(unhex('')),
+    (error) => error.field !== 'layout' && error.errorText === 'no such model',
   );
 });
 

@@ -4,9 +4,9 @@ import { dirname, join } from 'node:path';
 import protobuf from 'protobufjs';
 import { TensorwireError } from 'tensorwire';
 import { loadProto } from 'tensorwire/rpc';
-import { fileOf } from '../support/commands.js';
 import { detach, failure, fixture, hex, scratchFolder, test, unhex } from '../support/harness.js';
 import { seeded } from '../support/random.js';
+import { typeIn } from '../support/schemas.js';
 
 const NUMBERS = {
   int32: [Int32Array, -(2 ** 31), 2 ** 31 - 1],
@@ -22,8 +22,6 @@ const NUMBERS = {
   float: [Float32Array, -Infinity, 1.5],
   double: [Float64Array, NaN, 1e300],
 };
-
-const typeIn = (source, name = 'M', options) => loadProto(fileOf(source, 'm.proto'), options).message(name);
 
 for (const [type, [Class, min, max]] of Object.entries(NUMBERS)) {
   test(`${type}: alone, packed and not, has the bytes that protobufjs gives, and survives JSON`, () => {
@@ -148,7 +146,7 @@ test('bad bytes are refused by their path, and small ones cannot fill the heap',
     [nested, /depth/, 'LIMIT_EXCEEDED'],
     [Buffer.alloc(60 << 20, unhex('2b2c')), /memory for the message's objects/, 'LIMIT_EXCEEDED'],
     [Buffer.from(`{"g":[${'{},'.repeat(1e6)}{}]}`), /number of JSON values/, 'LIMIT_EXCEEDED', 'proto-json'],
-    [Buffer.from('['.repeat(1e5)), /depth/, 'LIMIT_EXCEEDED', 'json'],
+    [Buffer.from(`{"other":${'['.repeat(1e5)}`), /depth/, 'LIMIT_EXCEEDED', 'json'],
     [
       Buffer.from('{"need": 1, "big": 9223372036854775808}'),
       /message.big is 9223372036854775808/,

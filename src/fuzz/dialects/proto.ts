@@ -40,7 +40,8 @@ export function protoDialect(
   const [serviceName = '', method = ''] = splitMethod(checkText('method', fullMethod)) ?? [];
   if (method === '') throw invalid('method', fullMethod, 'it must be Service.Method');
   const { name: service, methods } = (schema as Schema).service(serviceName);
-  const type = methods.get(method)?.request;
+  const { request: type, refusal } = methods.get(method) ?? {};
+  if (refusal) throw refusal();
   if (type === undefined)
     throw invalid('method', fullMethod, `${service} has ${[...methods.keys()].join(', ')}`);
   const plan = planIn(schema, type.name);

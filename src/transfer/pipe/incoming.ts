@@ -4,12 +4,7 @@ import { fieldError, limitError } from '../../base/errors.js';
 import { asBytes, NO_BYTES, type Bytes } from '../../buffer/bytes.js';
 import { free, plainBytes } from '../../buffer/pool.js';
 import { checkFits, Filling, type Fills, type Placer } from '../../codec/filling.js';
-import {
-  readDescriptor,
-  type Descriptor,
-  type TensorDescriptor,
-  type WireDescriptor,
-} from '../../codec/pipe-descriptor.js';
+import { type Descriptor, type TensorDescriptor, type WireDescriptor } from '../../codec/pipe-descriptor.js';
 import { copyElements } from '../../device/copy.js';
 import { checkDevice, type Device } from '../../device/device.js';
 import type { Connection } from '../../rpc/connection.js';
@@ -73,9 +68,9 @@ export class Incoming {
   readonly #made: Tensor[] = [];
   readonly #copies: [Uint8Array, Tensor, TensorDescriptor][] = [];
 
-  /** Throws if the descriptor is not valid. */
-  constructor(bytes: Uint8Array, sharing: Sharing | undefined) {
-    this.wire = readDescriptor(bytes);
+  /** Throws if the descriptor names a segment that has not come. */
+  constructor(wire: WireDescriptor, sharing: Sharing | undefined) {
+    this.wire = wire;
     for (const [index, id] of this.wire.segments.entries()) {
       const size = this.wire.descriptor.tensors[index]?.byteLength ?? 0;
       if (id === 0 || (this.#segments[index] = sharing?.claim(id, size))) continue;

@@ -3,7 +3,8 @@ import { LinkedList, type Link } from '../../base/collections.js';
 import { asError, inContext, limitError, TensorwireError } from '../../base/errors.js';
 import { IOBuf } from '../../buffer/iobuf.js';
 import type { Filling } from '../../codec/filling.js';
-import type { Descriptor } from '../../codec/pipe-descriptor.js';
+import { inSlices } from '../../codec/meter.js';
+import { readDescriptor, type Descriptor } from '../../codec/pipe-descriptor.js';
 import { Run } from '../../rpc/stream/run.js';
 import type { StreamEnd } from '../../rpc/stream/stream-end.js';
 import type { Sharing } from '../../transport/link.js';
@@ -133,6 +134,10 @@ export class PipeReader {
     for (let asker; (asker = this.#askers.shift());) asker.reject(error);
   }
 
+  #hasFailed(): boolean {
+    return this.#error !== undefined;
+  }
+
   #outstanding(): [Incoming, StreamEnd] {
     if (this.#error) throw this.#error;
     if (this.#next && this.#announced && this.#end) return [this.#next, this.#end];
@@ -181,23 +186,24 @@ export class PipeReader {
     if (end === undefined || this.#busy || this.#error || this.#askers.size === 0) return;
     if (next === undefined) {
       this.#busy = true;
-      end.inbox.take().then((message) => {
-        this.#onDescriptor(message, end);
-      }, this.#break);
+      end.inbox.take().then((message) => this.#onDescriptor(message, end), this.#break);
     } else if (!this.#announced) {
       this.#announced = true;
       this.#askers.shift()?.take(next.wire.descriptor);
     }
   };
 
-  #onDescriptor(message: IOBuf | undefined, end: StreamEnd): void {
-    if (message === undefined || this.#error) {
+  async #onDescriptor(message: IOBuf | undefined, end: StreamEnd): Promise<void> {
+    if (message === undefined || this.#hasFailed()) {
       message?.dispose();
       this.#listener.onBroken(undefined);
       return;
     }
     try {
-      this.#next = new Incoming(message.cutBytes(Infinity), this.#sharing);
+      const reading = inSlices((meter) => readDescriptor(message.cutBytes(Infinity), meter));
+      const wire = reading instanceof Promise ? await reading : reading;
+      if (this.#hasFailed()) return;
+      this.#next = new Incoming(wire, this.#sharing);
     } catch (thrown) {
       this.#listener.onBroken(inContext(`a descriptor from ${end.peer}`, asError(thrown)));
       return;
