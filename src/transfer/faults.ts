@@ -1,11 +1,15 @@
 // Errors and requests as they cross a pipe, in a message's metadata.
-import { asError, ERROR_CODES, fieldError, TensorwireError } from '../base/errors.js';
+import { asError, ERROR_CODES, fieldError, limitError, TensorwireError } from '../base/errors.js';
 import { printable } from '../base/text.js';
 
 export type Fields = Readonly<Record<string, unknown>>;
 
+/** JSON.parse cannot pause, and a request or an error needs far less than this. */
+const MAX_LENGTH = 256 * 1024;
+
 /** A peer's JSON, which must be an object. */
-export function parseFields(text: string): Fields {
+export function parseFields(text: string, maxLength = MAX_LENGTH): Fields {
+  if (text.length > maxLength) throw limitError('the length of metadata', text.length, maxLength);
   try {
     const value: unknown = JSON.parse(text);
     if (typeof value === 'object' && value !== null) return value as Fields;

@@ -16,7 +16,7 @@ process.on('SIGINT', ignore);
 const pipe = connect(process.argv[2] ?? '', { handsOver: false });
 void pipe.ended.then(() => setTimeout(() => process.exit(1), LINGER_MS).unref());
 const { metadata, tensors } = await pipe.receive();
-const order = parseFields(metadata);
+const order = parseFields(metadata, Infinity);
 const data = unpackItem(order.data, tensors);
 
 await serveSource(pipe, async (context) => {

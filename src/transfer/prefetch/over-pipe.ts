@@ -64,7 +64,7 @@ export function sourceOver<T>(
         pipe.write({ metadata: JSON.stringify(request) }),
         pipe.receive(),
       ]);
-      [reply, tensors] = [parseFields(message.metadata), message.tensors];
+      [reply, tensors] = [parseFields(message.metadata, Infinity), message.tensors];
     } catch (thrown) {
       const error = await lost(asError(thrown));
       throw Object.assign(

@@ -18,8 +18,12 @@ export const SERVICE = 'tensorwire.RendezvousService';
 export const RECEIVE = { service: SERVICE, method: 'Receive' };
 export const STATUS = { service: SERVICE, method: 'Status' };
 
+/** A status is read with no pause. */
+const MAX_STATUS_BYTES = 64 * 1024;
+
 /** Both methods reply with this: a message whose field 1 is a uint64. */
 export function readIncarnation(reply: Uint8Array): bigint {
+  if (reply.length > MAX_STATUS_BYTES) throw limitError("a status's size", reply.length, MAX_STATUS_BYTES);
   const reader = new ProtoReader('RendezvousStatus', reply);
   let incarnation: bigint | undefined;
   while (reader.more) {
