@@ -51,7 +51,7 @@ export class Replicas {
         const own = { ...options, timeoutMs: timeLeft(), onRelease: undefined };
         const servers = options.server === undefined ? listed : [options.server];
         if (servers.length === 0) return this.#refuse(method, share, own);
-        const failures = new Map<string, TensorwireError>();
+        const failures = new Map(options.server === undefined ? this.#caller.cluster.leftOut : []);
         const outcomes = await Promise.allSettled(
           servers.map((server) => this.#caller.call(method, share, { ...own, server })),
         );

@@ -78,6 +78,22 @@ test('a send names the servers that it missed, and get avoids their older values
   await assert.rejects(client.get('w'), failure('CONNECTION', new RegExp(good.address)));
 });
 
+test('a send fails for as long as a listed server cannot be addressed', async () => {
+  const [good] = await stores(1);
+  const { naming, list } = registry();
+  const client = clientOf(naming);
+  list(good, { address: '127.0.0.1:80o1' });
+  await assert.rejects(client.send('w', scalar(1)), /missed 1 of 2 servers \(127.0.0.1:80o1\)/);
+  assert.equal(await valueOf(client, 'w'), 1);
+  list(good);
+  await until(() =>
+    client.send('w', scalar(2)).then(
+      () => true,
+      () => false,
+    ),
+  );
+});
+
 test('get keeps to one server, and leaves it only when it is gone', async () => {
   const servers = await stores(3);
   for (const [index, { server }] of servers.entries()) server.store.set('w', scalar(index));

@@ -13,6 +13,8 @@ const isUp = ({ state }: Backend): boolean => state === 'up';
 /** A channel's servers as its naming gives them, and the choice among them. */
 export class Cluster {
   backends: readonly Backend[] = [];
+  /** What the naming lists that is no backend, such as a name that does not resolve, and why. */
+  leftOut = new Map<string, TensorwireError>();
   /** Pending until the naming has first answered. */
   starting: Promise<void> | undefined;
   readonly #settings: ChannelSettings;
@@ -28,7 +30,8 @@ export class Cluster {
     this.starting = new Promise((resolve) => (this.#onStarted = resolve));
     naming(
       {
-        onServers: (servers) => {
+        onServers: (servers, leftOut) => {
+          this.leftOut = new Map(leftOut);
           this.#update(servers);
           this.#started();
         },
@@ -117,14 +120,10 @@ export class Cluster {
       const name = addressText(entry.address);
       const key = `${name} ${entry.tag}`;
       if (balancer.weighted && weightOf(entry.tag) === 0) {
-        this.#report(
-          fieldError(
-            'INVALID_ARGUMENT',
-            `the tag of ${name}`,
-            entry.tag,
-            'a weight must be a positive integer, so it is left out',
-          ),
-        );
+        const rule = 'a weight must be a positive integer, so it is left out';
+        const error = fieldError('INVALID_ARGUMENT', `the tag of ${name}`, entry.tag, rule);
+        this.leftOut.set(name, error);
+        this.#report(error);
       } else if (!next.has(key)) {
         next.set(key, old.get(key) ?? new Backend(entry, this.#settings, this.#listener));
       }

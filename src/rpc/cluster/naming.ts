@@ -6,7 +6,7 @@ import { checkText, invalid } from '../../base/checks.js';
 import { asError, inContext, type TensorwireError } from '../../base/errors.js';
 import { decodeText } from '../../base/text.js';
 import { ioError } from '../../files/errors.js';
-import { parseAddress, resolveHost, SCHEMES, type Address } from '../../transport/address.js';
+import { addressText, parseAddress, resolveHost, SCHEMES, type Address } from '../../transport/address.js';
 import type { Destination } from '../../transport/connect.js';
 
 /**
@@ -26,7 +26,8 @@ export interface ServerEntry extends Destination {
 }
 
 export interface NamingListener {
-  onServers(servers: readonly ServerEntry[]): void;
+  /** `leftOut` has the reason for each line that gave no server. */
+  onServers(servers: readonly ServerEntry[], leftOut?: ReadonlyMap<string, TensorwireError>): void;
   /** Something was skipped, or a lookup failed; the servers known so far stay. */
   onError(error: TensorwireError): void;
   /** There is no list to give, for now. */
@@ -69,34 +70,45 @@ function publisher(
   allAddresses = false,
 ): (lines: readonly string[]) => void {
   let latest: readonly ServerEntry[] = [];
-  const publish = async (entries: readonly ServerEntry[]): Promise<void> => {
+  const publish = async (
+    entries: readonly ServerEntry[],
+    leftOut: Map<string, TensorwireError>,
+  ): Promise<void> => {
     const lastGood = new Map<ServerEntry, ServerEntry[]>();
     const lookUp = async (entry: ServerEntry): Promise<void> => {
       try {
         lastGood.set(entry, await resolved(entry, allAddresses));
+        leftOut.delete(addressText(entry.address));
       } catch (thrown) {
+        if (!lastGood.has(entry)) leftOut.set(addressText(entry.address), asError(thrown));
         listener.onError(asError(thrown));
       }
     };
     const stands = (): boolean => latest === entries && !signal.aborted;
     while (stands()) {
       await Promise.all(entries.map(lookUp));
-      if (stands()) listener.onServers(entries.flatMap((entry) => lastGood.get(entry) ?? []));
+      if (stands())
+        listener.onServers(
+          entries.flatMap((entry) => lastGood.get(entry) ?? []),
+          new Map(leftOut),
+        );
       if (!entries.some(({ address }) => nameOf(address))) return;
       await sleep(DNS_POLL_MS, undefined, { ref: false });
     }
   };
   return (lines) => {
     if (!Array.isArray(lines)) throw invalid('servers', lines, 'it must be an array of addresses');
+    const leftOut = new Map<string, TensorwireError>();
     latest = withoutComments(lines).flatMap((line) => {
       try {
         return [parseEntry(line)];
       } catch (thrown) {
+        leftOut.set(line, asError(thrown));
         listener.onError(inContext('a server was skipped', asError(thrown)));
         return [];
       }
     });
-    void publish(latest);
+    void publish(latest, leftOut);
   };
 }
 
