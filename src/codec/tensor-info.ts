@@ -7,7 +7,7 @@ import type { ProtoReader } from '../wire/proto-reader.js';
 import { ProtoWriter } from '../wire/proto-writer.js';
 import { checkName } from './fluid-message.js';
 import { checkDescription, type CheckedTensor, type Layout } from './layout.js';
-import { atOnce, Meter, type Paced } from './meter.js';
+import type { Meter, Paced } from './meter.js';
 import { readName, skipField } from './paced-fields.js';
 import { readLodLevel, sealLod } from './paced-lod.js';
 
@@ -75,7 +75,3 @@ export function* tensorInfoFrom(reader: ProtoReader, meter: Meter): Paced<Checke
 export function parseTensorInfo(bytes: Uint8Array, meter: Meter): Paced<CheckedTensor> {
   return tensorInfoFrom(meter.open('TensorInfo', bytes), meter);
 }
-
-/** As `parseTensorInfo`, with no pause. */
-export const readTensorInfo = (bytes: Uint8Array): CheckedTensor =>
-  atOnce(parseTensorInfo(bytes, new Meter()));

@@ -1,13 +1,15 @@
 // The limits of docs/errors.md that span a server or a message. A frame's own are in server.test.js.
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { GCProfiler } from 'node:v8';
 import { Tensor } from 'tensorwire';
 import { decodeVariable, encodeVariable, VariableServer } from 'tensorwire/paddle';
+import { root } from '../../scripts/tools.js';
 import { defer, failure, kept, test, until } from '../support/harness.js';
 import { clientOf, rawClient, serverWithClient } from '../support/network.js';
 import { call, frame, pushFrame, variable } from '../support/oracle.js';
 import { CLI, peakResident, startServer } from '../support/processes.js';
-import { matrixPair } from '../support/rpc.js';
+import { matrixClient, matrixPair } from '../support/rpc.js';
 import { floats } from '../support/samples.js';
 
 const MiB = 1 << 20;
@@ -108,6 +110,34 @@ async function assertServed(client) {
   await client.send('w', tensor);
   assert.ok(kept(await client.get('w')).equals(tensor));
 }
+
+test('thirty small gzip calls that each hold 13 MiB of text do not end a server with a 256 MiB heap', async () => {
+  const program = `import { Server } from 'tensorwire/rpc';
+    import { Matrix } from './test/interop/matrix/service.js';
+    const held = [];
+    const server = new Server().addService(Matrix, {
+      Echo: ({ message }) => new Promise((resolve) => held.push(() => resolve({ message: { i32: message.plainText.length } }))),
+      Act: () => (held.splice(0).forEach((answer) => answer()), { message: {} }),
+    });
+    console.log('listening on', (await server.listen()).address);`;
+  const args = ['--max-old-space-size=256', '--input-type=module', '--eval', program];
+  const { address, stop } = await startServer(process.execPath, args, { cwd: root });
+  defer(() => stop());
+  const { Echo, Act } = matrixClient(address, { maxRetries: 0, timeoutMs: 60_000 });
+  const plainText = 'a'.repeat(13 * MiB);
+  const outcomes = [];
+  const call = () =>
+    Echo({ plainText }, { compression: 'gzip' }).then(
+      ({ message }) => outcomes.push(message.i32),
+      ({ rpcCode }) => outcomes.push(rpcCode),
+    );
+  const calls = Array.from({ length: 30 }, call);
+  while (outcomes.length < 20) await sleep(20);
+  // A small call is let in while the large ones hold all that they may.
+  while (outcomes.length < 30) await Promise.all([Act({}), sleep(20)]);
+  await Promise.all(calls);
+  assert.deepEqual(new Set(outcomes), new Set([2004, plainText.length]));
+});
 
 const ALMOST_64_MIB = pushFrame(1, 'big', new Float32Array(16 * MiB - 64));
 

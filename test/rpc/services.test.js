@@ -77,10 +77,10 @@ test('an unknown name gets near matches, from a server and when adding a service
 });
 
 test('a gateway forwards calls, fields and errors, and copies no attachment', async () => {
-  const upstream = await matrixPair();
+  const upstream = await matrixPair({ sharedMemory: false });
   const { Echo, Act } = matrixClient(
     await listening(new Server().setCatchAll((call) => upstream.channel.forward(call))),
-    { deliverTimeout: true },
+    { deliverTimeout: true, sharedMemory: false },
   );
   const attachment = pattern(16 << 20);
   const copied = memoryStats().bytesCopied;

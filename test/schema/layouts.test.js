@@ -12,7 +12,7 @@ const slot = (more) => ({ label: 'x', kind: 'FLOAT', dims: [2], start: 0, bytes:
 const withLayout = (layout) => loadProto(PROTO, { layouts: { Action: layout } }).message('Action');
 
 test('the ready-made layout carries every dtype and LoD by reference, each placed aligned', async () => {
-  const { Relay } = await matrixPair();
+  const { Relay } = await matrixPair({ sharedMemory: false });
   const tensors = new Map([...everyKind()].filter(([, { kind }]) => kind === 'dense')).set(
     'large',
     floats(8 << 20),

@@ -5,8 +5,9 @@ import { RpcCode } from '../../base/rpc-codes.js';
 import { asBytes, NO_BYTES, type Bytes } from '../../buffer/bytes.js';
 import { IOBuf } from '../../buffer/iobuf.js';
 import { Filling } from '../../codec/filling.js';
+import { inSlices } from '../../codec/meter.js';
 import { sharedAttachment } from '../../codec/raw.js';
-import { readTensorInfo, writeTensorInfo } from '../../codec/tensor-info.js';
+import { parseTensorInfo, writeTensorInfo } from '../../codec/tensor-info.js';
 import { checkDevice, type Device } from '../../device/device.js';
 import { appendElements } from '../../device/span.js';
 import { Tensor, type TensorLike } from '../../tensor/tensor.js';
@@ -135,7 +136,7 @@ export class Stream implements AsyncIterable<IOBuf> {
     const { inbox, settings } = this.#end;
     const header = await inbox.take();
     if (header === undefined) return undefined;
-    const info = readTensorInfo(header.cutBytes(Infinity));
+    const info = await inSlices((meter) => parseTensorInfo(header.cutBytes(Infinity), meter));
     if (!into && info.byteLength > settings.maxTensorSize)
       throw limitError("a tensor's size", info.byteLength, settings.maxTensorSize, 'maxTensorSize');
     const filling = new Filling<NamedTensor>(
