@@ -1,35 +1,17 @@
-// Runs the docs' examples in an empty project that has tensorwire installed as a link.
+// Holds today's docs to the code.
 import assert from 'node:assert/strict';
-import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { filesUnder, root } from '../../scripts/tools.js';
+import { root } from '../../scripts/tools.js';
 import { ROWS } from '../interop/matrix/rows.js';
 import { PADDLE_ROWS } from '../interop/paddle/rows.js';
 import { defer, scratchFolder, test } from '../support/harness.js';
-import { CLI, cli, run, startServer } from '../support/processes.js';
+import { CLI, cli, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
+import { assertPrints, examplesIn, PAGES } from './examples.js';
 
-const PAGES = ['README.md', ...filesUnder(['docs'], /\.md$/)].map((page) => [
-  page,
-  readFileSync(join(root, page), 'utf8'),
-]);
-
-const SCHEMAS = PAGES.flatMap(([, text]) => [...text.matchAll(/^```proto\n(\/\/ (\S+)\n[^]*?)^```/gm)]);
-
-for (const [page, text] of PAGES) {
-  for (const [, source, output = ''] of text.matchAll(/^```js\n([^]*?)^```\n(?:\n```text\n([^]*?)^```)?/gm)) {
-    test(`an example in ${page} prints what the page says`, async () => {
-      const cwd = scratchFolder();
-      mkdirSync(join(cwd, 'node_modules'));
-      symlinkSync(root, join(cwd, 'node_modules/tensorwire'));
-      symlinkSync(join(root, 'node_modules/fast-check'), join(cwd, 'node_modules/fast-check'));
-      for (const [, schema, name] of SCHEMAS) writeFileSync(join(cwd, name), schema);
-      writeFileSync(join(cwd, 'example.mjs'), source);
-      const { code, stdout, stderr } = await run(process.execPath, ['example.mjs'], { cwd });
-      assert.deepEqual([code, stderr, stdout], [0, '', output]);
-    });
-  }
-}
+for (const example of examplesIn(PAGES))
+  test(`an example in ${example.page} prints what the page says`, () => assertPrints(example));
 
 test("the README's commands work", async () => {
   const cwd = scratchFolder();
