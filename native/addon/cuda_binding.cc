@@ -177,7 +177,7 @@ Napi::Value download(Args args) {
 
 Napi::Value make_export(Args args) {
   const MemorySlot& memory = memory_arg(args[1]);
-  return submit(args, memory->gpu(), [memory](cuda::CUstream) { memory->make_export(); });
+  return submit(args, memory->gpu(), [memory](cuda::CUstream stream) { memory->make_export(stream); });
 }
 
 Napi::Value exported(Args args) {

@@ -30,8 +30,9 @@ void Memory::spoil(const DriverError& error) {
   if (!fault_) fault_ = error;
 }
 
-void Memory::make_export() {
+void Memory::make_export(CUstream stream) {
   const CUdeviceptr start = acquire(gpu_);
+  clear_padding(stream);
   CUdeviceptr base = 0;
   size_t allocation = 0;
   Export made;
@@ -94,6 +95,11 @@ void PooledMemory::prepare(Gpu& user) {
     user.free_idle_memory();
     take();
   }
+}
+
+void PooledMemory::clear_padding(CUstream stream) {
+  if (region_.capacity > size())
+    TENSORWIRE_CUDA(cuMemsetD8Async, address_ + size(), 0, region_.capacity - size(), stream);
 }
 
 ForeignMemory::ForeignMemory(Gpu& gpu, CUdeviceptr address, size_t size, CUstream stream, Holder owner)

@@ -32,12 +32,14 @@ class Memory {
     size_t offset = 0;  // A handle names a whole allocation.
   };
   // Inside a Work. Another process may keep it open, so it is then never reused.
-  void make_export();
+  void make_export(CUstream stream);
   Export exported();
 
  protected:
   Memory(Gpu& gpu, size_t size) : gpu_(gpu), size_(size) {}
   virtual void prepare(Gpu& user) = 0;
+  // Queues the zeroing of whatever else of ours the allocation holds, since a handle opens all of it.
+  virtual void clear_padding(CUstream /*stream*/) {}
   bool was_exported() const { return export_.has_value(); }
 
   std::atomic<CUdeviceptr> address_ = 0;
@@ -64,6 +66,7 @@ class PooledMemory final : public Memory {
 
  private:
   void prepare(Gpu& user) override;
+  void clear_padding(CUstream stream) override;
   void take();
 
   Space space_;

@@ -149,4 +149,18 @@ export function gpuSuite(test) {
     );
     await assert.rejects(exportIpcHandle(floats(4)), failure('INVALID_ARGUMENT', /on a GPU/));
   });
+
+  test('an IPC handle shows nothing that its pooled allocation held before', async () => {
+    const secret = await Tensor.wrap(new Uint8Array(4096).fill(7)).to(device);
+    const reused = await devicePointer(secret);
+    secret.dispose();
+    const tensor = kept(await Tensor.wrap(Uint8Array.of(1, 2, 3)).to(device));
+    assert.equal(await devicePointer(tensor), reused);
+    const { stdout, stderr } = await runModule(`
+      import { importIpcHandle } from 'tensorwire/cuda';
+      const whole = await importIpcHandle({ ...${JSON.stringify(await exportIpcHandle(tensor))}, shape: [4096] });
+      console.log((await whole.to('cpu')).data.filter(Boolean).join());
+      whole.dispose();`);
+    assert.equal(stdout + stderr, '1,2,3\n');
+  });
 }
