@@ -11,10 +11,14 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/Release)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/Release)
 
-option(TENSORWIRE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(TENSORWIRE_SANITIZE "" CACHE STRING "The sanitizers to build with: address,undefined or thread")
 if(TENSORWIRE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-fsanitize=${TENSORWIRE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${TENSORWIRE_SANITIZE})
+  # Node exports its own copies of inline functions, such as shared_ptr's release, whose atomics no sanitizer sees.
+  if(NOT APPLE)
+    add_link_options(-Wl,-Bsymbolic-functions)
+  endif()
 endif()
 
 option(TENSORWIRE_PORTABLE "Build an addon that needs no C++ runtime from the system" OFF)

@@ -8,8 +8,11 @@ import { join } from 'node:path';
 import { root } from '../../scripts/tools.js';
 import { defer } from '../support/harness.js';
 
-export const DOUBLE_FOLDER = join(root, 'build/cuda-double');
-export const neighbour = createRequire(import.meta.url)('../../build/Release/cuda_neighbour.node');
+// A sanitizer has to see the double's threads too, so it names a build of its own.
+const BUILD = process.env.TENSORWIRE_TEST_BUILD ?? join(root, 'build');
+
+export const DOUBLE_FOLDER = join(BUILD, 'cuda-double');
+export const neighbour = createRequire(import.meta.url)(join(BUILD, 'Release/cuda_neighbour.node'));
 
 export function loadDouble() {
   neighbour.loadDouble(join(DOUBLE_FOLDER, 'libcuda.so.1'));

@@ -60,19 +60,22 @@ function withoutPool() {
   defer(() => setPoolLimit(2 ** 30, device));
 }
 
+// ThreadSanitizer takes four more bytes for each that it watches.
+const HUGE = (process.env.TSAN_OPTIONS ? 128 : 1024) * MiB;
+
 // First, while nothing else has been pinned.
-test('1 GiB arrives over a socket, and leaves again, through at most 64 MiB of pinned memory and no other', async () => {
+test(`${HUGE / MiB} MiB arrives over a socket, and leaves again, through at most 64 MiB of pinned memory and no other`, async () => {
   withoutPool();
   const options = { maxBodySize: 2 ** 31 - 1 };
   const { client } = await serverWithClient({ device, ...options }, options);
-  const values = new Uint8Array(2 ** 30);
+  const values = new Uint8Array(HUGE);
   for (let at = 0, block = pattern(MiB + 4); at < values.length; at += MiB)
     values.set(block.subarray((at / MiB) % 5).subarray(0, MiB), at);
   const tensor = Tensor.wrap(values, undefined, { dtype: 'float32' });
   const [pageable, uploaded, downloaded] = ['pageableBytes', UPLOADED, DOWNLOADED].map(counting);
   await client.send('w', tensor);
   assert.ok(kept(await client.get('w')).equals(tensor));
-  assert.deepEqual([pageable(), uploaded(), downloaded()], [0, 2 ** 30, 2 ** 30]);
+  assert.deepEqual([pageable(), uploaded(), downloaded()], [0, HUGE, HUGE]);
   assert.ok(neighbour.get('pinnedPeak') <= 64 * MiB, `${neighbour.get('pinnedPeak')} bytes were pinned`);
 });
 
