@@ -8,10 +8,10 @@ import { memoryStats, TensorwireError } from 'tensorwire';
 import { fuzzCases } from 'tensorwire/fuzz';
 import { decodeVariable, decodeVariables } from 'tensorwire/paddle';
 import { FrameParser } from 'tensorwire/wire';
-import { decodePsCommand } from '../dist/capture/ps-commands.js';
-import { decodeWith } from '../dist/codec/raw.js';
-import { servingRequestReader } from '../dist/codec/serving.js';
-import { disposeFrame } from '../dist/wire/frame-parser.js';
+import { decodePsCommand } from '../dist/tools/capture/ps-commands.js';
+import { decodeWith } from '../dist/schema/payload/raw.js';
+import { servingRequestReader } from '../dist/services/paddle/codec/serving.js';
+import { disposeFrame } from '../dist/protocol/baidu-std/wire/frame-parser.js';
 import { schema } from '../test/interop/matrix/service.js';
 import { seeded } from '../test/support/random.js';
 

@@ -47,7 +47,7 @@ export const native = step('addon', 'build/Release/tensorwire.node', nativeInput
 
 const libraryInputs = ['package.json', 'tsconfig.json', 'scripts/commonjs-types.js', ...filesUnder(['src'])];
 
-export const library = step('library', 'dist/index.js', libraryInputs, '', () => {
+export const library = step('library', 'dist/entries/index.js', libraryInputs, '', () => {
   console.error('Compiling TypeScript...');
   rmSync(join(root, 'dist'), { recursive: true, force: true });
   run(installed('tsc'), []);

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { IdTable, LinkedList } from '../dist/base/collections.js';
+import { IdTable, LinkedList } from '../dist/core/collections.js';
 import { test } from './support/harness.js';
 import { seeded } from './support/random.js';
 

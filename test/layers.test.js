@@ -18,12 +18,24 @@ const complaints = (file, source) =>
     .join();
 
 test('imports may point down, and nowhere else', () => {
-  assert.equal(complaints('rpc/a.ts', "import '../wire/meta.js'; import './b.js'; import 'node:net';"), '');
-  assert.match(complaints('wire/a.ts', "import '../rpc/server.js';"), /wire cannot import rpc/);
-  assert.match(complaints('wire/a.ts', "export * from '../tensor/tensor.js';"), /wire cannot import tensor/);
-  assert.match(complaints('buffer/a.ts', "await import('../index.js');"), /cannot import index/);
-  assert.match(complaints('wire/a.ts', "import 'node:fs/promises';"), /does no I\/O/);
+  assert.equal(
+    complaints('rpc/a.ts', "import '../protocol/limits.js'; import './b.js'; import 'node:net';"),
+    '',
+  );
+  assert.match(complaints('protocol/a.ts', "import '../rpc/stream.js';"), /protocol cannot import rpc/);
+  assert.match(complaints('schema/a.ts', "export * from '../files/npy.js';"), /schema cannot import files/);
+  assert.match(complaints('core/a.ts', "await import('../entries/index.js');"), /cannot import entries/);
+  assert.match(complaints('core/tensor/a.ts', "import 'node:fs/promises';"), /does no I\/O/);
   assert.match(complaints('misc/a.ts', ''), /in no layer/);
+});
+
+test('rpc names no protocol and no transport, and no import closes a cycle', () => {
+  assert.match(complaints('rpc/a.ts', "import '../protocol/baidu-std/client.js';"), /only the interface/);
+  assert.match(complaints('rpc/a.ts', "import '../transport/shm/shm.js';"), /only the interface/);
+  assert.match(
+    complaints('core/errors.ts', "import './checks.js';"),
+    /cycle: core\/checks.ts > core\/errors.ts/,
+  );
 });
 
 test.run();

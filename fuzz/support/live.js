@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { memoryStats } from 'tensorwire';
-import { newStreamId } from '../../dist/rpc/stream/table.js';
+import { newStreamId } from '../../dist/protocol/baidu-std/stream/table.js';
 import { piecesOf } from './checks.js';
 import { SIZE_LIMIT } from './conversations.js';
 import { scratchPath } from './files.js';

@@ -1,13 +1,13 @@
 // What `tensorwire decode` reads: raw frames, dumps, hex, gzip, pcap and pcapng.
 import assert from 'node:assert/strict';
 import { gzipSync } from 'node:zlib';
-import { explain } from '../../dist/capture/explain.js';
-import { frameJson } from '../../dist/capture/frame-json.js';
-import { frameText } from '../../dist/capture/frame-text.js';
-import { readHex } from '../../dist/capture/hex.js';
-import { readCapture } from '../../dist/capture/read-capture.js';
-import { isDump } from '../../dist/wire/dump-meta.js';
-import { disposeFrame } from '../../dist/wire/frame-parser.js';
+import { explain } from '../../dist/tools/capture/explain.js';
+import { frameJson } from '../../dist/tools/capture/frame-json.js';
+import { frameText } from '../../dist/tools/capture/frame-text.js';
+import { readHex } from '../../dist/tools/capture/hex.js';
+import { readCapture } from '../../dist/tools/capture/read-capture.js';
+import { isDump } from '../../dist/protocol/baidu-std/wire/dump-meta.js';
+import { disposeFrame } from '../../dist/protocol/baidu-std/wire/frame-parser.js';
 import { schema } from '../../test/interop/matrix/service.js';
 import { FIN, ipPacket, LINKS, pcap, pcapng, segments, SYN } from '../../test/support/packets.js';
 import { checkError, piecesOf, settled, unlessRefused } from '../support/checks.js';

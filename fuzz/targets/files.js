@@ -5,7 +5,7 @@ import { openTensorFile, readTensors } from 'tensorwire/files';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
 import { WRITERS } from '../../dist/files/formats.js';
 import { parameterNames } from '../../dist/files/paddle-program.js';
-import { Tables } from '../../dist/paddle/ps/tables.js';
+import { Tables } from '../../dist/services/paddle/ps/tables.js';
 import { namingOf } from '../../dist/rpc/cluster/naming.js';
 import { addressText, parseAddress } from '../../dist/transport/address.js';
 import { SERVING_CONFIG } from '../../test/support/paddle-samples.js';

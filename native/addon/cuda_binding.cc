@@ -1,4 +1,4 @@
-// GPUs for JavaScript. src/device/native.ts declares each function's signature.
+// GPUs for JavaScript. src/core/device/native.ts declares each function's signature.
 #include <algorithm>
 #include <cstring>
 #include <utility>

@@ -1,4 +1,4 @@
-// IOBuf for JavaScript. src/buffer/native.ts declares each function's signature.
+// IOBuf for JavaScript. src/core/buffer/native.ts declares each function's signature.
 #include <algorithm>
 #include <cstring>
 #include <vector>

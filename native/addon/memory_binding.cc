@@ -1,4 +1,4 @@
-// The pool, its counters and checksums for JavaScript. src/buffer/native.ts declares each function's
+// The pool, its counters and checksums for JavaScript. src/core/buffer/native.ts declares each function's
 // signature.
 #include "addon/binding.h"
 #include "addon/js_memory.h"

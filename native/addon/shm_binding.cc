@@ -1,4 +1,4 @@
-// Shared memory for JavaScript. src/buffer/shared.ts and src/transport/shm-link.ts declare each function's
+// Shared memory for JavaScript. src/core/buffer/shared.ts and src/transport/shm/shm-link.ts declare each function's
 // signature.
 #include "addon/binding.h"
 

@@ -1,4 +1,4 @@
-// Sockets for JavaScript. src/transport/native.ts declares each function's signature.
+// Sockets for JavaScript. src/transport/socket/native.ts declares each function's signature.
 #include <sys/socket.h>
 #include <unistd.h>
 

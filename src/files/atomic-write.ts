@@ -3,10 +3,9 @@ import { open, realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { inContext, type TensorwireError } from '../base/errors.js';
-import type { IOBuf } from '../buffer/iobuf.js';
-import { toHost } from '../device/download.js';
-import { ioError } from './errors.js';
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import { toHost } from '../core/device/download.js';
+import { inContext, ioError, type TensorwireError } from '../core/errors.js';
 import { isStandardOutput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles, type CreateFile } from './unfinished.js';
 

@@ -1,8 +1,8 @@
 import { basename } from 'node:path';
-import type { DType } from '../tensor/dtype.js';
-import type { SelectedRows } from '../tensor/selected-rows.js';
-import type { Shape } from '../tensor/shape.js';
-import { Tensor, type TensorSpec } from '../tensor/tensor.js';
+import type { DType } from '../core/tensor/dtype.js';
+import type { SelectedRows } from '../core/tensor/selected-rows.js';
+import type { Shape } from '../core/tensor/shape.js';
+import { Tensor, type TensorSpec } from '../core/tensor/tensor.js';
 import { isStandardInput } from './streams.js';
 
 /** A tensor in a file: described, checked against the file's size, and not yet read. */

@@ -1,10 +1,4 @@
-import { asError, inContext, systemError, TensorwireError } from '../base/errors.js';
-
-/** A failure of Node's `fs` as our error class. */
-export function ioError(action: string, thrown: unknown): TensorwireError {
-  const { errno } = thrown as NodeJS.ErrnoException;
-  return errno === undefined ? asError(thrown, 'IO') : systemError('IO', action, errno);
-}
+import { asError, inContext, TensorwireError } from '../core/errors.js';
 
 /** The error for a file that breaks its format's rules at `offset`. */
 export function fileError(

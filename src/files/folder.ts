@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { IOBuf } from '../buffer/iobuf.js';
-import type { Variable } from '../tensor/variable.js';
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import { ioError } from '../core/errors.js';
+import type { Variable } from '../core/tensor/variable.js';
 import { replaceFiles } from './atomic-write.js';
-import { ioError, within } from './errors.js';
+import { within } from './errors.js';
 import { writePaddleTensor } from './paddle.js';
 
 /** Under the 255 bytes that file systems allow, with room for a digest and the extension. */

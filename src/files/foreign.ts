@@ -1,5 +1,5 @@
 // Files that people bring and that we do not read: say what each is and what to do with it.
-import { TensorwireError } from '../base/errors.js';
+import { TensorwireError } from '../core/errors.js';
 
 const CONVERT = {
   paddle: 'safetensors.paddle.save_file(paddle.load(PATH), "model.safetensors")',

@@ -1,14 +1,14 @@
 // Which format a file is in: by its content when reading, and by its name when writing.
 import { extname } from 'node:path';
-import { checkChoice } from '../base/checks.js';
-import { fieldError, TensorwireError } from '../base/errors.js';
-import type { IOBuf } from '../buffer/iobuf.js';
-import type { Variable } from '../tensor/variable.js';
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import { checkChoice } from '../core/checks.js';
+import { fieldError, TensorwireError } from '../core/errors.js';
+import type { Variable } from '../core/tensor/variable.js';
 import type { Contents } from './entry.js';
 import { fileError } from './errors.js';
 import { foreignError } from './foreign.js';
-import { isNpy } from './npy-header.js';
 import { readNpy, writeNpy } from './npy.js';
+import { isNpy } from './npy-header.js';
 import { isPaddleStream, readPaddle, writePaddleTensor, writePdiparams } from './paddle.js';
 import { isSafetensors, readSafetensors, writeSafetensors } from './safetensors.js';
 import type { Source } from './source.js';

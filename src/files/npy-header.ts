@@ -1,8 +1,8 @@
 // The header of NumPy's .npy: a magic string, a version, a length, then a Python dict that is parsed, never run.
-import { TensorwireError } from '../base/errors.js';
-import { show } from '../base/text.js';
-import type { DType } from '../tensor/dtype.js';
-import { byteLengthOf, type Shape } from '../tensor/shape.js';
+import { TensorwireError } from '../core/errors.js';
+import type { DType } from '../core/tensor/dtype.js';
+import { byteLengthOf, type Shape } from '../core/tensor/shape.js';
+import { show } from '../core/text.js';
 import { atOffset, fileError } from './errors.js';
 import { pickleError } from './foreign.js';
 import type { Cursor } from './source.js';

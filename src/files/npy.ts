@@ -1,13 +1,13 @@
-import { asBuffer } from '../buffer/bytes.js';
-import { IOBuf } from '../buffer/iobuf.js';
-import { appendElements } from '../device/span.js';
-import { arrayClass, elementSize } from '../tensor/dtype.js';
-import { NO_LOD } from '../tensor/lod.js';
-import type { Shape } from '../tensor/shape.js';
-import { Tensor } from '../tensor/tensor.js';
-import type { Variable } from '../tensor/variable.js';
+import { asBuffer } from '../core/buffer/bytes.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
+import { appendElements } from '../core/device/span.js';
+import { arrayClass, elementSize } from '../core/tensor/dtype.js';
+import { NO_LOD } from '../core/tensor/lod.js';
+import type { Shape } from '../core/tensor/shape.js';
+import { Tensor } from '../core/tensor/tensor.js';
+import type { Variable } from '../core/tensor/variable.js';
 import { filledTensor, nameFromPath, type Contents } from './entry.js';
-import { cannotHold, onlyVariable, plainTensor } from './holds.js';
+import { cannotHold, onlyVariable, plainTensor } from './format-limits.js';
 import { npyHeaderBytes, readNpyHeader, type NpyHeader } from './npy-header.js';
 import type { Cursor, Source } from './source.js';
 

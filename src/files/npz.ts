@@ -1,10 +1,10 @@
 // NumPy's .npz: a zip archive of .npy files, each named for its array.
-import { show } from '../base/text.js';
+import { show } from '../core/text.js';
 import type { Contents, TensorEntry } from './entry.js';
 import { fileError, within } from './errors.js';
 import { pickleError } from './foreign.js';
-import { readNpyHeader } from './npy-header.js';
 import { readNpyElements } from './npy.js';
+import { readNpyHeader } from './npy-header.js';
 import type { Cursor, Source } from './source.js';
 import { listMembers, MemberCursor, type Member } from './zip.js';
 

@@ -2,9 +2,9 @@
 import { readFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { asError, TensorwireError } from '../base/errors.js';
-import { byCodePoint, decodeText, show } from '../base/text.js';
-import type { Shape } from '../tensor/shape.js';
+import { asError, TensorwireError } from '../core/errors.js';
+import type { Shape } from '../core/tensor/shape.js';
+import { byCodePoint, decodeText, show } from '../core/text.js';
 
 const DENSE_TENSOR = 7;
 

@@ -1,15 +1,15 @@
 // Paddle's tensor streams. They have no magic number, no name and no length; docs/files.md has the layout.
-import { asBytes } from '../buffer/bytes.js';
-import type { IOBuf } from '../buffer/iobuf.js';
-import { appendElements } from '../device/span.js';
-import type { DType } from '../tensor/dtype.js';
-import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../tensor/lod.js';
-import { dtypeOfPaddleCode, PADDLE_CODES } from '../tensor/paddle-dtype.js';
-import { checkRowCount, checkRowRange, SelectedRows } from '../tensor/selected-rows.js';
-import { byteLengthOf, MAX_RANK, type Shape } from '../tensor/shape.js';
-import type { Tensor } from '../tensor/tensor.js';
-import { ProtoReader } from '../wire/proto-reader.js';
-import { ProtoWriter } from '../wire/proto-writer.js';
+import { asBytes } from '../core/buffer/bytes.js';
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import { appendElements } from '../core/device/span.js';
+import { ProtoReader } from '../core/protobuf/reader.js';
+import { ProtoWriter } from '../core/protobuf/writer.js';
+import type { DType } from '../core/tensor/dtype.js';
+import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../core/tensor/lod.js';
+import { dtypeOfPaddleCode, PADDLE_CODES } from '../core/tensor/paddle-dtype.js';
+import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
+import { byteLengthOf, MAX_RANK, type Shape } from '../core/tensor/shape.js';
+import type { Tensor } from '../core/tensor/tensor.js';
 import { filledTensor, type TensorEntry } from './entry.js';
 import { atOffset, fileError } from './errors.js';
 import type { FileCursor, Source } from './source.js';

@@ -1,11 +1,11 @@
 // Files of Paddle's tensor streams: one variable, or a .pdiparams, which is dense streams in the order of their names.
 import { basename } from 'node:path';
-import { asError } from '../base/errors.js';
-import { byCodePoint, show } from '../base/text.js';
-import { IOBuf } from '../buffer/iobuf.js';
-import type { Variable } from '../tensor/variable.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
+import { asError } from '../core/errors.js';
+import type { Variable } from '../core/tensor/variable.js';
+import { byCodePoint, show } from '../core/text.js';
 import { nameFromPath, type Contents } from './entry.js';
-import { cannotHold, onlyVariable } from './holds.js';
+import { cannotHold, onlyVariable } from './format-limits.js';
 import { parameterNames, programPaths } from './paddle-program.js';
 import { appendStream, scanDense, scanSelectedRows, type Unnamed } from './paddle-stream.js';
 import type { Source } from './source.js';

@@ -1,16 +1,16 @@
 // A u64 length, a JSON header that gives each tensor's byte range, then the data with no gap.
 import { isUtf8 } from 'node:buffer';
-import { asError, type TensorwireError } from '../base/errors.js';
-import { byCodePoint, show } from '../base/text.js';
-import { IOBuf } from '../buffer/iobuf.js';
-import { appendElements } from '../device/span.js';
-import type { DType } from '../tensor/dtype.js';
-import { NO_LOD } from '../tensor/lod.js';
-import { byteLengthOf, typeText, type Shape } from '../tensor/shape.js';
-import type { Variable } from '../tensor/variable.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
+import { appendElements } from '../core/device/span.js';
+import { asError, type TensorwireError } from '../core/errors.js';
+import type { DType } from '../core/tensor/dtype.js';
+import { NO_LOD } from '../core/tensor/lod.js';
+import { byteLengthOf, typeText, type Shape } from '../core/tensor/shape.js';
+import type { Variable } from '../core/tensor/variable.js';
+import { byCodePoint, show } from '../core/text.js';
 import { filledTensor, type Contents, type TensorEntry } from './entry.js';
 import { atOffset, fileError } from './errors.js';
-import { cannotHold, plainTensor } from './holds.js';
+import { cannotHold, plainTensor } from './format-limits.js';
 import type { Source } from './source.js';
 
 const LENGTH_SIZE = 8;

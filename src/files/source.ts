@@ -1,10 +1,10 @@
 import { closeSync, rmSync } from 'node:fs';
 import { open, stat, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { TensorwireError } from '../base/errors.js';
-import { asBuffer } from '../buffer/bytes.js';
-import { plainBytes } from '../buffer/pool.js';
-import { fileError, ioError } from './errors.js';
+import { asBuffer } from '../core/buffer/bytes.js';
+import { plainBytes } from '../core/buffer/pool.js';
+import { ioError, TensorwireError } from '../core/errors.js';
+import { fileError } from './errors.js';
 import { chunksOf, isStandardInput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles } from './unfinished.js';
 

@@ -1,7 +1,7 @@
 // Paths that stand for the process's own streams. Those can be sockets, which cannot be opened by path.
 import { createReadStream } from 'node:fs';
 import { pipeline, Readable, type Transform } from 'node:stream';
-import { ioError } from './errors.js';
+import { ioError } from '../core/errors.js';
 
 export const isStandardInput = (path: string): boolean => path === '-' || path === '/dev/stdin';
 export const isStandardOutput = (path: string): boolean => path === '-' || path === '/dev/stdout';

@@ -1,11 +1,11 @@
 import { fileURLToPath } from 'node:url';
-import { checkObject, checkText } from '../base/checks.js';
-import { printable } from '../base/text.js';
-import { checkDevice, type Device } from '../device/device.js';
-import { movedTo } from '../tensor/host-copies.js';
-import type { SelectedRows } from '../tensor/selected-rows.js';
-import type { Tensor } from '../tensor/tensor.js';
-import { variableMap, type NamedVariables } from '../tensor/variable.js';
+import { checkObject, checkText } from '../core/checks.js';
+import { checkDevice, type Device } from '../core/device/device.js';
+import { movedTo } from '../core/tensor/host-copies.js';
+import type { SelectedRows } from '../core/tensor/selected-rows.js';
+import type { Tensor } from '../core/tensor/tensor.js';
+import { variableMap, type NamedVariables } from '../core/tensor/variable.js';
+import { printable } from '../core/text.js';
 import { writeAtomically } from './atomic-write.js';
 import type { TensorEntry } from './entry.js';
 import { within } from './errors.js';

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { openSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { cleanUpAtExit } from '../base/exit-cleanup.js';
+import { cleanUpAtExit } from '../core/exit-cleanup.js';
 
 /**
  * Makes a file, and gives its descriptor for the caller to close. It is synchronous, since a file that another thread

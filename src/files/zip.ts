@@ -2,8 +2,8 @@
 import { promisify } from 'node:util';
 import { crc32, createInflateRaw } from 'node:zlib';
 import yauzl from 'yauzl';
-import { asError, TensorwireError } from '../base/errors.js';
-import { NO_BYTES } from '../buffer/bytes.js';
+import { NO_BYTES } from '../core/buffer/bytes.js';
+import { asError, TensorwireError } from '../core/errors.js';
 import { fileError } from './errors.js';
 import { Cursor, type FileCursor, type Source } from './source.js';
 import { through } from './streams.js';

@@ -1,9 +1,9 @@
 // What calls and replies both say about their own encoding.
-import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../base/checks.js';
-import { TensorwireError } from '../base/errors.js';
-import { rpcNameOf } from '../base/rpc-codes.js';
-import { CRC32C } from '../wire/checksum.js';
-import type { RpcMeta } from '../wire/meta.js';
+import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../core/checks.js';
+import { TensorwireError } from '../core/errors.js';
+import { rpcNameOf } from '../core/rpc-codes.js';
+import type { RpcMeta } from '../protocol/baidu-std/wire/meta.js';
+import { CRC32C } from '../protocol/checksum.js';
 
 /** `true` is a CRC32C of the message. brpc up to 1.17.0 refuses one `with-attachment` if there is an attachment. */
 export type Checksum = boolean | 'with-attachment';

@@ -1,7 +1,7 @@
 // A field that is absent reads as its declared default, and must yet stay absent when its message is sent on. So it is
 // an accessor, which an assignment replaces with an ordinary property.
 import { inspect } from 'node:util';
-import { asBuffer } from '../buffer/bytes.js';
+import { asBuffer } from '../core/buffer/bytes.js';
 
 /** By getter, whether a message's field is as it was received. */
 const untouchedTests = new WeakMap<object, (message: object) => boolean>();

@@ -1,7 +1,7 @@
 // brpc's own JSON mapping: the schema's field names, 64-bit integers as bare numbers, and no special well-known types.
-import { fieldError } from '../base/errors.js';
-import { asBuffer } from '../buffer/bytes.js';
-import type { Scalar } from '../wire/proto-scalars.js';
+import { asBuffer } from '../core/buffer/bytes.js';
+import { fieldError } from '../core/errors.js';
+import type { Scalar } from '../core/protobuf/scalars.js';
 import { isAbsent } from './absent-default.js';
 import { brpcKey, isKeyed, keysOf } from './json-names.js';
 import { Plan, type Field, type Message } from './plan.js';

@@ -1,7 +1,7 @@
 // TypeScript declarations for a schema. Types are keyed by their full names, so no name can clash or be reserved.
 import protobuf from 'protobufjs';
+import type { Scalar } from '../core/protobuf/scalars.js';
 import { Plan, planOf, type Field } from './plan.js';
-import type { Scalar } from '../wire/proto-scalars.js';
 import type { Schema } from './schema.js';
 
 type Side = 'Messages' | 'Inputs';

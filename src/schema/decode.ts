@@ -1,11 +1,11 @@
-import { asError, inContext, limitError, TensorwireError } from '../base/errors.js';
-import { HEAP_COST, type Meter, type Paced } from '../codec/meter.js';
-import { copyOf, eachVarint, PIECE, readName, readText, shortCopy } from '../codec/paced-fields.js';
-import { DELIMITED, type ProtoReader } from '../wire/proto-reader.js';
-import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
+import { asError, inContext, limitError, TensorwireError } from '../core/errors.js';
+import { DELIMITED, type ProtoReader } from '../core/protobuf/reader.js';
+import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { printAsValues } from './absent-default.js';
 import { Numbers } from './numbers.js';
 import { ObjectCosts } from './object-costs.js';
+import { HEAP_COST, type Meter, type Paced } from './payload/meter.js';
+import { copyOf, eachVarint, PIECE, readName, readText, shortCopy } from './payload/paced-fields.js';
 import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
 import { UnknownFields } from './unknown-fields.js';
 

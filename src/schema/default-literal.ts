@@ -1,8 +1,8 @@
 // A field's `[default = ...]`, read as protoc reads it.
 import { isUtf8 } from 'node:buffer';
 import protobuf from 'protobufjs';
-import { fieldError } from '../base/errors.js';
-import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
+import { fieldError } from '../core/errors.js';
+import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { DEFAULT_LITERAL, STRING_LITERAL } from './proto-source.js';
 
 const ESCAPE =

@@ -1,13 +1,13 @@
-import { invalid } from '../base/checks.js';
-import { limitError } from '../base/errors.js';
-import { suggestion } from '../base/suggest.js';
-import { show } from '../base/text.js';
-import { asBytes } from '../buffer/bytes.js';
-import { GROUP_END, GROUP_START, VARINT } from '../wire/proto-reader.js';
-import { ProtoWriter } from '../wire/proto-writer.js';
+import { asBytes } from '../core/buffer/bytes.js';
+import { invalid } from '../core/checks.js';
+import { limitError } from '../core/errors.js';
+import { GROUP_END, GROUP_START, VARINT } from '../core/protobuf/reader.js';
+import type { Scalar } from '../core/protobuf/scalars.js';
+import { ProtoWriter } from '../core/protobuf/writer.js';
+import { suggestion } from '../core/suggest.js';
+import { show } from '../core/text.js';
 import { isAbsent } from './absent-default.js';
 import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
-import type { Scalar } from '../wire/proto-scalars.js';
 
 function accepted(type: Scalar, value: unknown, path: string, index?: number): unknown {
   const result = type.accept(value);

@@ -1,6 +1,6 @@
 // The key that each JSON mapping gives a field.
+import { SCALARS } from '../core/protobuf/scalars.js';
 import { Plan, type Field } from './plan.js';
-import { SCALARS } from '../wire/proto-scalars.js';
 
 /** brpc's own, or protobuf's standard one. */
 export type Mapping = 'json' | 'proto-json';

@@ -1,6 +1,6 @@
 // The value of a number, a bool or an enum in JSON. What does not convert is passed on for its type to refuse.
 import protobuf from 'protobufjs';
-import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
+import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import type { Field } from './plan.js';
 
 const DECIMAL = /^([+-]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:e([+-]?\d+))?$/i;

@@ -1,18 +1,18 @@
 // JSON goes by way of binary, so that every content type gives the same values and meets the same checks.
 import protobuf from 'protobufjs';
 import protojson from 'protobufjs/ext/protojson.js';
-import { asError, fieldError, inContext, limitError, TensorwireError } from '../base/errors.js';
-import { suggestion } from '../base/suggest.js';
-import { show } from '../base/text.js';
-import type { Meter, Paced } from '../codec/meter.js';
-import { PIECE } from '../codec/paced-fields.js';
-import { DELIMITED, GROUP_END, GROUP_START } from '../wire/proto-reader.js';
-import { SCALARS, type Scalar } from '../wire/proto-scalars.js';
-import { ProtoWriter } from '../wire/proto-writer.js';
+import { asError, fieldError, inContext, limitError, TensorwireError } from '../core/errors.js';
+import { DELIMITED, GROUP_END, GROUP_START } from '../core/protobuf/reader.js';
+import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
+import { ProtoWriter } from '../core/protobuf/writer.js';
+import { suggestion } from '../core/suggest.js';
+import { show } from '../core/text.js';
 import { isKeyed, keysOf, type Mapping } from './json-names.js';
 import { enumOf, floatOf, integerOf, renamedValue } from './json-scalars.js';
 import { JsonTokens, MAX_VALUES, type Token } from './json-tokens.js';
 import { declaredIn } from './link.js';
+import type { Meter, Paced } from './payload/meter.js';
+import { PIECE } from './payload/paced-fields.js';
 import { Plan, planOf, type Field } from './plan.js';
 
 export interface JsonDialect {

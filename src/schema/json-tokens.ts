@@ -1,12 +1,12 @@
 // Cuts JSON into tokens, straight from its bytes. JSON.parse cannot pause, rounds long integers, and builds a tree
 // many times the size of the text.
 import { isUtf8 } from 'node:buffer';
-import { limitError, TensorwireError } from '../base/errors.js';
-import { show } from '../base/text.js';
-import { asBuffer } from '../buffer/bytes.js';
-import type { Meter } from '../codec/meter.js';
-import { PIECE } from '../codec/paced-fields.js';
-import { textOf } from '../wire/recent-text.js';
+import { asBuffer } from '../core/buffer/bytes.js';
+import { limitError, TensorwireError } from '../core/errors.js';
+import { textOf } from '../core/protobuf/recent-text.js';
+import { show } from '../core/text.js';
+import type { Meter } from './payload/meter.js';
+import { PIECE } from './payload/paced-fields.js';
 import { MAX_DEPTH } from './plan.js';
 
 /** An object or an array counts as eight. */

@@ -1,8 +1,8 @@
 // Gives each name in a schema the meaning that protoc gives it. protobufjs's own search also looks into neighbouring
 // messages and packages, so every name is made absolute before it sees them.
 import protobuf from 'protobufjs';
-import { TensorwireError } from '../base/errors.js';
-import { SCALARS } from '../wire/proto-scalars.js';
+import { TensorwireError } from '../core/errors.js';
+import { SCALARS } from '../core/protobuf/scalars.js';
 import { UNLINKED } from './proto-source.js';
 
 type Declaration = protobuf.ReflectionObject;

@@ -1,10 +1,17 @@
 import type protobuf from 'protobufjs';
 import protojson from 'protobufjs/ext/protojson.js';
-import { checkObject, checkText, invalid } from '../base/checks.js';
-import { asError, fieldError, inContext, type TensorwireError } from '../base/errors.js';
-import { asBytes, type Bytes } from '../buffer/bytes.js';
-import { IOBuf } from '../buffer/iobuf.js';
-import type { Fills, PayloadReader, Placer } from '../codec/filling.js';
+import { asBytes, type Bytes } from '../core/buffer/bytes.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
+import { checkObject, checkText, invalid } from '../core/checks.js';
+import type { Device } from '../core/device/device.js';
+import { asError, fieldError, inContext, type TensorwireError } from '../core/errors.js';
+import { presentFields } from './absent-default.js';
+import { toBrpcJson } from './brpc-json.js';
+import { contentTypeOf, type ContentType } from './content-type.js';
+import { decodeMessage } from './decode.js';
+import { encodeMessage } from './encode.js';
+import { jsonToBinary, type JsonDialect } from './json-to-binary.js';
+import type { Fills, PayloadReader, Placer } from './payload/filling.js';
 import {
   annotationOf,
   readDescribed,
@@ -12,17 +19,17 @@ import {
   writeDescribed,
   type Layout,
   type Tensors,
-} from '../codec/layout.js';
-import type { MessageLimits } from '../codec/limits.js';
-import { atOnce, Meter, type Paced } from '../codec/meter.js';
-import { decodeWith, readOpaque, sharedAttachment, type Packed, type Payload } from '../codec/raw.js';
-import type { Device } from '../device/device.js';
-import { contentTypeOf, type ContentType } from '../wire/content-type.js';
-import { presentFields } from './absent-default.js';
-import { toBrpcJson } from './brpc-json.js';
-import { decodeMessage } from './decode.js';
-import { encodeMessage } from './encode.js';
-import { jsonToBinary, type JsonDialect } from './json-to-binary.js';
+} from './payload/layout.js';
+import type { MessageLimits } from './payload/limits.js';
+import { atOnce, Meter, type Paced } from './payload/meter.js';
+import {
+  decodeWith,
+  readOpaque,
+  sharedAttachment,
+  type AnsweredRequest,
+  type Packed,
+  type Payload,
+} from './payload/raw.js';
 import { planOf, type Message, type Plan } from './plan.js';
 
 /** What goes with a message: raw bytes, or the tensors that its layout describes. Neither is copied or taken. */
@@ -107,7 +114,12 @@ export class MessageType<Output = Message, Input = Message> {
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */
-  packShared(message: unknown, { attachment, tensors }: Attachments, contentType: number): Packed {
+  packShared(
+    message: unknown,
+    { attachment, tensors }: Attachments,
+    contentType: number,
+    _request?: AnsweredRequest,
+  ): Packed {
     if (this.#refusal) throw this.#refusal();
     const layout = this.#layout;
     const named = tensors && tensorMap('tensors', tensors);

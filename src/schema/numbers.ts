@@ -1,7 +1,7 @@
-import type { Meter, Paced } from '../codec/meter.js';
-import { copyInto, countVarints, eachVarint } from '../codec/paced-fields.js';
-import { DELIMITED, VARINT, type ProtoReader } from '../wire/proto-reader.js';
-import type { NumberArray, NumberArrayClass, Scalar } from '../wire/proto-scalars.js';
+import { DELIMITED, VARINT, type ProtoReader } from '../core/protobuf/reader.js';
+import type { NumberArray, NumberArrayClass, Scalar } from '../core/protobuf/scalars.js';
+import type { Meter, Paced } from './payload/meter.js';
+import { copyInto, countVarints, eachVarint } from './payload/paced-fields.js';
 
 /** A packed run of up to this many bytes is read with no chance to pause. */
 const SHORT_RUN = 4096;

@@ -1,4 +1,4 @@
-import { HEAP_COST } from '../codec/meter.js';
+import { HEAP_COST } from './payload/meter.js';
 
 /** With more properties than this, V8 keeps an object as a hash table. */
 const MAX_FAST = 19;

@@ -1,10 +1,10 @@
 // A message type reduced to what encoding and decoding need. protobufjs parses schemas, but its own codec gives no
 // bigint or typed array, names no field in an error, and cannot bound what a peer makes it allocate.
 import protobuf from 'protobufjs';
-import { MESSAGE_LIMITS } from '../codec/limits.js';
-import { enumScalar, SCALARS, type Scalar } from '../wire/proto-scalars.js';
+import { enumScalar, SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { absentProperty } from './absent-default.js';
 import { declaredDefault } from './default-literal.js';
+import { MESSAGE_LIMITS } from './payload/limits.js';
 
 /** protobuf's own limit on nesting. */
 export const MAX_DEPTH = MESSAGE_LIMITS.maxNesting;

@@ -1,6 +1,6 @@
 // Readies a .proto file's text for protobufjs's parser, which rounds a default to a double, reads its escapes as
 // characters, and attaches an extension to the first message of that name that it can find.
-import { decodeText } from '../base/text.js';
+import { decodeText } from '../core/text.js';
 
 /** The option that holds a field's default as it is spelt, in hex. */
 export const DEFAULT_LITERAL = 'default_literal';

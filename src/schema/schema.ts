@@ -1,12 +1,12 @@
 import { fileURLToPath } from 'node:url';
 import protobuf from 'protobufjs';
-import { checkFunction, checkObject, checkText } from '../base/checks.js';
-import { TensorwireError } from '../base/errors.js';
-import { suggestion } from '../base/suggest.js';
-import { show } from '../base/text.js';
-import type { Layout } from '../codec/layout.js';
-import { TENSOR_INFO, tensorListLayout } from '../codec/tensor-info.js';
+import { checkFunction, checkObject, checkText } from '../core/checks.js';
+import { TensorwireError } from '../core/errors.js';
+import { suggestion } from '../core/suggest.js';
+import { show } from '../core/text.js';
 import { MessageType } from './message-type.js';
+import type { Layout } from './payload/layout.js';
+import { TENSOR_INFO, tensorListLayout } from './payload/tensor-info.js';
 import { fullNameOf, type Message } from './plan.js';
 import { declarationsIn, readProtos } from './proto-files.js';
 import type { Method, Service, UntypedMethods } from './service.js';

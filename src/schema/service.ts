@@ -1,5 +1,5 @@
-import { invalid } from '../base/checks.js';
-import type { TensorwireError } from '../base/errors.js';
+import { invalid } from '../core/checks.js';
+import type { TensorwireError } from '../core/errors.js';
 import type { MessageType } from './message-type.js';
 import type { Message } from './plan.js';
 

@@ -1,6 +1,6 @@
-import { HEAP_COST, type Meter, type Paced } from '../codec/meter.js';
-import { PIECE, skipField } from '../codec/paced-fields.js';
-import type { ProtoReader } from '../wire/proto-reader.js';
+import type { ProtoReader } from '../core/protobuf/reader.js';
+import { HEAP_COST, type Meter, type Paced } from './payload/meter.js';
+import { PIECE, skipField } from './payload/paced-fields.js';
 
 /**
  * The fields of one message that its schema lacks, which are kept so that sending it on does not lose what a newer

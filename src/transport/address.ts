@@ -1,9 +1,9 @@
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
-import { invalid } from '../base/checks.js';
-import { TensorwireError } from '../base/errors.js';
-import { RpcCode } from '../base/rpc-codes.js';
-import { show } from '../base/text.js';
+import { invalid } from '../core/checks.js';
+import { TensorwireError } from '../core/errors.js';
+import { RpcCode } from '../core/rpc-codes.js';
+import { show } from '../core/text.js';
 
 export interface HostPort {
   /** A name, or an IP literal with no brackets. */

@@ -2,17 +2,17 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
 import { connect, createSecureContext, type ConnectionOptions } from 'node:tls';
-import { abortError } from '../base/abort.js';
-import { checkObject, invalid } from '../base/checks.js';
-import { asError, inContext, TensorwireError } from '../base/errors.js';
-import { RpcCode } from '../base/rpc-codes.js';
-import { timerDelay } from '../base/time.js';
+import { abortError } from '../core/abort.js';
+import { checkObject, invalid } from '../core/checks.js';
+import { asError, inContext, TensorwireError } from '../core/errors.js';
+import { RpcCode } from '../core/rpc-codes.js';
+import { timerDelay } from '../core/time.js';
 import { addressText, type Address } from './address.js';
 import type { Link } from './link.js';
-import { connectSocket, type SocketSettings } from './sockets.js';
-import { streamError, StreamLink } from './stream-link.js';
+import { upgrade, type SharedMemorySettings } from './shm/upgrade.js';
+import { connectSocket, type SocketSettings } from './socket/sockets.js';
+import { streamError, StreamLink } from './tls/stream-link.js';
 import { TRANSPORTS } from './transports.js';
-import { upgrade, type SharedMemorySettings } from './upgrade.js';
 
 /** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
 export type ClientTlsOptions = Omit<

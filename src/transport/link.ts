@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
-import type { TensorwireError } from '../base/errors.js';
-import type { IOBuf } from '../buffer/iobuf.js';
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import type { TensorwireError } from '../core/errors.js';
 import type { Address } from './address.js';
 
 /** What `Link.read` returns when the peer will send no more. */

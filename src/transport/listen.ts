@@ -1,8 +1,8 @@
 import type { Address } from './address.js';
 import type { AcceptListener, Acceptor } from './link.js';
-import { listenSocket, type SocketSettings } from './sockets.js';
+import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './shm/upgrade.js';
+import { listenSocket, type SocketSettings } from './socket/sockets.js';
 import { TRANSPORTS } from './transports.js';
-import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './upgrade.js';
 
 export interface ListenSettings extends SocketSettings, SharedMemorySettings {
   readonly reusePort: boolean;

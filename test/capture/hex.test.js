@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { inspect } from 'node:util';
-import { readHex } from '../../dist/capture/hex.js';
+import { readHex } from '../../dist/tools/capture/hex.js';
 import { hasCommand } from '../../scripts/tools.js';
 import { findingsIn } from '../support/findings.js';
 import { failure, fixture, hex, test, testUnless } from '../support/harness.js';

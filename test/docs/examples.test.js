@@ -38,7 +38,7 @@ test('links lead to files, and every error code is explained', () => {
     for (const [, target] of text.matchAll(/\]\((?!https:)([^)#]+)/g))
       assert.ok(existsSync(join(root, dirname(page), target)), `${page}: ${target}`);
   }
-  const codes = [...readFileSync(join(root, 'src/base/errors.ts'), 'utf8').matchAll(/^ {2}'(\w+)',$/gm)].map(
+  const codes = [...readFileSync(join(root, 'src/core/errors.ts'), 'utf8').matchAll(/^ {2}'(\w+)',$/gm)].map(
     ([, code]) => code,
   );
   const explained = [...new Map(PAGES).get('docs/errors.md').matchAll(/^\| `([A-Z_]+)` /gm)].map(

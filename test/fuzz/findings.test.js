@@ -4,7 +4,7 @@ import { basename, dirname, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { createInflateRaw, deflateRawSync } from 'node:zlib';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
-import { readHex } from '../../dist/capture/hex.js';
+import { readHex } from '../../dist/tools/capture/hex.js';
 import { through } from '../../dist/files/streams.js';
 import { parseAddress } from '../../dist/transport/address.js';
 import { FINDINGS, replayFile } from '../../fuzz/support/target.js';

@@ -33,7 +33,7 @@ async function loadedBy(entry) {
 }
 
 const NETWORKING =
-  /\/dist\/(rpc|transport|paddle|transfer|schema|cli)\/|^node:(net|tls|http|dns)|\/protobufjs\//;
+  /\/dist\/(rpc|transport|tools|services\/(?!paddle\/codec))|^node:(net|tls|http|dns)|\/protobufjs\//;
 
 for (const entry of [
   'tensorwire',
@@ -44,7 +44,7 @@ for (const entry of [
 ]) {
   test(`${entry} loads no client and no server`, async () => {
     const loaded = await loadedBy(entry);
-    assert.ok(loaded.some((url) => url.endsWith('/dist/buffer/load-addon.js')));
+    assert.ok(loaded.some((url) => url.endsWith('/dist/core/buffer/load-addon.js')));
     assert.deepEqual(
       loaded.filter((url) => NETWORKING.test(url)),
       [],

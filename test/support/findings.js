@@ -1,7 +1,7 @@
-import { explain } from '../../dist/capture/explain.js';
-import { frameJson } from '../../dist/capture/frame-json.js';
-import { readCapture } from '../../dist/capture/read-capture.js';
-import { disposeFrame } from '../../dist/wire/frame-parser.js';
+import { explain } from '../../dist/tools/capture/explain.js';
+import { frameJson } from '../../dist/tools/capture/frame-json.js';
+import { readCapture } from '../../dist/tools/capture/read-capture.js';
+import { disposeFrame } from '../../dist/protocol/baidu-std/wire/frame-parser.js';
 import { fileOf } from './commands.js';
 
 /** What `decode --json` would find in these bytes, without starting a process for each of hundreds of cases. */

@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs';
 import { memoryStats, Tensor } from 'tensorwire';
 import { FluidServer, FluidTrainer, sgd, VariableServer } from 'tensorwire/paddle';
 import { root } from '../../scripts/tools.js';
-import { shmTransport } from '../../dist/transport/shm.js';
+import { shmTransport } from '../../dist/transport/shm/shm.js';
 import { OURS } from '../interop/matrix/peers.js';
 import { scratch } from '../support/commands.js';
 import { defer, kept, test, until } from '../support/harness.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { crc32c as reference } from '@node-rs/crc32';
-import { crc32c } from '../../dist/wire/checksum.js';
+import { crc32c } from '../../dist/protocol/checksum.js';
 import { test } from '../support/harness.js';
 
 test('CRC-32C has its check value', () => assert.equal(crc32c(Buffer.from('123456789')), 0xe3069283));

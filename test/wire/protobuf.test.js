@@ -1,8 +1,8 @@
 // Corners of protobuf's wire format, spelt out in bytes.
 import assert from 'node:assert/strict';
 import { encodeFrame } from 'tensorwire/wire';
-import { voidReader } from '../../dist/codec/fluid-decode.js';
-import { decodeWith } from '../../dist/codec/raw.js';
+import { voidReader } from '../../dist/services/paddle/codec/fluid-decode.js';
+import { decodeWith } from '../../dist/schema/payload/raw.js';
 import { schema } from '../interop/matrix/service.js';
 import { failure, test } from '../support/harness.js';
 import { header } from '../support/oracle.js';

@@ -1,13 +1,13 @@
-import { checkSignal } from '../../base/abort.js';
-import { checkFunction, checkObject } from '../../base/checks.js';
-import { asError } from '../../base/errors.js';
-import { printable } from '../../base/text.js';
+import { checkSignal } from '../../core/abort.js';
+import { checkFunction, checkObject } from '../../core/checks.js';
+import { asError } from '../../core/errors.js';
+import { printable } from '../../core/text.js';
+import type { Request } from '../../protocol/baidu-std/attempt.js';
+import { closedError, type ClientConnection } from '../../protocol/baidu-std/client.js';
 import type { ServerState } from '../cluster/backend.js';
 import { Cluster } from '../cluster/cluster.js';
 import { namingOf, type Target } from '../cluster/naming.js';
-import type { Request } from './attempt.js';
 import { Call, callError, type CallContext } from './call.js';
-import { closedError, type ClientConnection } from './client-connection.js';
 import { abortedError, Deadlines } from './deadlines.js';
 import {
   callSettings,

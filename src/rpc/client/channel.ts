@@ -1,18 +1,24 @@
-import { checkInteger, checkObject, checkText, invalid } from '../../base/checks.js';
-import { asError, inContext, type TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { asBytes, type Bytes } from '../../buffer/bytes.js';
-import { tensorMap, type Tensors } from '../../codec/layout.js';
-import { rawReader, sharedAttachment, type Packed, type Payload, type ReaderFor } from '../../codec/raw.js';
+import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
+import { checkInteger, checkObject, checkText, invalid } from '../../core/checks.js';
+import { asError, inContext, type TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import type { ReplyContext, Request } from '../../protocol/baidu-std/attempt.js';
+import { checkStreamOptions, MAX_STREAMS, type StreamOptions } from '../../protocol/stream/options.js';
+import { CONTENT_TYPES, contentTypeOf, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
+import { tensorMap, type Tensors } from '../../schema/payload/layout.js';
+import {
+  rawReader,
+  sharedAttachment,
+  type Packed,
+  type Payload,
+  type ReaderFor,
+} from '../../schema/payload/raw.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
-import { CONTENT_TYPES, contentTypeOf, type ContentType } from '../../wire/content-type.js';
 import type { Target } from '../cluster/naming.js';
 import { checkInterceptors } from '../message-options.js';
 import type { ServerCall, ServerReply } from '../server/server-call.js';
-import { checkStreamOptions, MAX_STREAMS, type StreamOptions } from '../stream/options.js';
-import type { Stream } from '../stream/stream.js';
-import type { ReplyContext, Request } from './attempt.js';
+import type { Stream } from '../stream.js';
 import { Caller, NO_OPTIONS, type ServerStatus, type Traffic } from './caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from './options.js';
 

@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
-import { LinkedList, type Link } from '../../base/collections.js';
-import { TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { timerDelay } from '../../base/time.js';
+import { LinkedList, type Link } from '../../core/collections.js';
+import { TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { timerDelay } from '../../core/time.js';
 
 export function abortedError(signal: AbortSignal): TensorwireError {
   return new TensorwireError('ABORTED', 'the call was aborted', {

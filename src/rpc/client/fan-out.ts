@@ -1,8 +1,8 @@
 import { setMaxListeners } from 'node:events';
-import { checkSignal } from '../../base/abort.js';
-import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../base/checks.js';
-import { asError, TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
+import { checkSignal } from '../../core/abort.js';
+import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../core/checks.js';
+import { asError, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
 import { abortedError } from './deadlines.js';
 
 export interface FanOutOptions {

@@ -1,3 +1,4 @@
+import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
 import {
   checkBoolean,
   checkChoice,
@@ -7,24 +8,23 @@ import {
   checkObject,
   checkText,
   invalid,
-} from '../../base/checks.js';
-import type { TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { asBytes, type Bytes } from '../../buffer/bytes.js';
-import { checkDevice, type Device } from '../../device/device.js';
-import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
-import { compressTypeOf, type Compression } from '../../wire/compression.js';
-import { checkId } from '../../wire/encode-frame.js';
-import type { RequestMeta } from '../../wire/meta.js';
-import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
-import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
-import type { HealthSettings } from '../cluster/health.js';
+} from '../../core/checks.js';
+import { checkDevice, type Device } from '../../core/device/device.js';
+import type { TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { checkId } from '../../protocol/baidu-std/wire/encode-frame.js';
+import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import { compressTypeOf, type Compression } from '../../protocol/compression.js';
 import {
   checkConnectionOptions,
   reporterFor,
   type ConnectionOptions,
   type ConnectionSettings,
-} from '../connection-options.js';
+} from '../../protocol/connection-options.js';
+import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
+import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
+import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
+import type { HealthSettings } from '../cluster/health.js';
 import { checkChecksum, userFieldMap, type Checksum, type UserFields } from '../message-options.js';
 
 /** Options that a client has as defaults and that each call can override. */

@@ -1,6 +1,6 @@
-import type { TensorwireError } from '../../base/errors.js';
+import type { TensorwireError } from '../../core/errors.js';
+import { ClientConnection, type ConnectionOwner } from '../../protocol/baidu-std/client.js';
 import type { Destination } from '../../transport/connect.js';
-import { ClientConnection, type ConnectionOwner } from './client-connection.js';
 import type { ChannelSettings } from './options.js';
 
 const MAX_IDLE = 100;

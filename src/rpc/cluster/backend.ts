@@ -1,10 +1,10 @@
 import { performance } from 'node:perf_hooks';
-import { inContext, TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { timerDelay } from '../../base/time.js';
+import { inContext, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { timerDelay } from '../../core/time.js';
 import { addressText } from '../../transport/address.js';
-import { ConnectionPool, type PoolListener } from '../client/pool.js';
 import type { ChannelSettings } from '../client/options.js';
+import { ConnectionPool, type PoolListener } from '../client/pool.js';
 import type { Candidate } from './balancers.js';
 import { Breaker } from './breaker.js';
 import { isHealthy } from './health.js';

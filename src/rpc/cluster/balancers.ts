@@ -1,5 +1,5 @@
-import { checkInteger, invalid } from '../../base/checks.js';
-import { anyOf } from '../../base/text.js';
+import { checkInteger, invalid } from '../../core/checks.js';
+import { anyOf } from '../../core/text.js';
 import { md5Words, murmur32 } from './hashes.js';
 
 /** What a balancer knows of a server. */

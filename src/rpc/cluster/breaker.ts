@@ -1,4 +1,4 @@
-import { checkInteger, checkObject } from '../../base/checks.js';
+import { checkInteger, checkObject } from '../../core/checks.js';
 
 export interface BreakerOptions {
   /** A server is isolated when `errorPercent` of its last `windowSize` calls have failed: 10% of 1500, as in brpc. */

@@ -1,6 +1,6 @@
-import { checkInteger, invalid } from '../../base/checks.js';
-import { fieldError, TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
+import { checkInteger, invalid } from '../../core/checks.js';
+import { fieldError, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
 import { addressText } from '../../transport/address.js';
 import type { ChannelSettings } from '../client/options.js';
 import type { PoolListener } from '../client/pool.js';

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { timerDelay } from '../../base/time.js';
+import { timerDelay } from '../../core/time.js';
 import { connectLink, type ConnectSettings, type Destination } from '../../transport/connect.js';
 
 export interface HealthSettings extends ConnectSettings {

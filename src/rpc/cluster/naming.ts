@@ -2,10 +2,9 @@
 import { readFile, stat } from 'node:fs/promises';
 import { isIP, SocketAddress } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { checkText, invalid } from '../../base/checks.js';
-import { asError, inContext, type TensorwireError } from '../../base/errors.js';
-import { decodeText } from '../../base/text.js';
-import { ioError } from '../../files/errors.js';
+import { checkText, invalid } from '../../core/checks.js';
+import { asError, inContext, ioError, type TensorwireError } from '../../core/errors.js';
+import { decodeText } from '../../core/text.js';
 import { addressText, parseAddress, resolveHost, SCHEMES, type Address } from '../../transport/address.js';
 import type { Destination } from '../../transport/connect.js';
 

@@ -1,8 +1,8 @@
 // What calls hold once they are decompressed and decoded, which their size on the wire does not tell.
 import { getHeapStatistics } from 'node:v8';
-import { inContext, limitError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import type { Account } from '../../codec/filling.js';
+import { inContext, limitError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import type { Account } from '../../schema/payload/filling.js';
 
 /** Calls that hold no more than this have room of their own, so that large ones cannot shut them out. */
 const SMALL_CALL = 64 * 1024;

@@ -1,15 +1,15 @@
 import { performance } from 'node:perf_hooks';
-import { ignore } from '../../base/abort.js';
-import { asError, type TensorwireError } from '../../base/errors.js';
-import type { Payload } from '../../codec/raw.js';
-import type { RpcMeta } from '../../wire/meta.js';
+import { ignore } from '../../core/abort.js';
+import { asError, type TensorwireError } from '../../core/errors.js';
+import type { Responder } from '../../protocol/baidu-std/responder.js';
+import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
+import { ReceiveBudget } from '../../protocol/receive-budget.js';
+import type { Payload } from '../../schema/payload/raw.js';
 import { SERVER_END, SERVER_START, type CallEvent } from '../diagnostics.js';
-import { ReceiveBudget } from '../receive-budget.js';
+import { isThenable } from './authentication.js';
 import { checkNotBusy, ServerMemory, type CallMemory } from './call-memory.js';
 import { handlerError, replyError } from './faults.js';
-import { isThenable } from './gate.js';
 import type { ServerSettings } from './options.js';
-import type { Responder } from './responder.js';
 import { ServerCall, type ServerReply, type Session } from './server-call.js';
 import { Services, type Method } from './services.js';
 

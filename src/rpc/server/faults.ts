@@ -1,8 +1,8 @@
 // A failure of the server's own program: what its client is told, and where the rest goes.
 import { performance } from 'node:perf_hooks';
-import { asError, inContext, TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { printable } from '../../base/text.js';
+import { asError, inContext, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { printable } from '../../core/text.js';
 
 /** All that a client learns. What was thrown can hold paths, queries and other people's data. */
 const FAULT_TEXT = 'the server failed to handle the call; its log says why';

@@ -1,6 +1,6 @@
 import { createServer, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { Gate } from './gate.js';
+import { Authentication } from './authentication.js';
 import type { Authenticate, Client } from './options.js';
 import { metricsPage, statusPage, type Snapshot } from './pages.js';
 
@@ -30,10 +30,10 @@ async function answer(
   if (method !== 'GET' && method !== 'HEAD') return [405, 'Only GET and HEAD are allowed.\n'];
   if (!page) return subject.stopping() ? [503, 'stopping'] : [200, 'OK'];
   // As in brpc, this header is the credential. Health checkers have none, and learn nothing.
-  const gate = new Gate(subject.authenticate, client);
-  gate.present(Buffer.from(headers.authorization ?? '', 'latin1'));
-  await gate.decided;
-  return gate.state === 'open'
+  const authentication = new Authentication(subject.authenticate, client);
+  authentication.present(Buffer.from(headers.authorization ?? '', 'latin1'));
+  await authentication.decided;
+  return authentication.state === 'open'
     ? [200, page(subject.snapshot())]
     : [403, 'The credential in the Authorization header was refused.\n'];
 }

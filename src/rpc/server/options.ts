@@ -6,17 +6,17 @@ import {
   checkInteger,
   checkObject,
   invalid,
-} from '../../base/checks.js';
-import type { TensorwireError } from '../../base/errors.js';
-import { checkDevice, type Device } from '../../device/device.js';
+} from '../../core/checks.js';
+import { checkDevice, type Device } from '../../core/device/device.js';
+import type { TensorwireError } from '../../core/errors.js';
 import {
   checkConnectionOptions,
   reporterFor,
   type ConnectionOptions,
   type ConnectionSettings,
-} from '../connection-options.js';
+} from '../../protocol/connection-options.js';
+import { MAX_STREAMS } from '../../protocol/stream/options.js';
 import { checkInterceptors } from '../message-options.js';
-import { MAX_STREAMS } from '../stream/options.js';
 import { logFaults } from './faults.js';
 import type { ServerInterceptor } from './server-call.js';
 

@@ -1,15 +1,15 @@
 import { performance } from 'node:perf_hooks';
-import { timerDelay } from '../../base/time.js';
-import { IOBuf } from '../../buffer/iobuf.js';
-import type { Payload } from '../../codec/raw.js';
+import { IOBuf } from '../../core/buffer/iobuf.js';
+import type { Tensor } from '../../core/tensor/tensor.js';
+import { timerDelay } from '../../core/time.js';
+import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
+import { COMPRESSIONS, type Compression } from '../../protocol/compression.js';
+import type { StreamOptions } from '../../protocol/stream/options.js';
+import { CONTENT_TYPES, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
-import type { Tensor } from '../../tensor/tensor.js';
-import { COMPRESSIONS, type Compression } from '../../wire/compression.js';
-import { CONTENT_TYPES, type ContentType } from '../../wire/content-type.js';
-import type { RpcMeta } from '../../wire/meta.js';
+import type { Payload } from '../../schema/payload/raw.js';
 import { checksumOf, type Checksum, type UserFields } from '../message-options.js';
-import type { StreamOptions } from '../stream/options.js';
-import type { Stream } from '../stream/stream.js';
+import type { Stream } from '../stream.js';
 
 /** What a handler returns. Its encoding is the call's unless it says otherwise. */
 export interface ServerReply<M = unknown> extends Attachments {

@@ -1,5 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
-import { ignore } from '../../base/abort.js';
+import { ignore } from '../../core/abort.js';
+import type { Bytes } from '../../core/buffer/bytes.js';
 import {
   checkBoolean,
   checkDuration,
@@ -7,21 +8,20 @@ import {
   checkObject,
   checkText,
   invalid,
-} from '../../base/checks.js';
-import { TensorwireError } from '../../base/errors.js';
-import { suggestion } from '../../base/suggest.js';
-import { timerDelay } from '../../base/time.js';
-import type { Bytes } from '../../buffer/bytes.js';
+} from '../../core/checks.js';
+import { TensorwireError } from '../../core/errors.js';
+import { suggestion } from '../../core/suggest.js';
+import { timerDelay } from '../../core/time.js';
+import { ServerConnection } from '../../protocol/baidu-std/server.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
 import type { Acceptor } from '../../transport/link.js';
 import { listenOn } from '../../transport/listen.js';
+import { Admission } from './admission.js';
 import { Dispatcher } from './dispatcher.js';
-import { FrontDoor } from './front-door.js';
 import { httpService } from './http.js';
 import { checkLimit, serverSettings, type ServerOptions } from './options.js';
 import type { Handler } from './server-call.js';
-import { ServerConnection } from './server-connection.js';
 import { rawImplementation, typedImplementations, type Services } from './services.js';
 
 export interface ListenOptions {
@@ -72,7 +72,7 @@ function addressIn(options: ListenOptions): Address {
 /** A baidu_std server. With a certificate it speaks TLS. The same port answers HTTP for its health and metrics. */
 export class Server {
   readonly #dispatcher: Dispatcher;
-  readonly #door: FrontDoor;
+  readonly #admission: Admission;
   /** Each with a promise that resolves when it has closed. */
   readonly #connections = new Map<ServerConnection, Promise<void>>();
   #acceptor: Promise<Acceptor> | undefined;
@@ -83,7 +83,7 @@ export class Server {
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
     const dispatcher = (this.#dispatcher = new Dispatcher(settings));
-    this.#door = new FrontDoor(settings, {
+    this.#admission = new Admission(settings, {
       onRpc: (link, client, onClosed) => {
         let resolve: () => void = ignore;
         const closed = new Promise<void>((given) => (resolve = given));
@@ -150,7 +150,7 @@ export class Server {
     const { tls, requireTls } = settings;
     if (tls && 'scheme' in wanted) throw invalid('tls', tls, `it cannot be used with ${addressText(wanted)}`);
     const sharedMemory = settings.sharedMemory && !requireTls;
-    this.#acceptor = listenOn(wanted, { ...settings, reusePort, sharedMemory }, this.#door);
+    this.#acceptor = listenOn(wanted, { ...settings, reusePort, sharedMemory }, this.#admission);
     try {
       const { address } = await this.#acceptor;
       const { host, port } =
@@ -178,7 +178,7 @@ export class Server {
     const acceptor = await this.#acceptor?.catch(() => undefined);
     const stopListening = (): void => {
       acceptor?.close();
-      this.#door.shut();
+      this.#admission.shut();
     };
     // Otherwise it listens on, for `/health` to say 503. On a shared address that would take calls from the others.
     const silent =
@@ -194,7 +194,7 @@ export class Server {
     if (!silent) stopListening();
     await this.#allClosed();
     clearTimeout(timer);
-    this.#door.closeSockets();
+    this.#admission.closeSockets();
     // A client in this thread then knows, and sends its next call elsewhere.
     await setImmediate();
   }

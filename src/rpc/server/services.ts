@@ -1,14 +1,20 @@
-import { checkFunction, checkObject, invalid } from '../../base/checks.js';
-import { fieldError, TensorwireError } from '../../base/errors.js';
-import { RpcCode } from '../../base/rpc-codes.js';
-import { suggestion } from '../../base/suggest.js';
-import { show } from '../../base/text.js';
-import { asBytes } from '../../buffer/bytes.js';
-import { tensorMap } from '../../codec/layout.js';
-import { rawReader, sharedAttachment, type Packed, type Payload, type ReaderFor } from '../../codec/raw.js';
+import { asBytes } from '../../core/buffer/bytes.js';
+import { checkFunction, checkObject, invalid } from '../../core/checks.js';
+import { fieldError, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { suggestion } from '../../core/suggest.js';
+import { show } from '../../core/text.js';
+import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import { CONTENT_TYPES } from '../../schema/content-type.js';
+import { tensorMap } from '../../schema/payload/layout.js';
+import {
+  rawReader,
+  sharedAttachment,
+  type Packed,
+  type Payload,
+  type ReaderFor,
+} from '../../schema/payload/raw.js';
 import type { Service } from '../../schema/service.js';
-import { CONTENT_TYPES } from '../../wire/content-type.js';
-import type { RequestMeta } from '../../wire/meta.js';
 import { rpcError } from '../message-options.js';
 import { MethodStats } from './method-stats.js';
 import type { Handler, ServerReply } from './server-call.js';

@@ -1,0 +1,54 @@
+import { constants } from 'node:buffer';
+import { limitError, TensorwireError } from '../errors.js';
+import { addon, type HostStats } from './native.js';
+
+/** Below this, the engine's own allocator beats an external buffer and its finalizer. */
+const POOL_FROM = 16 * 1024;
+
+/** The longest typed array that this Node can make. */
+export const MAX_BYTES = constants.MAX_LENGTH;
+
+/**
+ * What new memory holds. `any` and `untouched` may hold earlier bytes, so they must be overwritten whole before
+ * a user can see them; `untouched` takes nothing from the pool and is not resident until written.
+ */
+export type Contents = 'any' | 'zero' | 'untouched';
+const CONTENTS: Record<Contents, number> = { any: 0, zero: 1, untouched: 2 };
+
+let copiedInJavaScript = 0;
+
+/** Memory from the engine's allocator, zeroed. */
+export function plainBytes(byteLength: number): Uint8Array {
+  if (byteLength > MAX_BYTES) throw limitError('byteLength', byteLength, MAX_BYTES);
+  try {
+    return new Uint8Array(byteLength);
+  } catch (cause) {
+    const message = `the system refused to allocate ${byteLength} bytes`;
+    throw new TensorwireError('OUT_OF_MEMORY', message, { field: 'byteLength', value: byteLength, cause });
+  }
+}
+
+/** A view of a whole new ArrayBuffer. From 16 KiB up it is pool memory, aligned to 64 bytes. */
+export function allocate(byteLength: number, contents: Contents): Uint8Array {
+  const pooled = byteLength >= POOL_FROM && byteLength <= MAX_BYTES;
+  const buffer = pooled ? addon.allocate(byteLength, CONTENTS[contents]) : undefined;
+  return buffer === undefined ? plainBytes(byteLength) : new Uint8Array(buffer);
+}
+
+/**
+ * Ends what `allocate` returned. Pool memory is detached, and reused once no IOBuf refers to it. Other memory is
+ * left to the collector: detaching that would take it from a send in flight. Set `native` for pinned or shared memory,
+ * which is the addon's at any size.
+ */
+export function free(bytes: Uint8Array, native = false): void {
+  if (bytes.length >= POOL_FROM || native) addon.dispose(bytes.buffer);
+}
+
+export function countCopy(byteLength: number): void {
+  copiedInJavaScript += byteLength;
+}
+
+export function hostStats(): HostStats {
+  const stats = addon.stats();
+  return { ...stats, bytesCopied: stats.bytesCopied + copiedInJavaScript };
+}

@@ -1,0 +1,1 @@
+export { caseArbitrary, variableArbitrary } from '../tools/fuzz/arbitraries.js';

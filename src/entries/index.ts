@@ -1,0 +1,13 @@
+export { TensorwireError, type ErrorCode, type ErrorDetails } from '../core/errors.js';
+export type { Bytes } from '../core/buffer/bytes.js';
+export { IOBuf, type Reservation } from '../core/buffer/iobuf.js';
+export { listGpus, type CudaDevice, type Device, type GpuInfo } from '../core/device/device.js';
+export { toHost } from '../core/device/download.js';
+export { memoryStats, setPoolLimit, type MemoryStats } from '../core/device/memory.js';
+export type { DType, DTypeArrays } from '../core/tensor/dtype.js';
+export type { Lod } from '../core/tensor/lod.js';
+export { SelectedRows } from '../core/tensor/selected-rows.js';
+export type { Shape } from '../core/tensor/shape.js';
+export { Tensor, type TensorLike, type TensorOptions, type ZerosOptions } from '../core/tensor/tensor.js';
+export { NcclId, type Variable, type VariableLike } from '../core/tensor/variable.js';
+export type { MessageLimits } from '../schema/payload/limits.js';

@@ -1,0 +1,38 @@
+export { RpcCode } from '../core/rpc-codes.js';
+export type { Describe, Layout, Padding, TensorDescription, Tensors } from '../schema/payload/layout.js';
+export type { Packed, Payload } from '../schema/payload/raw.js';
+export type { Attachments, MessageType, UnpackOptions } from '../schema/message-type.js';
+export { loadProto, type LoadOptions, type Schema, type SchemaTypes } from '../schema/schema.js';
+export type { Service } from '../schema/service.js';
+export type { ClientTlsOptions } from '../transport/connect.js';
+export type { Compression } from '../protocol/compression.js';
+export type { ContentType } from '../schema/content-type.js';
+export type { ServerStatus, Traffic } from '../rpc/client/caller.js';
+export { Channel } from '../rpc/client/channel.js';
+export type {
+  CallOptions,
+  ChannelOptions,
+  Client,
+  ClientInterceptor,
+  OutgoingCall,
+  Reply,
+} from '../rpc/client/channel.js';
+export { fanOut, type FanOutOptions } from '../rpc/client/fan-out.js';
+export { isRetriable } from '../rpc/client/options.js';
+export type { LoadBalancer } from '../rpc/cluster/balancers.js';
+export type { BreakerOptions } from '../rpc/cluster/breaker.js';
+export type { NamingService, Target } from '../rpc/cluster/naming.js';
+export type { CallEvent } from '../rpc/diagnostics.js';
+export { rpcError, type Checksum, type UserFields } from '../rpc/message-options.js';
+export type { Authenticate, ServerOptions } from '../rpc/server/options.js';
+export type { Handler, ServerCall, ServerInterceptor, ServerReply } from '../rpc/server/server-call.js';
+export { Server } from '../rpc/server/server.js';
+export type {
+  CloseOptions,
+  Handlers,
+  Listening,
+  ListenOptions,
+  ServiceOptions,
+} from '../rpc/server/server.js';
+export type { StreamOptions } from '../protocol/stream/options.js';
+export type { NamedTensor, Stream } from '../rpc/stream.js';

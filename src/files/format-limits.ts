@@ -1,0 +1,30 @@
+// What a format cannot hold is refused by name, never dropped.
+import { fieldError, TensorwireError } from '../core/errors.js';
+import type { Tensor } from '../core/tensor/tensor.js';
+import type { Variable } from '../core/tensor/variable.js';
+import { show } from '../core/text.js';
+
+export function cannotHold(format: string, name: string, what: string): TensorwireError {
+  return new TensorwireError('UNSUPPORTED', `${format} cannot hold ${show(name)}: it ${what}`, {
+    field: 'name',
+    value: name,
+  });
+}
+
+/** The variable, if it is a dense tensor with no LoD. */
+export function plainTensor(format: string, name: string, variable: Variable): Tensor {
+  if (variable.kind === 'nccl-id') throw cannotHold(format, name, 'is an NCCL id');
+  if (variable.kind === 'selected-rows') throw cannotHold(format, name, 'is a SelectedRows');
+  if (variable.lod.length > 0) throw cannotHold(format, name, 'has a LoD');
+  return variable;
+}
+
+/** For a format that has room for one variable. */
+export function onlyVariable(format: string, variables: ReadonlyMap<string, Variable>): [string, Variable] {
+  const [first, second] = variables;
+  if (first === undefined)
+    throw fieldError('UNSUPPORTED', 'the number of tensors', 0, `${format} holds exactly one`, 1);
+  if (second !== undefined)
+    throw cannotHold(format, second[0], `would be a second tensor, after ${show(first[0])}`);
+  return first;
+}

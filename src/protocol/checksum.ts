@@ -1,0 +1,37 @@
+import { createRequire } from 'node:module';
+import type * as Crc from '@node-rs/crc32';
+import { asBuffer } from '../core/buffer/bytes.js';
+import { addon } from '../core/buffer/native.js';
+import { fieldError } from '../core/errors.js';
+import type { RpcMeta } from './baidu-std/wire/meta.js';
+
+export const CRC32C = 1;
+
+// On x86-64 the addon's own is over twice as fast as this library, which is loaded only for other processors.
+let crcOf = addon.crc32c;
+
+/** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */
+export function crc32c(bytes: Uint8Array, crc = 0): number {
+  crcOf ??= (createRequire(import.meta.url)('@node-rs/crc32') as typeof Crc).crc32c;
+  return bytes.length === 0 ? crc : crcOf(bytes, crc);
+}
+
+/** A CRC as brpc sends it: rotated, offset, and big-endian. */
+export function checksumValue(crc: number): Buffer {
+  const value = Buffer.alloc(4);
+  value.writeUInt32BE((((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0);
+  return value;
+}
+
+/** Whether the frame is checksummed. With type 0 the value means nothing: servers echo the request's. */
+export function hasChecksum({ checksumType }: Pick<RpcMeta, 'checksumType'>): boolean {
+  if (checksumType === 0 || checksumType === CRC32C) return checksumType === CRC32C;
+  throw fieldError('UNSUPPORTED', 'checksum_type', checksumType, 'it must be 0 or 1 (CRC32C)', CRC32C);
+}
+
+export function verifyChecksum(meta: RpcMeta, crc: number): void {
+  const expected = checksumValue(crc).toString('hex');
+  const found = meta.checksumValue ? asBuffer(meta.checksumValue).toString('hex', 0, 16) : '';
+  if (found !== expected)
+    throw fieldError('BAD_CHECKSUM', 'checksum_value', found, `the bytes give "${expected}"`, expected);
+}

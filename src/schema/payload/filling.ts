@@ -1,0 +1,313 @@
+// Describe, place, fill: the one way in which tensors are received, with or without a socket.
+import type { IOBuf } from '../../core/buffer/iobuf.js';
+import { OpaquePlace } from '../../core/buffer/opaque-place.js';
+import type { Place } from '../../core/buffer/place.js';
+import { allocate, free } from '../../core/buffer/pool.js';
+import { checkPlace, type Sink } from '../../core/buffer/sink.js';
+import { copyElements, queueUpload } from '../../core/device/copy.js';
+import type { Device } from '../../core/device/device.js';
+import { DeviceSpan, type Elements } from '../../core/device/span.js';
+import { Upload } from '../../core/device/upload.js';
+import { fieldError, limitError } from '../../core/errors.js';
+import { offsetCount, type Lod } from '../../core/tensor/lod.js';
+import { sameShape, typeText } from '../../core/tensor/shape.js';
+import { Tensor, type TensorSpec } from '../../core/tensor/tensor.js';
+import { show } from '../../core/text.js';
+import { nextSlice, sliceIsOver } from '../../core/time-slice.js';
+import type { MessageLimits } from './limits.js';
+import { HEAP_COST, Meter, type Account } from './meter.js';
+
+export type { Account };
+
+/** It yields memory to fill, or nothing where it can pause, as `Paced` work does. */
+export type Fills<T> = Generator<Elements | undefined, T, void>;
+
+/**
+ * Reads one kind of message. It checks what the message describes, asks `attachment` to place each tensor, and
+ * yields the memory to fill, in wire order; it resumes once that is full, and returns the decoded value.
+ * `message` is valid only until the first yield, but a reader from `meter.open` outlasts the yields that pause.
+ */
+export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fills<T>;
+
+export interface Placer {
+  /** A reader counts its work here, and what the decoded message holds. The attachment's bytes are charged already. */
+  readonly meter: Meter;
+  /** The attachment's bytes that no yield has covered yet. */
+  readonly remaining: number;
+  readonly limits: Required<MessageLimits>;
+  /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
+  expect(field: string, byteLength: number): void;
+  /** Throws if the caller gave a destination, which this kind of value cannot use. */
+  refuseDestination(kind: string): void;
+  /** Throws if the caller gave a destination for a tensor that is not among these. */
+  expectDestinations(names: readonly string[]): void;
+  /** Passes over bytes that mean nothing. */
+  skip(byteLength: number): Iterable<Uint8Array>;
+  /** As `tensor`, for one whose elements are in the message. The reader writes them to `host`. */
+  inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor };
+  /** Has it freed along with the tensors, should the value never be taken. */
+  own<T extends { dispose(): void }>(thing: T): T;
+  /** Memory for bytes that stay bytes. */
+  opaque(byteLength: number): OpaquePlace;
+  /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
+  tensor(field: string, spec: TensorSpec, byteLength: number, name?: string, device?: Device): Tensor;
+}
+
+/** The caller's own tensor, or tensors by name, in place of new memory. */
+export type Destinations = Tensor | ReadonlyMap<string, Tensor>;
+
+export interface Target {
+  readonly into?: Destinations | undefined;
+  /** Where a tensor with no destination is allocated. It has been checked. */
+  readonly device?: Device | undefined;
+}
+
+export interface Placement extends Target {
+  readonly limits: Required<MessageLimits>;
+  /**
+   * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
+   * so that a peer that announces much and sends little pins only the pages it has filled.
+   */
+  readonly warmBytes: number;
+  readonly account?: Account | undefined;
+}
+
+export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
+  if (into.dtype === spec.dtype && sameShape(into.shape, spec.shape)) return;
+  const wanted = typeText(spec.dtype, spec.shape);
+  throw fieldError('MISMATCH', field, typeText(into.dtype, into.shape), `the variable is ${wanted}`, wanted);
+}
+
+/** The work of placing a tensor, in a meter's steps. */
+const TENSOR_STEPS = 32;
+
+/** Written to, and never looked at. */
+const discard = new Uint8Array(16 * 1024);
+
+const DONE = Symbol('done');
+
+/** One run of a reader over one attachment. It owns the tensors that it places until `take`. */
+export class Filling<T> implements Sink, Placer {
+  remaining: number;
+  readonly meter: Meter;
+  readonly #placement: Placement;
+  readonly #steps: Fills<T>;
+  #placed: { dispose(): void }[] | undefined;
+  #lods: [Tensor, Lod][] | undefined;
+  #uploads: Upload[] | undefined;
+  /** Tensors from inside the message, on their way to a GPU. */
+  #staged: { host: Tensor; target: DeviceSpan }[] | undefined;
+  #stop: AbortController | undefined;
+  #newest: Tensor | undefined;
+  #current: Uint8Array | undefined;
+  #tensorCount = 0;
+  #offsetCount = 0;
+  #read = false;
+  #value: T | undefined;
+
+  constructor(reader: PayloadReader<T>, message: Uint8Array, size: number, placement: Placement) {
+    this.remaining = size;
+    this.#placement = placement;
+    this.meter = new Meter(placement.account);
+    this.#steps = reader(message, this);
+  }
+
+  get limits(): Required<MessageLimits> {
+    return this.#placement.limits;
+  }
+
+  expect(field: string, byteLength: number): void {
+    if (byteLength <= this.remaining) return;
+    throw fieldError(
+      'BAD_VARIABLE',
+      field,
+      byteLength,
+      `only ${this.remaining} bytes of the attachment remain`,
+      this.remaining,
+    );
+  }
+
+  refuseDestination(kind: string): void {
+    const { into } = this.#placement;
+    if (into instanceof Tensor)
+      throw fieldError('MISMATCH', 'into', typeText(into.dtype, into.shape), `the variable is ${kind}`, kind);
+  }
+
+  expectDestinations(names: readonly string[]): void {
+    const { into } = this.#placement;
+    if (into === undefined || into instanceof Tensor) return;
+    const described = new Set(names);
+    const unused = [...into.keys()].find((name) => !described.has(name));
+    if (unused !== undefined)
+      throw fieldError(
+        'MISMATCH',
+        'into',
+        unused,
+        `the message describes no such tensor, only ${show(names)}`,
+      );
+  }
+
+  tensor(
+    field: string,
+    spec: TensorSpec,
+    byteLength: number,
+    name = '',
+    device = this.#placement.device,
+  ): Tensor {
+    this.expect(field, byteLength);
+    return this.#place(spec, byteLength, name, device);
+  }
+
+  *skip(byteLength: number): Iterable<Uint8Array> {
+    for (let left = byteLength; left > 0; left -= discard.length) yield discard.subarray(0, left);
+  }
+
+  inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor } {
+    this.meter.holdBytes(byteLength);
+    const tensor = this.#place(spec, byteLength, name);
+    const target = tensor.elements;
+    const host = target instanceof DeviceSpan ? Tensor.allocate(spec, byteLength, 'any') : tensor;
+    if (target instanceof DeviceSpan) (this.#staged ??= []).push({ host, target });
+    return { tensor, host };
+  }
+
+  #place(spec: TensorSpec, byteLength: number, name: string, device = this.#placement.device): Tensor {
+    const { maxRank, maxTensors, maxLodOffsets } = this.limits;
+    if (spec.shape.length > maxRank) throw limitError('shape.length', spec.shape.length, maxRank, 'maxRank');
+    if (++this.#tensorCount > maxTensors)
+      throw limitError('the number of tensors', this.#tensorCount, maxTensors, 'maxTensors');
+    if (spec.lod.length > 0 && (this.#offsetCount += offsetCount(spec.lod)) > maxLodOffsets)
+      throw limitError('the number of LoD offsets', this.#offsetCount, maxLodOffsets, 'maxLodOffsets');
+    this.meter.holdObjects(HEAP_COST.tensor + 16 * spec.shape.length);
+    this.meter.work(TENSOR_STEPS);
+    const given = this.#placement.into;
+    const into = given instanceof Tensor ? given : given?.get(name);
+    if (into === undefined) {
+      const tensor = Tensor.allocate(
+        spec,
+        byteLength,
+        byteLength <= this.#placement.warmBytes ? 'any' : 'untouched',
+        device,
+      );
+      return this.own((this.#newest = tensor));
+    }
+    checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
+    (this.#lods ??= []).push([into, spec.lod]);
+    return into;
+  }
+
+  opaque(byteLength: number): OpaquePlace {
+    return this.own(new OpaquePlace(byteLength, this.#placement.warmBytes));
+  }
+
+  own<Thing extends { dispose(): void }>(thing: Thing): Thing {
+    (this.#placed ??= []).push(thing);
+    return thing;
+  }
+
+  next(): Place | Promise<void> | undefined {
+    if (this.#read) return undefined;
+    this.meter.paced = true;
+    for (;;) {
+      // Many small tensors can come in one read.
+      if (this.meter.due(0) && sliceIsOver()) return nextSlice();
+      const place = this.#step();
+      if (place === DONE) return (this.#uploads ?? this.#staged) ? this.#landed() : undefined;
+      if (place === undefined && sliceIsOver()) return nextSlice();
+      if (place === undefined || place.length === 0) continue;
+      if (place instanceof Uint8Array) return (this.#current = place);
+      const upload = new Upload(place);
+      (this.#uploads ??= []).push(upload);
+      return upload;
+    }
+  }
+
+  /** Only a tensor's elements are ever left in memory that the peer can still write. */
+  adopt(take: () => Uint8Array): boolean {
+    const tensor = this.#newest;
+    if (tensor === undefined || tensor.elements !== this.#current) return false;
+    tensor.replaceMemory(take());
+    return true;
+  }
+
+  /** As `next`, for a caller that never pauses and fills device memory itself. */
+  nextElements(): Elements | undefined {
+    for (;;) {
+      const place = this.#step();
+      if (place !== undefined) return place === DONE ? undefined : place;
+    }
+  }
+
+  #step(): Elements | undefined | typeof DONE {
+    const step = this.#steps.next();
+    if (step.done) {
+      this.meter.settle();
+      this.#value = step.value;
+      this.#read = true;
+      return DONE;
+    }
+    if (step.value === undefined) return undefined;
+    this.meter.close();
+    this.remaining -= step.value.length;
+    return step.value;
+  }
+
+  /** The value, once the whole attachment has been filled with no fault. */
+  take(): T {
+    if (this.#lods) for (const [tensor, lod] of this.#lods) tensor.setLod(lod);
+    this.#placed = undefined;
+    return this.#value as T;
+  }
+
+  /** Frees what was placed and not taken. Half-filled pool memory is thus never seen. */
+  abandon(): void {
+    if (this.#placed) for (const tensor of this.#placed) tensor.dispose();
+    if (this.#uploads) for (const upload of this.#uploads) upload.cancel();
+    if (this.#staged) for (const { host } of this.#staged) host.dispose();
+    this.#stop?.abort();
+    this.#placed = this.#uploads = this.#staged = undefined;
+  }
+
+  /** For a caller that cannot wait: gives the GPU what it is still owed. */
+  queueStaged(): void {
+    for (const { host, target } of this.#staged ?? []) queueUpload(host.bytes, target);
+  }
+
+  async #landed(): Promise<void> {
+    const { signal } = (this.#stop = new AbortController());
+    for (const upload of this.#uploads ?? []) await upload.done();
+    for (const { host, target } of this.#staged ?? []) {
+      await copyElements(host.bytes, target, signal);
+      host.dispose();
+    }
+  }
+}
+
+/**
+ * Runs a reader over an attachment that is already in memory, which it copies from and consumes. What is bound
+ * for a GPU is copied aside and queued.
+ */
+export function fillFrom<T>(
+  reader: PayloadReader<T>,
+  message: Uint8Array,
+  attachment: IOBuf,
+  placement: Placement,
+): T {
+  const filling = new Filling(reader, message, attachment.length, placement);
+  try {
+    for (;;) {
+      const place = filling.nextElements();
+      checkPlace(place, attachment.length);
+      if (place === undefined) break;
+      const host = place instanceof DeviceSpan ? allocate(place.length, 'any') : place;
+      attachment.cutTo(host);
+      if (!(place instanceof DeviceSpan)) continue;
+      queueUpload(host, place);
+      free(host);
+    }
+    filling.queueStaged();
+    return filling.take();
+  } finally {
+    filling.abandon();
+  }
+}

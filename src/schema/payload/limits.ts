@@ -1,0 +1,35 @@
+import { checkInteger } from '../../core/checks.js';
+import { MAX_LOD_OFFSETS } from '../../core/tensor/lod.js';
+import { MAX_RANK } from '../../core/tensor/shape.js';
+
+/** Limits on what one message may describe. Each default is also the most that it can be set to. */
+export interface MessageLimits {
+  /** A tensor's dimensions: 64. */
+  readonly maxRank?: number;
+  /** LoD offsets, over all of a message's tensors: 4,194,304. */
+  readonly maxLodOffsets?: number;
+  /** Tensors in one message: 65,536. */
+  readonly maxTensors?: number;
+  /** How deep the messages of a `.proto` may nest: 100. */
+  readonly maxNesting?: number;
+}
+
+export const MESSAGE_LIMITS: Required<MessageLimits> = {
+  maxRank: MAX_RANK,
+  maxLodOffsets: MAX_LOD_OFFSETS,
+  maxTensors: 65536,
+  maxNesting: 100,
+};
+
+export function checkMessageLimits(given: MessageLimits): Required<MessageLimits> {
+  const { maxRank, maxLodOffsets, maxTensors, maxNesting } = given;
+  if ((maxRank ?? maxLodOffsets ?? maxTensors ?? maxNesting) === undefined) return MESSAGE_LIMITS;
+  const check = (name: keyof MessageLimits): number =>
+    checkInteger(name, given[name] ?? MESSAGE_LIMITS[name], 0, MESSAGE_LIMITS[name]);
+  return {
+    maxRank: check('maxRank'),
+    maxLodOffsets: check('maxLodOffsets'),
+    maxTensors: check('maxTensors'),
+    maxNesting: check('maxNesting'),
+  };
+}

@@ -1,0 +1,99 @@
+// Payloads that no layout describes.
+import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
+import { IOBuf } from '../../core/buffer/iobuf.js';
+import { checkDevice } from '../../core/device/device.js';
+import { fieldError } from '../../core/errors.js';
+import type { Tensor } from '../../core/tensor/tensor.js';
+import {
+  fillFrom,
+  type Destinations,
+  type Fills,
+  type PayloadReader,
+  type Placer,
+  type Target,
+} from './filling.js';
+import { checkMessageLimits, type MessageLimits } from './limits.js';
+import { copyOf, PIECE, shortCopy } from './paced-fields.js';
+
+/** What a call or a reply carries. The receiver owns the attachment and the tensors. */
+export interface Payload<M> {
+  readonly message: M;
+  /** Empty where a layout has read it into `tensors`. */
+  readonly attachment: IOBuf;
+  readonly tensors: Map<string, Tensor>;
+}
+
+export function disposePayload({ attachment, tensors }: Payload<unknown>): void {
+  attachment.dispose();
+  for (const tensor of tensors.values()) tensor.dispose();
+}
+
+/** A serialized message, and an attachment that belongs to whoever holds this. */
+export interface Packed {
+  readonly message: Uint8Array;
+  readonly attachment: IOBuf;
+  /** @internal How many of the IOBuf's first bytes are the end of the message, which is how that refers to tensors. */
+  readonly messageTail?: number;
+}
+
+/** Runs a reader over bytes in memory. The attachment is left as it is. */
+export function decodeWith<T>(
+  reader: PayloadReader<T>,
+  message: Bytes,
+  attachment: IOBuf | Bytes | undefined,
+  options: MessageLimits & Pick<Target, 'device'> = {},
+  into?: Destinations,
+): T {
+  const placement = {
+    into,
+    device: checkDevice(options.device),
+    limits: checkMessageLimits(options),
+    warmBytes: Infinity,
+  };
+  const source = sharedAttachment(attachment);
+  try {
+    return fillFrom(reader, asBytes('message', message), source, placement);
+  } finally {
+    source.dispose();
+  }
+}
+
+/** A new IOBuf over the same memory. */
+export function sharedAttachment(attachment: IOBuf | Bytes | undefined): IOBuf {
+  if (attachment instanceof IOBuf) return attachment.slice();
+  return attachment === undefined ? new IOBuf() : new IOBuf().appendRef(asBytes('attachment', attachment));
+}
+
+/** Reads the whole attachment into one block. */
+export function* readOpaque<M>(message: M, placer: Placer): Generator<Uint8Array, Payload<M>, void> {
+  if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
+  const attachment = placer.opaque(placer.remaining);
+  yield attachment.place;
+  return { message, attachment: placer.own(attachment.seal()), tensors: new Map() };
+}
+
+function* readLongRaw(message: Uint8Array, placer: Placer): Fills<Payload<Uint8Array>> {
+  return yield* readOpaque(yield* copyOf(message, placer.meter), placer);
+}
+
+export const rawReader: PayloadReader<Payload<Uint8Array>> = (message, placer) =>
+  message.length > PIECE
+    ? readLongRaw(message, placer)
+    : readOpaque(shortCopy(message, placer.meter), placer);
+
+/** The request that a reply answers, which may say what the reply holds. */
+export interface AnsweredRequest {
+  readonly message: unknown;
+  readonly tensors?: unknown;
+}
+
+/** Chooses a reader by the content type and, for a reply, by its request. */
+export type ReaderFor<T> = (contentType: number, request?: AnsweredRequest) => PayloadReader<T>;
+
+/** For messages that have no schema loaded, and so cannot be read as JSON. */
+export function protobufOnly<T>(reader: PayloadReader<T>): ReaderFor<T> {
+  return (contentType) => {
+    if (contentType === 0) return reader;
+    throw fieldError('UNSUPPORTED', 'content_type', contentType, 'it must be 0 (protobuf)', 0);
+  };
+}

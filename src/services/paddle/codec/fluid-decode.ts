@@ -1,0 +1,230 @@
+// Fluid's layout. Paddle's own reader trusts every length; this one trusts none.
+import { NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
+import type { IOBuf } from '../../../core/buffer/iobuf.js';
+import { plainBytes } from '../../../core/buffer/pool.js';
+import { checkObject } from '../../../core/checks.js';
+import type { Device } from '../../../core/device/device.js';
+import { asError, fieldError, inContext, type TensorwireError } from '../../../core/errors.js';
+import { checkRegularLod, NO_LOD } from '../../../core/tensor/lod.js';
+import { dtypeOfPaddleCode } from '../../../core/tensor/paddle-dtype.js';
+import { checkRowCount, checkRowRange, SelectedRows } from '../../../core/tensor/selected-rows.js';
+import { byteLengthOf, typeText } from '../../../core/tensor/shape.js';
+import { Tensor, type TensorLike, type TensorSpec } from '../../../core/tensor/tensor.js';
+import { NcclId, type Variable } from '../../../core/tensor/variable.js';
+import { show } from '../../../core/text.js';
+import type { Fills, PayloadReader, Placer } from '../../../schema/payload/filling.js';
+import type { MessageLimits } from '../../../schema/payload/limits.js';
+import { skipField } from '../../../schema/payload/paced-fields.js';
+import { sealLod } from '../../../schema/payload/paced-lod.js';
+import { decodeWith } from '../../../schema/payload/raw.js';
+import type { VariableFields } from './fluid-encode.js';
+import {
+  LOD_TENSOR,
+  NCCL_ID,
+  readVariableMessage,
+  SELECTED_ROWS,
+  type VariableMessage,
+} from './fluid-message.js';
+import {
+  readRecordHeader,
+  RECORD_HEADER_SIZE,
+  recordHeaderPlace,
+  ROWS_TAG,
+  VALUES_TAG,
+} from './fluid-record.js';
+
+export interface DecodeOptions extends MessageLimits {
+  /**
+   * Receives the elements in place of pooled memory: a dense tensor, or the values of selected rows. Its dtype
+   * and shape must be the variable's, and it takes the variable's LoD. After a failure its contents are unspecified.
+   */
+  readonly into?: TensorLike;
+  /** Where new memory is allocated. */
+  readonly device?: Device;
+  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
+  readonly strictLod?: boolean;
+}
+
+export interface DecodedVariable extends VariableFields {
+  readonly name: string;
+  /** Undefined for a control message, such as a barrier or a fetch. */
+  readonly value: Variable | undefined;
+}
+
+function bad(field: string, value: unknown, rule: string, limit?: unknown): TensorwireError {
+  return fieldError('BAD_VARIABLE', field, value, rule, limit);
+}
+
+/** A bool scalar has every field at its default too, so only the attachment tells the two apart. */
+function isControl(message: VariableMessage, attachmentSize: number): boolean {
+  const { type, dataType, dims, lodLevel, lod, height } = message;
+  return (
+    attachmentSize + dims.length + lod.length === 0 &&
+    type === LOD_TENSOR &&
+    !dataType &&
+    !lodLevel &&
+    !height
+  );
+}
+
+/** The message's LoD has been sealed. */
+export function describeVariable(
+  message: VariableMessage,
+  strictLod: boolean,
+): TensorSpec & { byteLength: number } {
+  const { type, dims: shape, lodLevel, height } = message;
+  if (type !== LOD_TENSOR && type !== SELECTED_ROWS) {
+    throw bad('type', type, 'it must be 0 (dense), 1 (selected rows) or 2 (NCCL id)', NCCL_ID);
+  }
+  const dtype = dtypeOfPaddleCode(message.dataType, 'BAD_VARIABLE');
+  const byteLength = byteLengthOf(dtype, shape, 'BAD_VARIABLE', 'dims');
+  const levels = message.lod.length;
+  if (lodLevel !== levels) throw bad('lod_level', lodLevel, `the message has ${levels} LoD levels`, levels);
+  const lod = levels > 0 ? message.lod : NO_LOD;
+  if (strictLod) checkRegularLod(lod, shape, 'BAD_VARIABLE');
+  if (type === SELECTED_ROWS) {
+    if (levels > 0) throw bad('lod_level', levels, 'selected rows cannot have a LoD', 0);
+    if (height < 0n) throw bad('slr_height', height, 'it must be 0 or more', 0);
+    checkRowCount(shape[0] ?? 0, shape, 'BAD_VARIABLE');
+  }
+  return { dtype, shape, lod, byteLength };
+}
+
+/** Returns memory for the next record's header, having checked that one is coming. */
+function headerPlace(attachment: Placer, missingTag: number): Uint8Array {
+  if (attachment.remaining === 0) {
+    const missing = missingTag === VALUES_TAG ? 'values' : 'row ids';
+    throw bad(
+      'the rest of the attachment',
+      0,
+      `record ${missingTag} (the ${missing}) is missing`,
+      RECORD_HEADER_SIZE,
+    );
+  }
+  attachment.expect("a record header's length", RECORD_HEADER_SIZE);
+  return recordHeaderPlace();
+}
+
+function wrongTag(tag: number, repeated: boolean, wanted: number): TensorwireError {
+  return bad(
+    'a record tag',
+    tag,
+    repeated ? 'that record has come already' : `record ${wanted} is expected`,
+    wanted,
+  );
+}
+
+function* readNcclId(attachment: Placer): Fills<Variable> {
+  attachment.refuseDestination('an NCCL id');
+  const header = headerPlace(attachment, VALUES_TAG);
+  yield header;
+  const { tag, length } = readRecordHeader(header);
+  if (tag !== VALUES_TAG) throw wrongTag(tag, false, VALUES_TAG);
+  const { remaining } = attachment;
+  if (length !== remaining)
+    throw bad("the id record's length", length, `${remaining} bytes remain`, remaining);
+  const bytes = plainBytes(remaining);
+  yield bytes;
+  return new NcclId(bytes);
+}
+
+/** The records may come in either order. */
+function* readTensor(message: VariableMessage, attachment: Placer, strictLod: boolean): Fills<Variable> {
+  if (message.lod.length > 0) yield* sealLod(message.lod, 'BAD_VARIABLE', attachment.meter);
+  const spec = describeVariable(message, strictLod);
+  const sparse = message.type === SELECTED_ROWS;
+  let values: Tensor | undefined;
+  let rowBytes: Uint8Array | undefined;
+  while (values === undefined || (sparse && rowBytes === undefined)) {
+    const wanted = values === undefined ? VALUES_TAG : ROWS_TAG;
+    const header = headerPlace(attachment, wanted);
+    yield header;
+    const { tag, length } = readRecordHeader(header);
+    if (tag === VALUES_TAG && values === undefined) {
+      const field = "the values record's length";
+      if (length !== spec.byteLength) {
+        throw bad(
+          field,
+          length,
+          `${typeText(spec.dtype, spec.shape)} takes ${spec.byteLength} bytes`,
+          spec.byteLength,
+        );
+      }
+      values = attachment.tensor(field, spec, length);
+      yield values.elements;
+    } else if (tag === ROWS_TAG && sparse && rowBytes === undefined) {
+      const field = "the rows record's length";
+      const count = spec.shape[0] ?? 0;
+      if (length !== 8 * count)
+        throw bad(field, length, `the ids of ${count} rows take ${8 * count} bytes`, 8 * count);
+      attachment.expect(field, length);
+      rowBytes = plainBytes(length);
+      yield rowBytes;
+    } else {
+      throw wrongTag(tag, tag === VALUES_TAG || (tag === ROWS_TAG && sparse), wanted);
+    }
+  }
+  const { remaining } = attachment;
+  if (remaining > 0)
+    throw bad('the rest of the attachment', remaining, 'no bytes may follow the last record', 0);
+  if (rowBytes === undefined) return values;
+  const rows = new BigInt64Array(rowBytes.buffer);
+  checkRowRange(rows, message.height, 'BAD_VARIABLE');
+  // A destination may still have the LoD of what it last held.
+  values.setLod(spec.lod);
+  return new SelectedRows(values, rows, message.height);
+}
+
+function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
+  return function* (bytes, attachment) {
+    const { meter } = attachment;
+    const message = yield* readVariableMessage(meter.open('VariableMessage', bytes), meter);
+    const { varname: name, outVarname: outName, trainerId, tableName, profile } = message;
+    let value: Variable | undefined;
+    if (!isControl(message, attachment.remaining)) {
+      if (name === '') throw bad('varname', name, 'a variable with a value needs a name');
+      try {
+        value = yield* message.type === NCCL_ID
+          ? readNcclId(attachment)
+          : readTensor(message, attachment, strictLod);
+      } catch (thrown) {
+        throw inContext(`variable ${show(name)}`, asError(thrown));
+      }
+    }
+    return { name, value, outName, trainerId, tableName, profile };
+  };
+}
+
+export const voidReader: PayloadReader<void> = function* (message, { meter }) {
+  if (message.length === 0) return;
+  for (const reader = meter.open('VoidMessage', message); reader.more;) {
+    reader.field();
+    yield* skipField(reader, meter);
+    if (meter.due()) yield;
+  }
+};
+
+const LAX = readerFor(false);
+const STRICT = readerFor(true);
+
+export function fluidReader(strictLod: boolean | undefined): PayloadReader<DecodedVariable> {
+  return strictLod ? STRICT : LAX;
+}
+
+/** The tensor that the options name as the destination, if any. */
+export function destinationOf(options: DecodeOptions): Tensor | undefined {
+  return options.into === undefined ? undefined : Tensor.from(options.into);
+}
+
+/**
+ * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.
+ * The attachment is left as it is, and stays the caller's. A copy to a GPU is queued: see `Tensor.ready`.
+ */
+export function decodeVariable(
+  message: Bytes,
+  attachment: IOBuf | Bytes = NO_BYTES,
+  options: DecodeOptions = {},
+): DecodedVariable {
+  checkObject('options', options);
+  return decodeWith(fluidReader(options.strictLod), message, attachment, options, destinationOf(options));
+}

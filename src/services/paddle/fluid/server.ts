@@ -1,0 +1,312 @@
+import { join } from 'node:path';
+import { ignore } from '../../../core/abort.js';
+import { NO_BYTES } from '../../../core/buffer/bytes.js';
+import {
+  checkBoolean,
+  checkDuration,
+  checkFunction,
+  checkInteger,
+  checkObject,
+  checkText,
+  invalid,
+} from '../../../core/checks.js';
+import { checkDevice, type Device } from '../../../core/device/device.js';
+import { asError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
+import { RpcCode } from '../../../core/rpc-codes.js';
+import { suggestion } from '../../../core/suggest.js';
+import { movedTo } from '../../../core/tensor/host-copies.js';
+import { checkRowRange } from '../../../core/tensor/selected-rows.js';
+import type { Tensor } from '../../../core/tensor/tensor.js';
+import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
+import { show } from '../../../core/text.js';
+import { escapedName, writeFolder } from '../../../files/folder.js';
+import { checkLimits } from '../../../protocol/limits.js';
+import { refusal } from '../../../rpc/message-options.js';
+import type { BaseServerOptions } from '../../../rpc/server/options.js';
+import type { CloseOptions } from '../../../rpc/server/server.js';
+import type { ServerCall } from '../../../rpc/server/server-call.js';
+import type { Answer, Implementation } from '../../../rpc/server/services.js';
+import { fluidReader, type DecodedVariable } from '../codec/fluid-decode.js';
+import { encodeFluid } from '../codec/fluid-encode.js';
+import { selectRows } from '../rows.js';
+import { dialectMethod, ServiceHost } from '../service-host.js';
+import { FLUID_SERVICE } from '../services.js';
+import { StoreBudget, type StoreLimits } from '../store-budget.js';
+import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
+import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
+import { badRequest, SyncLoop } from './sync-loop.js';
+
+export interface FluidServerOptions extends BaseServerOptions, StoreLimits {
+  /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
+  readonly optimize: Optimize;
+  /** This server's blocks, by name, which are changed in place: see `shardOf`. A trainer can also send them. */
+  readonly parameters?: NamedVariables;
+  /** 1 unless set. */
+  readonly trainers?: number;
+  /** With false, each gradient is applied as it comes, and barriers do nothing. */
+  readonly sync?: boolean;
+  /** How long a call waits for its phase before it fails, naming the trainers that are missing: 50 s. */
+  readonly waitTimeoutMs?: number;
+  /** Checkpoints go into folders inside this one. Without it they are refused. */
+  readonly checkpointDir?: string;
+}
+
+const EMPTY: Answer = { message: NO_BYTES };
+const GRADIENT_NAME = /^(.*)@GRAD(\.block\d+)?(?:\.trainer_(\d+))?$/s;
+
+/** Fluid's recv operator: holds blocks of parameters, and trains them with the gradients of N trainers. */
+export class FluidServer extends ServiceHost {
+  /** By block name, with whatever else trainers have sent that is no gradient. */
+  readonly parameters: Map<string, Variable>;
+  /** Resolves once every trainer has said that it is complete, and the last update is done. Rejects if a sync step fails. */
+  readonly finished: Promise<void>;
+  readonly #optimize: Optimize;
+  readonly #device: Device;
+  readonly #budget: StoreBudget;
+  readonly #trainers: number;
+  readonly #maxBodySize: number;
+  readonly #checkpointDir: string | undefined;
+  readonly #loop: SyncLoop | undefined;
+  /** This step's gradients, by parameter and then by trainer. */
+  readonly #gradients = new Map<string, Map<number, Gradient>>();
+  readonly #completed = new Set<number>();
+  /** Paddle's barriers name no trainer, but its other calls on the same connection do. */
+  readonly #trainerOn = new WeakMap<object, number>();
+  #onFinished = (): void => undefined;
+  #onFailed: (thrown: unknown) => void = ignore;
+  /** Updates and checkpoints take turns. */
+  #lastTurn: Promise<unknown> = Promise.resolve();
+  #steps = 0;
+
+  constructor(options: FluidServerOptions) {
+    // Gradients are merged on the host, and only then moved to their parameter.
+    checkObject('options', options);
+    super({ ...options, device: 'cpu' });
+    this.#budget = new StoreBudget(options);
+    this.#device = checkDevice(options.device);
+    const {
+      optimize,
+      parameters = {},
+      trainers = 1,
+      sync = true,
+      waitTimeoutMs = 50_000,
+      checkpointDir,
+    } = options;
+    checkFunction('optimize', optimize);
+    this.#optimize = optimize;
+    this.#maxBodySize = checkLimits(options).maxBodySize;
+    this.parameters = variableMap('parameters', parameters);
+    this.#trainers = checkInteger('trainers', trainers, 1, 65536);
+    this.#checkpointDir = checkpointDir === undefined ? undefined : checkText('checkpointDir', checkpointDir);
+    checkDuration('waitTimeoutMs', waitTimeoutMs);
+    this.#loop = checkBoolean('sync', sync)
+      ? new SyncLoop(trainers, waitTimeoutMs, this.#applyStep.bind(this))
+      : undefined;
+    this.finished = new Promise((resolve, reject) => {
+      [this.#onFinished, this.#onFailed] = [resolve, reject];
+    });
+    // A program need not wait for it.
+    this.finished.catch(ignore);
+    const reader = fluidReader(false);
+    const taking = (
+      handle: (request: DecodedVariable, call: ServerCall) => Answer | Promise<Answer>,
+    ): Implementation =>
+      dialectMethod(reader, (request, call) => {
+        if (request.value) call.disposeAfterReply(request.value);
+        return handle.call(this, request, call);
+      });
+    this.serve(FLUID_SERVICE, {
+      SendVariable: dialectMethod(reader, this.#receive.bind(this)),
+      GetVariable: taking(this.#fetch),
+      GetVariableNoBarrier: taking(this.#fetchNow),
+      PrefetchVariable: taking(this.#prefetch),
+      CheckpointNotify: taking(this.#checkpoint),
+    });
+  }
+
+  /** How many steps have been applied. */
+  get step(): number {
+    return this.#steps;
+  }
+
+  /** Calls that wait for a phase fail at once, since it will not come. */
+  override async close(options: CloseOptions = {}): Promise<void> {
+    this.#loop?.fail(refusal(RpcCode.ELOGOFF, new TensorwireError('CLOSED', 'the server is stopping')));
+    await super.close(options);
+    await this.#lastTurn;
+    this.#dropGradients();
+  }
+
+  #trainerOf({ trainerId, name, value }: DecodedVariable, { session }: ServerCall): number {
+    const anonymous = trainerId === 0 && !value && [SEND_BARRIER, FETCH_BARRIER, COMPLETE].includes(name);
+    const id = anonymous ? (this.#trainerOn.get(session) ?? 0) : trainerId;
+    if (id < 0 || id >= this.#trainers)
+      throw badRequest(`trainer_id is ${id}; this job has ${this.#trainers} trainers`);
+    this.#trainerOn.set(session, id);
+    return id;
+  }
+
+  #parameter(name: string): Tensor {
+    const parameter = this.parameters.get(name);
+    if (parameter?.kind === 'dense') return parameter;
+    throw badRequest(
+      `this server has no parameter ${show(name)}; ${suggestion(name, [...this.parameters.keys()])}`,
+    );
+  }
+
+  async #receive(request: DecodedVariable, call: ServerCall): Promise<Answer> {
+    const { name, value } = request;
+    try {
+      const [, base, block = '', suffix] = GRADIENT_NAME.exec(name) ?? [];
+      const trainer = this.#trainerOf(suffix ? { ...request, trainerId: Number(suffix) } : request, call);
+      if (value === undefined) await this.#signal(name, trainer, call.signal);
+      else if (base === undefined) await this.#inTurn(() => this.#keep(name, value));
+      else await this.#push(base + block, value, trainer, call.signal);
+      return EMPTY;
+    } catch (thrown) {
+      value?.dispose();
+      throw thrown;
+    }
+  }
+
+  async #keep(name: string, value: Variable): Promise<void> {
+    this.#budget.admit(name, value);
+    this.parameters.set(name, value.kind === 'nccl-id' ? value : await movedTo(value, this.#device));
+  }
+
+  async #signal(name: string, trainer: number, signal: AbortSignal): Promise<void> {
+    if (name === SEND_BARRIER) return this.#loop?.barrier('send', trainer, signal);
+    if (name !== COMPLETE)
+      throw badRequest(`${show(name)} has no tensor, and is no signal that this server knows`);
+    if (this.#completed.has(trainer)) throw badRequest(`trainer ${trainer} has said that it is complete`);
+    this.#loop?.complete(trainer);
+    if (this.#completed.add(trainer).size === this.#trainers) void this.#lastTurn.then(this.#onFinished);
+  }
+
+  async #push(name: string, value: Variable, trainer: number, signal: AbortSignal): Promise<void> {
+    const checked = (): Gradient => asRefusal(() => checkGradient(name, value, this.#parameter(name)));
+    const gradient = checked();
+    if (this.#loop === undefined) {
+      await this.#inTurn(async () => {
+        await this.#update(name, checked());
+        this.#steps++;
+      });
+      return;
+    }
+    await this.#loop.whenSending(trainer, signal, () => {
+      const byTrainer = this.#gradients.get(name) ?? new Map<number, Gradient>();
+      if (byTrainer.has(trainer))
+        throw badRequest(`trainer ${trainer} has sent the gradient of ${show(name)} in this step already`);
+      this.#gradients.set(name, byTrainer.set(trainer, gradient));
+    });
+  }
+
+  /** What a trainer sent and never closed with its barrier is dropped. */
+  #applyStep(trainers: readonly number[]): Promise<void> {
+    const applied = this.#inTurn(async () => {
+      for (const [name, byTrainer] of this.#gradients) {
+        const parameter = this.#parameter(name);
+        // In the order of the trainers, so that the sum does not depend on who was first.
+        const parts = trainers
+          .flatMap((id) => byTrainer.get(id) ?? [])
+          .map((part) => checkGradient(name, part, parameter));
+        if (parts.length === 0) continue;
+        await this.#update(name, meanOf(parts, trainers.length, parameter));
+      }
+      this.#dropGradients();
+      this.#steps++;
+    });
+    applied.catch(this.#onFailed);
+    return applied;
+  }
+
+  /** Takes the gradient. */
+  async #update(name: string, merged: Gradient): Promise<void> {
+    const parameter = this.#parameter(name);
+    const gradient = await movedTo(merged, parameter.device);
+    try {
+      await this.#optimize({ name, parameter, gradient, step: this.#steps });
+    } finally {
+      gradient.dispose();
+    }
+  }
+
+  #dropGradients(): void {
+    for (const byTrainer of this.#gradients.values())
+      for (const gradient of byTrainer.values()) gradient.dispose();
+    this.#gradients.clear();
+  }
+
+  /** Only in the fetch phase can a reply refer to a parameter: at any other time it may change while being written. */
+  #reply(name: string, outName: string, copy: boolean): Answer {
+    const variable = this.parameters.get(name);
+    // Paddle answers an unknown name with an empty success.
+    return variable ? encodeFluid(outName || name, variable, { anyDtype: true, copy }) : EMPTY;
+  }
+
+  async #fetch(request: DecodedVariable, call: ServerCall): Promise<Answer> {
+    const { name, outName } = request;
+    const [loop, trainer] = [this.#loop, this.#trainerOf(request, call)];
+    if (name === FETCH_BARRIER) return (await loop?.barrier('fetch', trainer, call.signal), EMPTY);
+    return loop
+      ? loop.whenFetching(trainer, call.signal, () =>
+          this.#reply(name, outName, this.#completed.has(trainer)),
+        )
+      : this.#reply(name, outName, true);
+  }
+
+  #fetchNow({ name, outName }: DecodedVariable): Answer {
+    if (!name.endsWith(WITHOUT_BARRIER))
+      throw badRequest(`varname is ${show(name)}; it must end with ${WITHOUT_BARRIER}`);
+    return this.#reply(name.slice(0, -WITHOUT_BARRIER.length), outName, true);
+  }
+
+  #prefetch({ name, value, outName, tableName }: DecodedVariable): Answer {
+    const maxReplySize = this.#maxBodySize;
+    const table = this.#parameter(tableName);
+    const [height = 0] = table.shape;
+    const rowBytes = table.byteLength / (height || 1);
+    const ids = asRefusal(() => {
+      if (value?.kind !== 'dense' || value.dtype !== 'int64')
+        throw invalid(name, value, 'the ids must be a dense int64 tensor');
+      checkRowRange(value.data as BigInt64Array, BigInt(height), 'BAD_VARIABLE');
+      if (value.size * rowBytes > maxReplySize)
+        throw limitError('the size of the rows', value.size * rowBytes, maxReplySize, 'maxBodySize');
+      return value.data as BigInt64Array;
+    });
+    const rows = selectRows(table, Uint32Array.from(ids, Number));
+    try {
+      return encodeFluid(outName || tableName, rows, { anyDtype: true });
+    } finally {
+      rows.dispose();
+    }
+  }
+
+  /** A peer's path becomes one folder's name, so it cannot lead outside. */
+  async #checkpoint({ outName }: DecodedVariable): Promise<Answer> {
+    const root = this.#checkpointDir;
+    if (root === undefined)
+      throw badRequest('this server takes no checkpoints, since it has no checkpointDir');
+    await this.#inTurn(() =>
+      writeFolder(
+        join(root, escapedName(outName || 'checkpoint')),
+        new Map([...this.parameters].filter(([, { kind }]) => kind !== 'nccl-id')),
+      ),
+    );
+    return EMPTY;
+  }
+
+  #inTurn<T>(action: () => T | Promise<T>): Promise<T> {
+    const result = this.#lastTurn.then(action);
+    this.#lastTurn = result.catch(() => undefined);
+    return result;
+  }
+}
+
+function asRefusal<T>(check: () => T): T {
+  try {
+    return check();
+  } catch (thrown) {
+    throw refusal(RpcCode.EREQUEST, inContext('the request', asError(thrown)));
+  }
+}

@@ -1,0 +1,350 @@
+import { checkBoolean, checkInteger, checkObject, invalid } from '../../../core/checks.js';
+import { asError, fieldError, TensorwireError } from '../../../core/errors.js';
+import { RpcCode } from '../../../core/rpc-codes.js';
+import { movedTo, withHostCopies } from '../../../core/tensor/host-copies.js';
+import { typeText, type Shape } from '../../../core/tensor/shape.js';
+import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
+import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
+import { show } from '../../../core/text.js';
+import type { BaseCallOptions, BaseChannelOptions } from '../../../rpc/client/options.js';
+import type { PayloadReader } from '../../../schema/payload/filling.js';
+import { protobufOnly } from '../../../schema/payload/raw.js';
+import { fluidReader, voidReader } from '../codec/fluid-decode.js';
+import {
+  encodeFluid,
+  encodeRowSelection,
+  type EncodedVariable,
+  type EncodeOptions,
+} from '../codec/fluid-encode.js';
+import { keyWords, type Keys } from '../ps/keys.js';
+import { allParts, ServerGroup } from '../server-group.js';
+import { FLUID_SERVICE } from '../services.js';
+import { GRADIENT, BlockDealer, rowsOf, splitIds, type Placement, type PlaceOptions } from './placement.js';
+import { CHECKPOINT, COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
+
+type Repeats = 'repeatable' | 'backupRequestMs';
+
+export interface FluidTrainerOptions
+  extends Omit<BaseChannelOptions, Repeats | 'loadBalancer'>, PlaceOptions, Pick<EncodeOptions, 'anyDtype'> {
+  /** From 0 up to `trainers`, which is 1 unless set. */
+  readonly trainerId?: number;
+  readonly trainers?: number;
+  /** As the servers' mode: true unless set. */
+  readonly sync?: boolean;
+  /** Variables that are not in it are placed by the first call that has them, so all trainers must make the same calls. */
+  readonly placement?: Placement;
+}
+
+export type TrainerCallOptions = Omit<BaseCallOptions, Repeats | 'onRelease' | 'requestCode' | 'server'>;
+
+/** One call of an operation. */
+interface Part<T = unknown> {
+  readonly server: number;
+  readonly method: string;
+  readonly encode: () => EncodedVariable;
+  readonly reply: PayloadReader<T>;
+  readonly into?: Tensor;
+}
+
+const sending = (server: number, encode: Part['encode']): Part => ({
+  server,
+  method: 'SendVariable',
+  encode,
+  reply: voidReader,
+});
+
+/** No server has this variable, so a fetch of it only waits for the fetch phase. */
+const NO_VARIABLE = '@NO_VARIABLE@';
+
+/** For a SelectedRows, the shape of the table that its rows are from. */
+function wholeShape(name: string, variable: Variable): Shape {
+  if (variable.kind === 'nccl-id')
+    throw invalid(name, variable, 'an NCCL id has no rows to split; broadcast it');
+  return variable.kind === 'dense'
+    ? variable.shape
+    : [Number(variable.height), ...variable.values.shape.slice(1)];
+}
+
+/** Paddle answers a name that it lacks with an empty success. */
+function tensorReader(name: string): PayloadReader<Tensor> {
+  return function* (message, placer) {
+    const { value } = yield* fluidReader(false)(message, placer);
+    if (value?.kind === 'dense') return value;
+    throw new TensorwireError(
+      value ? 'MISMATCH' : 'NOT_FOUND',
+      `the server has no dense variable ${show(name)}`,
+      { field: 'name', value: name },
+    );
+  };
+}
+
+/**
+ * Fluid's send and recv operators, for one trainer. A step is: `recv`, `fetchBarrier`, compute, `send`, `sendBarrier`.
+ * Gradients, barriers and notices are retried only if no handler can have run.
+ */
+export class FluidTrainer {
+  readonly #group: ServerGroup;
+  readonly #dealer: BlockDealer;
+  readonly #fields: EncodeOptions;
+  readonly #gradientSuffix: string;
+  readonly #sync: boolean;
+  /** By server, the last barrier that it acknowledged. A fetch barrier is due first, and after each send barrier. */
+  readonly #lastBarrier = new Map<number, string>();
+
+  /** `endpoints` are all the servers, in the order that the placement counts them. */
+  constructor(endpoints: readonly string[], options: FluidTrainerOptions = {}) {
+    this.#group = new ServerGroup(endpoints, options);
+    const trainers = checkInteger('trainers', options.trainers ?? 1, 1);
+    const trainerId = checkInteger('trainerId', options.trainerId ?? 0, 0, trainers - 1);
+    this.#dealer = new BlockDealer(endpoints.length, options, options.placement);
+    this.#fields = { trainerId, anyDtype: options.anyDtype };
+    this.#sync = checkBoolean('sync', options.sync ?? true);
+    this.#gradientSuffix = this.#sync && trainers > 1 ? `.trainer_${trainerId}` : '';
+  }
+
+  get placement(): Placement {
+    return this.#dealer.placement;
+  }
+
+  /** Sends each variable's blocks to their servers, all at once and by reference. A gradient is named `NAME@GRAD`. */
+  async send(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
+    const named = [...variableMap('variables', variables)];
+    this.#dealer.place(named.map(([name, variable]) => [name, wholeShape(name, variable)]));
+    await this.#run(
+      named.flatMap(([name, variable]) => this.#partsOf(name, variable)),
+      options,
+      false,
+    );
+  }
+
+  /** Sends each variable whole to every server. */
+  async broadcast(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
+    const parts = [...variableMap('variables', variables)].flatMap(([name, variable]) =>
+      this.#servers.map((server) => sending(server, () => encodeFluid(name, variable, this.#fields))),
+    );
+    await this.#run(parts, options, false);
+  }
+
+  /** Fetches each parameter's blocks straight into its tensor. With `noBarrier` it does not wait for the step to end. */
+  async recv(
+    tensors: Readonly<Record<string, TensorLike>> | ReadonlyMap<string, TensorLike>,
+    options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
+  ): Promise<void> {
+    checkObject('options', options);
+    const [method, suffix] = options.noBarrier
+      ? ['GetVariableNoBarrier', WITHOUT_BARRIER]
+      : ['GetVariable', ''];
+    const named = Array.from(variableMap('tensors', tensors), ([name, tensor]) => {
+      if (tensor.kind !== 'dense') throw invalid(name, tensor, 'a parameter is received into a dense tensor');
+      return [name, tensor] as const;
+    });
+    this.#dealer.place(named.map(([name, { shape }]) => [name, shape]));
+    const parts = named.flatMap(([name, tensor]) =>
+      this.#dealer.blocksOf(name, tensor.shape).map((block) => ({
+        server: block.server,
+        method,
+        encode: () => encodeFluid(block.name + suffix, undefined, { ...this.#fields, outName: block.name }),
+        reply: tensorReader(block.name),
+        into: rowsOf(tensor, block),
+      })),
+    );
+    await this.#run(parts, options, true);
+  }
+
+  /** Rows of a placed embedding table, in the order of `ids`. With `noBarrier` it does not wait for the step to end. */
+  async prefetch(
+    table: string,
+    ids: Keys,
+    options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
+  ): Promise<Tensor> {
+    checkObject('options', options);
+    const device = this.#group.deviceFor(options);
+    const words = await withHostCopies([ids], ([onHost]) => keyWords(onHost).slice());
+    const all = new BigInt64Array(words.buffer, words.byteOffset, words.length / 2);
+    const blocks = this.#dealer.blocksOf(table);
+    const shares = splitIds(all, blocks);
+    const fetched: Tensor[] = [];
+    // With no ids at all, the first block is still asked, for the dtype and the width.
+    const asked = blocks
+      .map((block, index) => ({ ...block, ...shares[index] }))
+      .filter(({ indexes }, index) => indexes?.length || (index === 0 && all.length === 0));
+    const parts = asked.map(({ server, name, rebased = all }) => ({
+      server,
+      method: 'PrefetchVariable',
+      encode: () =>
+        encodeFluid(`${name}@IDS`, Tensor.wrap(rebased, [rebased.length, 1]), {
+          outName: `${name}@ROWS`,
+          tableName: name,
+        }),
+      reply: tensorReader(name),
+    }));
+    if (this.#sync && !options.noBarrier) {
+      // A server answers a lookup in any phase, so it would give the rows from before this trainer's last gradients.
+      const behind = asked.filter(({ server }) => this.#lastBarrier.get(server) === SEND_BARRIER);
+      const waits = behind.map(({ server }) => this.#notice(server, 'GetVariable', NO_VARIABLE));
+      await this.#run(waits, options, true);
+    }
+    try {
+      const results = await this.#run(parts, { ...options, device: 'cpu' }, true, (tensor) =>
+        fetched.push(tensor),
+      );
+      const places = asked.map(({ indexes = [] }) => indexes);
+      return await movedTo(assembled(results, places, all.length), device, options.signal);
+    } finally {
+      for (const tensor of fetched) tensor.dispose();
+    }
+  }
+
+  /** Says that this step's gradients have all been sent. Await `send` first. */
+  sendBarrier(options: TrainerCallOptions = {}): Promise<void> {
+    return this.#onEach(options, (server, own) => this.#barrier(server, SEND_BARRIER, own));
+  }
+
+  /** Says that this step's parameters have all been fetched. */
+  fetchBarrier(options: TrainerCallOptions = {}): Promise<void> {
+    return this.#onEach(options, (server, own) => this.#barrier(server, FETCH_BARRIER, own));
+  }
+
+  /**
+   * Says that this trainer is done, so that the others go on without it. It first sends the fetch barrier that it
+   * owes, without which Paddle's server never leaves its fetch phase, and so it waits for its last step to end.
+   */
+  complete(options: TrainerCallOptions = {}): Promise<void> {
+    return this.#onEach(options, async (server, own) => {
+      if (this.#sync && this.#lastBarrier.get(server) !== FETCH_BARRIER) {
+        await this.#barrier(server, FETCH_BARRIER, own).catch((thrown: unknown) => {
+          // Our server refuses one that is not due, as when it counted one whose reply was lost.
+          const { remote, rpcCode } = asError(thrown);
+          if (!remote || rpcCode !== RpcCode.EREQUEST) throw thrown;
+        });
+      }
+      await this.#run([this.#notice(server, 'SendVariable', COMPLETE)], own, false);
+    });
+  }
+
+  /** Has every server save its blocks in a directory of this name. */
+  async checkpoint(directory: string, options: TrainerCallOptions = {}): Promise<void> {
+    const parts = this.#servers.map((server) =>
+      this.#notice(server, 'CheckpointNotify', CHECKPOINT, directory),
+    );
+    await this.#run(parts, options, false);
+  }
+
+  close(): void {
+    this.#group.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  get #servers(): number[] {
+    return [...this.#group.callers.keys()];
+  }
+
+  #partsOf(name: string, variable: Variable): Part[] {
+    const suffix = name.endsWith(GRADIENT) ? this.#gradientSuffix : '';
+    const blocks = this.#dealer.blocksOf(name, wholeShape(name, variable));
+    if (variable.kind !== 'selected-rows') {
+      return blocks.map((block) => {
+        const rows = rowsOf(variable as Tensor, block);
+        return sending(block.server, () => encodeFluid(block.name + suffix, rows, this.#fields));
+      });
+    }
+    variable.check();
+    return splitIds(variable.rows, blocks).map(({ indexes, rebased }, index) => {
+      const { server = 0, name: blockName = name, rows = 0 } = blocks[index] ?? {};
+      return sending(server, () =>
+        encodeRowSelection(blockName + suffix, variable.values, indexes, rebased, BigInt(rows), this.#fields),
+      );
+    });
+  }
+
+  /** A name with no tensor. Paddle's own barriers name no trainer. Ours do, which our server uses to notice a repeat. */
+  #notice(server: number, method: string, name: string, outName?: string): Part {
+    return {
+      server,
+      method,
+      encode: () => encodeFluid(name, undefined, { ...this.#fields, outName }),
+      reply: method === 'GetVariable' ? fluidReader(false) : voidReader,
+    };
+  }
+
+  async #barrier(server: number, name: string, options: TrainerCallOptions): Promise<void> {
+    const method = name === FETCH_BARRIER ? 'GetVariable' : 'SendVariable';
+    await this.#run([this.#notice(server, method, name)], options, false);
+    this.#lastBarrier.set(server, name);
+  }
+
+  /** A server that fails does not keep the others from hearing. */
+  async #onEach(
+    options: TrainerCallOptions,
+    tell: (server: number, options: TrainerCallOptions) => Promise<void>,
+  ): Promise<void> {
+    checkObject('options', options);
+    await allParts(this.#servers, options.signal, false, (server, signal) =>
+      tell(server, { ...options, signal }),
+    );
+  }
+
+  /** Every part is encoded before any is sent, so that a bad variable does not leave a step half sent. */
+  async #run<T>(
+    parts: readonly Part<T>[],
+    options: TrainerCallOptions,
+    reads: boolean,
+    onResult?: (result: T) => void,
+  ): Promise<T[]> {
+    checkObject('options', options);
+    const encoded: (Part<T> & EncodedVariable)[] = [];
+    try {
+      for (const part of parts) encoded.push({ ...part, ...part.encode() });
+      return await allParts(
+        encoded,
+        options.signal,
+        reads,
+        async ({ server, method, message, attachment, reply, into }, signal) => {
+          const request = {
+            method: { service: FLUID_SERVICE, method },
+            message,
+            attachment,
+            reply: protobufOnly(reply),
+            into,
+          };
+          const result = await this.#group.at(server).call(method, () => request, {
+            ...options,
+            signal,
+            ...this.#group.repeats(reads, options),
+          });
+          onResult?.(result);
+          return result;
+        },
+      );
+    } finally {
+      for (const { attachment } of encoded) attachment.dispose();
+    }
+  }
+}
+
+/** Puts each server's rows where their ids were. */
+function assembled(
+  results: readonly Tensor[],
+  places: readonly (readonly number[])[],
+  count: number,
+): Tensor {
+  const { dtype = 'float32', shape = [] } = results[0] ?? {};
+  for (const [index, tensor] of results.entries()) {
+    const [given, wanted] = [
+      typeText(tensor.dtype, tensor.shape),
+      typeText(dtype, [places[index]?.length ?? 0, ...shape.slice(1)]),
+    ];
+    if (given !== wanted)
+      throw fieldError('MISMATCH', "a server's rows", given, `its ids make ${wanted}`, wanted);
+  }
+  const result = Tensor.zeros(dtype, [count, ...shape.slice(1)]);
+  const rowBytes = result.byteLength / (count || 1);
+  for (const [index, { bytes }] of results.entries()) {
+    for (const [row, place] of (places[index] ?? []).entries())
+      result.bytes.set(bytes.subarray(row * rowBytes, (row + 1) * rowBytes), place * rowBytes);
+  }
+  return result;
+}

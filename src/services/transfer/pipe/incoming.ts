@@ -1,0 +1,174 @@
+// A message whose descriptor has come: where its parts go, and the memory that they are read into.
+import { asBytes, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
+import { free, plainBytes } from '../../../core/buffer/pool.js';
+import { checkObject, invalid, isList } from '../../../core/checks.js';
+import { copyElements } from '../../../core/device/copy.js';
+import { checkDevice, type Device } from '../../../core/device/device.js';
+import { fieldError, limitError } from '../../../core/errors.js';
+import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
+import type { Connection } from '../../../protocol/baidu-std/connection.js';
+import { checkFits, Filling, type Fills, type Placer } from '../../../schema/payload/filling.js';
+import type { Sharing } from '../../../transport/link.js';
+import { type Descriptor, type TensorDescriptor, type WireDescriptor } from './descriptor.js';
+
+/** Where a message goes. A list has an entry for each part, and `undefined` there asks for new memory. */
+export interface Allocation {
+  readonly payloads?: readonly (Bytes | undefined)[];
+  readonly tensors?: readonly (TensorLike | undefined)[];
+  /** Of new tensors for which the sender named none: `cpu`. */
+  readonly device?: Device;
+}
+
+export interface Message {
+  readonly metadata: string;
+  readonly payloads: Uint8Array[];
+  readonly tensors: Tensor[];
+  /** For the parts' own names and metadata. */
+  readonly descriptor: Descriptor;
+}
+
+/** An allocation that has been checked: for each tensor, itself or a device. */
+export interface Plan {
+  readonly payloads: readonly (Uint8Array | undefined)[];
+  readonly tensors: readonly (Tensor | Device)[];
+}
+
+function listFor<T>(field: string, given: readonly T[] | undefined, count: number): readonly T[] {
+  if (given === undefined) return [];
+  if (!isList(given)) throw invalid(field, given, 'it must be an array');
+  if (given.length === count) return given;
+  throw fieldError('MISMATCH', `${field}.length`, given.length, `the message has ${count}`, count);
+}
+
+function homeOf(
+  field: string,
+  wanted: TensorDescriptor,
+  given: TensorLike | undefined,
+  device: Device,
+): Tensor | Device {
+  const { targetDevice } = wanted;
+  if (given === undefined) return targetDevice ? checkDevice(targetDevice, 'targetDevice') : device;
+  const tensor = Tensor.from(given);
+  checkFits(field, tensor, wanted);
+  if (targetDevice === undefined || tensor.device === targetDevice) return tensor;
+  throw fieldError(
+    'MISMATCH',
+    `${field}.device`,
+    tensor.device,
+    `the sender asks for ${targetDevice}`,
+    targetDevice,
+  );
+}
+
+export class Incoming {
+  readonly wire: WireDescriptor;
+  /** By tensor, the memory that was handed over. */
+  readonly #segments: (Uint8Array | undefined)[] = [];
+  /** New tensors outside the filling, and with a source if they are still to be copied. */
+  readonly #made: Tensor[] = [];
+  readonly #copies: [Uint8Array, Tensor, TensorDescriptor][] = [];
+
+  /** Throws if the descriptor names a segment that has not come. */
+  constructor(wire: WireDescriptor, sharing: Sharing | undefined) {
+    this.wire = wire;
+    for (const [index, id] of this.wire.segments.entries()) {
+      const size = this.wire.descriptor.tensors[index]?.byteLength ?? 0;
+      if (id === 0 || (this.#segments[index] = sharing?.claim(id, size))) continue;
+      this.dispose();
+      throw fieldError('BAD_MESSAGE', 'segment', id, `no segment of ${size} bytes has come under that id`);
+    }
+  }
+
+  /** Throws, having changed nothing, unless the allocation fits. */
+  plan(allocation: Allocation, maxMessageSize: number): Plan {
+    checkObject('allocation', allocation);
+    const { descriptor } = this.wire;
+    const device = checkDevice(allocation.device);
+    const buffers = listFor('payloads', allocation.payloads, descriptor.payloads.length);
+    const given = listFor('tensors', allocation.tensors, descriptor.tensors.length);
+    let fresh = 0;
+    const payloads = descriptor.payloads.map(({ byteLength }, index) => {
+      const bytes = buffers[index] === undefined ? undefined : asBytes(`payloads[${index}]`, buffers[index]);
+      if (bytes === undefined) fresh += byteLength;
+      else if (bytes.length !== byteLength)
+        throw fieldError(
+          'MISMATCH',
+          `payloads[${index}].byteLength`,
+          bytes.length,
+          `the payload has ${byteLength} bytes`,
+          byteLength,
+        );
+      return bytes;
+    });
+    const tensors = descriptor.tensors.map((wanted, index) => {
+      const home = homeOf(`tensors[${index}]`, wanted, given[index], device);
+      if (typeof home === 'string' && !(home === 'cpu' && this.#segments[index])) fresh += wanted.byteLength;
+      return home;
+    });
+    if (fresh > maxMessageSize)
+      throw limitError("a message's new memory", fresh, maxMessageSize, 'maxMessageSize');
+    return { payloads, tensors };
+  }
+
+  filling(plan: Plan, { warmBytes, settings: limits }: Connection): Filling<Message> {
+    const into = new Map<string, Tensor>();
+    for (const [index, home] of plan.tensors.entries())
+      if (home instanceof Tensor) into.set(String(index), home);
+    return new Filling((_, placer) => this.#read(plan, placer), NO_BYTES, this.wire.dataLength, {
+      into,
+      limits,
+      warmBytes,
+    });
+  }
+
+  /** Once the data is in: copies what was handed over to wherever else it was wanted. */
+  async finish(signal: AbortSignal): Promise<void> {
+    for (const [segment, tensor, { lod }] of this.#copies) {
+      await copyElements(segment, tensor.elements, signal);
+      tensor.setLod(lod);
+    }
+  }
+
+  get needsCopies(): boolean {
+    return this.#copies.length > 0;
+  }
+
+  /** Frees all that has not been `delivered`. */
+  dispose(delivered = false): void {
+    for (const segment of this.#segments.splice(0)) if (segment) free(segment, true);
+    for (const tensor of this.#made.splice(0)) if (!delivered) tensor.dispose();
+  }
+
+  *#read(plan: Plan, placer: Placer): Fills<Message> {
+    const { descriptor } = this.wire;
+    const message: Message = { metadata: descriptor.metadata, payloads: [], tensors: [], descriptor };
+    for (const [index, { byteLength }] of descriptor.payloads.entries()) {
+      const bytes = plan.payloads[index] ?? plainBytes(byteLength);
+      message.payloads.push(bytes);
+      yield bytes;
+    }
+    for (const [index, wanted] of descriptor.tensors.entries()) {
+      const [home = 'cpu', segment] = [plan.tensors[index], this.#segments[index]];
+      const device = home instanceof Tensor ? undefined : home;
+      const tensor = segment
+        ? this.#handedOver(index, segment, wanted, home)
+        : placer.tensor('a tensor', wanted, wanted.byteLength, String(index), device);
+      message.tensors.push(tensor);
+      if (!segment) yield tensor.elements;
+    }
+    return message;
+  }
+
+  #handedOver(index: number, segment: Uint8Array, wanted: TensorDescriptor, home: Tensor | Device): Tensor {
+    const tensor =
+      home === 'cpu'
+        ? Tensor.adopt(wanted, segment)
+        : home instanceof Tensor
+          ? home
+          : Tensor.allocate(wanted, wanted.byteLength, 'any', home);
+    if (tensor !== home) this.#made.push(tensor);
+    if (home === 'cpu') this.#segments[index] = undefined;
+    else this.#copies.push([segment, tensor, wanted]);
+    return tensor;
+  }
+}

@@ -1,0 +1,118 @@
+// A message on its way into a pipe.
+import { asBytes, detachedError, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
+import { IOBuf } from '../../../core/buffer/iobuf.js';
+import { checkObject, checkText, invalid, isList } from '../../../core/checks.js';
+import { checkDeviceName, type Device } from '../../../core/device/device.js';
+import { appendElements, type Elements } from '../../../core/device/span.js';
+import { limitError } from '../../../core/errors.js';
+import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
+import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
+import { checkName } from '../../../schema/payload/paced-fields.js';
+import type { Sharing } from '../../../transport/link.js';
+import { checkPartCount, writeDescriptor, type OutgoingDescriptor } from './descriptor.js';
+
+export interface OutgoingPayload {
+  readonly data: Bytes;
+  readonly metadata?: string;
+}
+
+export interface OutgoingTensor {
+  readonly tensor: TensorLike;
+  readonly name?: string;
+  readonly metadata?: string;
+  /** Where the receiver must place it. */
+  readonly targetDevice?: Device;
+}
+
+export interface OutgoingMessage {
+  readonly metadata?: string;
+  readonly payloads?: readonly (Bytes | OutgoingPayload)[];
+  readonly tensors?: readonly (TensorLike | OutgoingTensor)[];
+}
+
+/** Data this small is copied into its descriptor, which spares a frame. */
+const INLINE_BYTES = 4096;
+
+function listOf<T>(field: string, list: readonly T[] = []): readonly T[] {
+  if (isList(list)) return list;
+  throw invalid(field, list, 'it must be an array');
+}
+
+const has = <Key extends string>(value: unknown, key: Key): value is Record<Key, unknown> =>
+  typeof value === 'object' && value !== null && key in value;
+
+/** Checked, and with a hold on its memory, from the call until it is sent or dropped. */
+export class Outgoing {
+  readonly #descriptor: OutgoingDescriptor;
+  /** The payloads, and then the tensors. */
+  readonly #parts: IOBuf[] = [];
+
+  constructor(message: OutgoingMessage, maxDescriptorSize: number) {
+    checkObject('message', message);
+    const payloads = listOf('payloads', message.payloads).map((given, index) => {
+      const { data, metadata = '' } = has(given, 'data') ? given : { data: given };
+      const bytes = asBytes(`payloads[${index}]`, data);
+      return { bytes, byteLength: bytes.length, metadata: checkText('metadata', metadata) };
+    });
+    const tensors = listOf('tensors', message.tensors).map((given) => {
+      const {
+        tensor,
+        name = '',
+        metadata = '',
+        targetDevice,
+      } = has(given, 'tensor') ? given : { tensor: given };
+      return {
+        tensor: Tensor.from(tensor),
+        name: checkName('name', name),
+        metadata: checkText('metadata', metadata),
+        targetDevice: targetDevice === undefined ? undefined : checkDeviceName(targetDevice, 'targetDevice'),
+      };
+    });
+    checkPartCount(payloads.length + tensors.length);
+    this.#descriptor = { metadata: checkText('metadata', message.metadata ?? ''), payloads, tensors };
+    // The peer's only answer to one that is too large is to end the pipe.
+    const size = writeDescriptor(this.#descriptor, [], NO_BYTES).length + INLINE_BYTES + 16 * tensors.length;
+    if (size > maxDescriptorSize)
+      throw limitError("a descriptor's size", size, maxDescriptorSize, 'maxDescriptorSize');
+    const parts: Elements[] = [
+      ...payloads.map(({ bytes }) => bytes),
+      ...tensors.map(({ tensor }) => tensor.elements),
+    ];
+    for (const part of parts) this.#parts.push(appendElements(new IOBuf(), part));
+  }
+
+  /** Throws if its memory has been taken away, which nothing has been sent of yet. */
+  check(): void {
+    if (!this.#parts.every((part) => part.intact)) throw detachedError('the message');
+  }
+
+  /** Queues all of it on the stream, and adds to `writes` a promise for each stream message. Returns the bytes queued. */
+  send(end: StreamEnd, sharing: Sharing | undefined, writes: Promise<void>[]): number {
+    const data = new IOBuf();
+    try {
+      const first = this.#descriptor.payloads.length;
+      const segments = this.#descriptor.tensors.map(({ tensor }, index) => {
+        const part = this.#parts[first + index];
+        const id = part && tensor.shared ? (sharing?.lend(part) ?? 0) : 0;
+        if (id > 0) part?.dispose();
+        return id;
+      });
+      for (const part of this.#parts) data.appendMove(part);
+      const inline =
+        data.length > 0 && data.length <= INLINE_BYTES && !data.onDevice
+          ? data.cutBytes(INLINE_BYTES)
+          : NO_BYTES;
+      const descriptor = writeDescriptor(this.#descriptor, segments, inline);
+      const size = descriptor.length + data.length;
+      writes.push(end.write(new IOBuf().appendCopy(descriptor)));
+      while (data.length > 0) writes.push(end.write(data.cut(end.chunkSize)));
+      return size;
+    } finally {
+      data.dispose();
+    }
+  }
+
+  dispose(): void {
+    for (const part of this.#parts) part.dispose();
+  }
+}

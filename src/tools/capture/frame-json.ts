@@ -1,0 +1,63 @@
+// A frame as `decode --json` prints it. 64-bit numbers are strings, and what a frame lacks is null.
+import { createHash } from 'node:crypto';
+import { jsonText } from '../../core/text.js';
+import { isDumpMeta } from '../../protocol/baidu-std/wire/dump-meta.js';
+import { isVariable, type Captured } from './dialects.js';
+import type { Explained } from './explain.js';
+import { metaFacts } from './meta-facts.js';
+
+function sha256(bytes: Uint8Array): string {
+  const hash = createHash('sha256');
+  // One update takes under 2 GiB.
+  for (let at = 0; at < bytes.length; at += 2 ** 30) hash.update(bytes.subarray(at, at + 2 ** 30));
+  return hash.digest('hex');
+}
+
+/** All that tells one variable from another. */
+export function variableJson(name: string, variable: Captured): object {
+  if (!isVariable(variable)) {
+    const { dims: shape, lod = [], data: strings } = variable;
+    return {
+      name,
+      dtype: 'string',
+      shape,
+      lod,
+      height: null,
+      rows: null,
+      sha256: sha256(Buffer.from(strings.join(''))),
+      strings,
+    };
+  }
+  const { dtype, shape, lod, bytes } =
+    variable.kind === 'nccl-id'
+      ? { dtype: variable.kind, shape: [variable.bytes.length], lod: [], bytes: variable.bytes }
+      : variable.kind === 'dense'
+        ? variable
+        : variable.values;
+  const sparse = variable.kind === 'selected-rows' ? variable : undefined;
+  const rows = sparse ? Array.from(sparse.rows, String) : null;
+  return { name, dtype, shape, lod, height: sparse?.height.toString() ?? null, rows, sha256: sha256(bytes) };
+}
+
+export function frameJson(explained: Explained): string {
+  const { kind, call, meta, frame, origin, variables, varname, error } = explained;
+  const object = {
+    kind,
+    service: call?.service ?? null,
+    method: call?.method ?? null,
+    correlationId: meta && !isDumpMeta(meta) ? meta.correlationId : null,
+    errorCode: meta?.response?.errorCode ?? 0,
+    variables: variables.map(([name, variable]) => variableJson(name, variable)),
+    varname,
+    message: explained.json,
+    errorText: meta?.response?.errorText,
+    offset: frame.offset,
+    size: frame.size,
+    from: origin.from,
+    to: origin.to,
+    time: origin.time,
+    ...metaFacts(explained),
+    error: error && { code: error.code, message: error.message, field: error.field },
+  };
+  return jsonText(object);
+}

@@ -1,0 +1,110 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { checkDevice } from '../../core/device/device.js';
+import { TensorwireError } from '../../core/errors.js';
+import { headingOf, variableBytes, type Variable } from '../../core/tensor/variable.js';
+import { printable } from '../../core/text.js';
+import { readTensors } from '../../files/tensor-file.js';
+import { MAX_BODY_SIZE } from '../../protocol/limits.js';
+import { roundTrip, sampleVariables, type Leg } from '../../services/paddle/round-trip.js';
+import { VariableClient } from '../../services/paddle/variable-client.js';
+import { columns, command } from './command.js';
+import { deviceFlag, portFlag } from './flags.js';
+import { countText, print, printError, rateText, sizeText } from './output.js';
+import { clientSecurity, clientSecurityFlags } from './security-flags.js';
+
+const LISTED = 6;
+/** The server's pool holds a spare of each size only once a second push has replaced the first. */
+const ROUNDS = 3;
+
+/** Runs `action` against `tensorwire serve` in a second process, which ends when this one does. */
+async function withServer(
+  flags: readonly string[],
+  action: (address: string, pid: number | undefined) => Promise<void>,
+): Promise<void> {
+  const args = ['serve', ...flags, '--max-body-size', String(MAX_BODY_SIZE)];
+  const server = fork(new URL('../../../bin/tensorwire.js', import.meta.url), args, {
+    stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
+    execArgv: [],
+  });
+  const exited = once(server, 'exit');
+  const complaints = text(server.stderr as Readable);
+  try {
+    for await (const line of createInterface(server.stdout as Readable)) {
+      await action(line.replace('listening on ', ''), server.pid);
+      return;
+    }
+    throw new TensorwireError(
+      'CONNECTION',
+      `the demo's server did not start: ${(await complaints).replace('tensorwire: ', '').trim()}`,
+    );
+  } finally {
+    server.kill();
+    await exited;
+  }
+}
+
+function list(variables: ReadonlyMap<string, Variable>): void {
+  const rows = [...variables]
+    .slice(0, LISTED)
+    .map(([name, variable]): [string, string] => [printable(name, 60), headingOf(variable)]);
+  if (variables.size > LISTED) rows.push(['...', `and ${variables.size - LISTED} more`]);
+  if (rows.length > 0) print(columns(rows));
+}
+
+/** npm runs a script in the project's root, but its user's paths are relative to where they typed them. */
+function returnToUser(): void {
+  const { npm_lifecycle_event: script, INIT_CWD: typedIn } = process.env;
+  if (script === 'start' && typedIn !== undefined) process.chdir(typedIn);
+}
+
+export const demo = command({
+  name: 'demo',
+  summary: 'Push tensors to a second process, fetch them back and compare',
+  operands: ['[FILE]'],
+  flags: { port: portFlag(0), device: deviceFlag('both sides keep the tensors'), ...clientSecurityFlags },
+  notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
+The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
+  async run([path], values) {
+    returnToUser();
+    const device = checkDevice(values.device);
+    const security = clientSecurity(values);
+    const shared = (['cert', 'key', 'credential', 'credential-file'] as const).flatMap((name) =>
+      values[name] === undefined ? [] : [`--${name}=${values[name]}`],
+    );
+    const variables =
+      path === undefined ? sampleVariables() : await readTensors(path, { onWarning: printError });
+    const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
+    const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
+    const legText = ({ seconds, bytesCopied }: Leg): string =>
+      `${rateText(total, seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
+    await withServer([`--port=${values.port}`, `--device=${device}`, ...shared], async (address, pid) => {
+      print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
+      list(variables);
+      print(
+        `server: process ${pid ?? '?'} on ${address}${device === 'cpu' ? '' : `, with tensors on ${device} at both ends`}`,
+      );
+      const client = new VariableClient(address, {
+        maxBodySize: MAX_BODY_SIZE,
+        device,
+        // The demo is of a brpc connection.
+        sharedMemory: false,
+        anyDtype: true,
+        timeoutMs: Infinity,
+        ...security,
+      });
+      for (let round = 1; round <= ROUNDS; round++) {
+        const { push, fetch } = await roundTrip(client, variables, device);
+        print(`round ${round}: push ${legText(push)};  fetch ${legText(fetch)}`);
+      }
+      client.close();
+    });
+    print(`all ${what}, came back bit for bit in every round`);
+    print(
+      "Round 1 pays for fresh memory, which later rounds reuse. Copies are the client's, headers included.",
+    );
+  },
+});

@@ -1,0 +1,28 @@
+import { surveyGpus } from '../../core/device/device.js';
+import { printable } from '../../core/text.js';
+import { columns, command } from './command.js';
+import { switchFlag } from './flags.js';
+import { print, sizeText } from './output.js';
+
+export const devices = command({
+  name: 'devices',
+  summary: 'List the GPUs that --device can name',
+  operands: [],
+  flags: { json: switchFlag('print an array of { device, name, totalMemory }') },
+  notes: 'With no GPU it says why, and still exits with 0.',
+  run(_, { json }) {
+    const { gpus, reason } = surveyGpus();
+    if (json) print(JSON.stringify(gpus));
+    else if (gpus.length === 0) print(`no GPU: ${printable(reason)}`);
+    else
+      print(
+        columns(
+          gpus.map(({ device, name, totalMemory }) => [
+            device,
+            `${printable(name)}, ${sizeText(totalMemory)}`,
+          ]),
+        ),
+      );
+    return Promise.resolve();
+  },
+});

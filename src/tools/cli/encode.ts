@@ -1,0 +1,112 @@
+import { variableBytes, type Variable } from '../../core/tensor/variable.js';
+import { writeAtomically } from '../../files/atomic-write.js';
+import { openTensorFile, readTensors } from '../../files/tensor-file.js';
+import { checkSendable } from '../../services/paddle/bulk.js';
+import {
+  fluidCalls,
+  framesOf,
+  psCalls,
+  sendAndRecvCall,
+  servingCall,
+  type PackedCall,
+} from '../../services/paddle/call-frames.js';
+import { Tables } from '../../services/paddle/ps/tables.js';
+import { parseModelConfig } from '../../services/paddle/serving/config.js';
+import { command, UsageError, type Values } from './command.js';
+import {
+  anyDtypeFlag,
+  choiceFlag,
+  countFlag,
+  encodingFlags,
+  listFlag,
+  outputFlag,
+  pathFlag,
+  textFlag,
+} from './flags.js';
+import { denseTensors, parsedFile, tableOf } from './inputs.js';
+import { countText, printError, sizeText, summarise } from './output.js';
+
+const DIALECTS = ['fluid', 'send-and-recv', 'serving', 'ps'] as const;
+
+const flags = {
+  output: outputFlag('the file to write, or - for standard output (required)'),
+  dialect: choiceFlag('NAME', DIALECTS, 'fluid (default), send-and-recv, serving or ps'),
+  'message-name': textFlag('NAME', 'for send-and-recv: the handler to call (default forward)'),
+  fetch: listFlag('NAME', 'for send-and-recv and serving: a variable wanted back; can be repeated'),
+  config: pathFlag("for serving, the model's .prototxt; for ps, a server's configuration (required)"),
+  table: textFlag('ID', "for ps: the table's id or name (required)"),
+  servers: countFlag('for ps: how many servers there are (default 1)', 1, 65536),
+  rank: countFlag('for ps: the server whose commands to write (default 0)', 0, 65535),
+  ...encodingFlags,
+  'any-dtype': anyDtypeFlag,
+};
+
+/** These dialects put many tensors in one call, so the file is read whole. */
+async function wholeFileCalls(
+  path: string,
+  values: Values<typeof flags>,
+): Promise<[ReadonlyMap<string, Variable>, Iterable<PackedCall>]> {
+  const { dialect, config, table, fetch, 'any-dtype': anyDtype } = values;
+  if (dialect === 'send-and-recv') {
+    const variables = await readTensors(path, { onWarning: printError });
+    return [variables, [sendAndRecvCall(values['message-name'] ?? 'forward', variables, fetch, anyDtype)]];
+  }
+  const tensors = await denseTensors(path);
+  if (dialect === 'serving')
+    return [
+      tensors,
+      [
+        servingCall(
+          tensors,
+          fetch,
+          config === undefined ? undefined : parsedFile(config, parseModelConfig),
+          anyDtype,
+        ),
+      ],
+    ];
+  if (config === undefined || table === undefined)
+    throw new UsageError('--dialect ps needs --config and --table');
+  const tables = parsedFile(config, (text) => new Tables(text, values.servers ?? 1));
+  return [tensors, psCalls(tensors, tables, tableOf(table), values.rank ?? 0, values['max-body-size'])];
+}
+
+export const encode = command({
+  name: 'encode',
+  summary: 'Write the request frames that would send the tensors in a file',
+  operands: ['FILE'],
+  flags,
+  notes: `The frames have ids from 1. After a failure the output file is as it was.
+For ps, a tensor named "gradients" is pushed, "keys" alone are pulled, and other values are set.`,
+  async run([path = ''], values) {
+    const {
+      output,
+      dialect = 'fluid',
+      'max-body-size': maxBodySize,
+      'any-dtype': anyDtype,
+      compression,
+      checksum,
+    } = values;
+    const write = async (calls: Parameters<typeof framesOf>[0], sizes: readonly number[]): Promise<void> => {
+      await writeAtomically(output, framesOf(calls, { maxBodySize, compression, checksum }));
+      summarise(
+        output,
+        `encoded ${countText(sizes.length, 'tensor')}, ${sizeText(sizes.reduce((sum, size) => sum + size, 0))},`,
+      );
+    };
+    if (dialect !== 'fluid') {
+      const [variables, calls] = await wholeFileCalls(path, values);
+      await write(calls, Array.from(variables.values(), variableBytes));
+      return;
+    }
+    const file = await openTensorFile(path, { onWarning: printError });
+    try {
+      await checkSendable(file.entries, maxBodySize, anyDtype);
+      await write(
+        fluidCalls(file.entries, anyDtype),
+        file.entries.map(({ byteLength }) => byteLength),
+      );
+    } finally {
+      await file.close();
+    }
+  },
+});

@@ -1,0 +1,127 @@
+import { jsonText, printable } from '../../core/text.js';
+import type * as Fuzz from '../../entries/fuzz.js';
+import { columns, command, ReportedFailure } from './command.js';
+import { durationFlag, outputFlag, pathFlag } from './flags.js';
+import { caseFlags, caseOptionsFrom, kindFlags, TARGET_NOTE, targetFlags, targetFrom } from './fuzz-flags.js';
+import { countText, print } from './output.js';
+
+/** On demand, since protobufjs takes a while to load. */
+const library = (): Promise<typeof Fuzz> => import('../../entries/fuzz.js');
+
+type Finding = Fuzz.Observation & { readonly case: Fuzz.FuzzCase };
+
+const DUTIES = {
+  accept: 'must be accepted',
+  refuse: 'must be refused',
+  either: 'may be accepted or refused',
+};
+
+function findingText({ case: { name, description, verdict, bytes }, outcome, detail }: Finding): string {
+  return [
+    `${outcome}: ${printable(name)} (${countText(bytes.length, 'byte')})`,
+    `  ${printable(description)}; it ${DUTIES[verdict]}`,
+    ...(detail ? [`  ${detail}`] : []),
+  ].join('\n');
+}
+
+function findingJson({ case: { name, description, verdict, bytes }, ...rest }: Finding): object {
+  return { name, description, verdict, size: bytes.length, ...rest };
+}
+
+function printFailure(failure: Fuzz.FuzzFailure): void {
+  print(findingText(failure));
+  if (!failure.repeats) print('  it did not happen a second time, so an earlier case may be to blame');
+  print(`  saved as ${printable(failure.file ?? '')}\n`);
+}
+
+function summaryText({
+  cases,
+  failed,
+  skipped,
+  seed,
+  seconds,
+  stoppedBy,
+  outcomes,
+}: Fuzz.FuzzSummary): string {
+  const counts = Object.entries(outcomes).map(([outcome, count]) => `${count} ${outcome}`);
+  return [
+    `${countText(cases, 'case')} from seed ${seed} in ${seconds.toFixed(1)} s${stoppedBy === 'time' ? ', when --duration ran out' : ''}`,
+    counts.join(', '),
+    ...(skipped > 0 ? [`${skipped} skipped, since their kind had already hung or crashed it`] : []),
+    `${cases - failed} passed, ${failed} failed`,
+  ].join('\n');
+}
+
+const list = command({
+  name: 'fuzz list',
+  summary: 'List the kinds of fuzz case, and what a correct peer does with each',
+  operands: [],
+  flags: kindFlags,
+  async run(_, values) {
+    const mutations = (await library()).listMutations(await caseOptionsFrom(values));
+    print(columns(mutations.map(({ name, verdict, description }) => [name, `${verdict}  ${description}`])));
+  },
+});
+
+const corpus = command({
+  name: 'fuzz corpus',
+  summary: 'Write fuzz cases and a dictionary for libFuzzer or AFL++',
+  operands: [],
+  flags: { output: { ...outputFlag('the folder to write (required)'), value: 'DIR' }, ...caseFlags },
+  async run(_, values) {
+    const written = await (await library()).writeCorpus(values.output, await caseOptionsFrom(values));
+    const rows = (['cases', 'dictionary', 'index'] as const).map(
+      (part) => [part, printable(written[part])] as const,
+    );
+    print(`wrote ${countText(written.count, 'case')}\n${columns(rows)}`);
+  },
+});
+
+const run = command({
+  name: 'fuzz run',
+  summary: 'Fuzz a decoder, or a server that it starts',
+  operands: ['[COMMAND]...'],
+  flags: {
+    ...targetFlags,
+    duration: durationFlag('start no case after this long (default 60s)'),
+    output: { ...pathFlag('where failures are saved (default fuzz-failures)'), value: 'DIR', short: 'o' },
+    ...caseFlags,
+  },
+  notes: TARGET_NOTE,
+  async run(words, values) {
+    const cases = await caseOptionsFrom(values);
+    const [target, options] = await targetFrom(words, values);
+    const summary = await (
+      await library()
+    ).runFuzz(target, {
+      ...cases,
+      ...options,
+      durationMs: values.duration,
+      failuresDir: values.output ?? 'fuzz-failures',
+      onFailure: values.json ? undefined : printFailure,
+    });
+    print(
+      values.json
+        ? jsonText({ ...summary, failures: summary.failures.map(findingJson) })
+        : summaryText(summary),
+    );
+    if (summary.failed > 0) throw new ReportedFailure();
+  },
+});
+
+const replay = command({
+  name: 'fuzz replay',
+  summary: 'Give a saved failure to a decoder or a server again',
+  operands: ['FILE', '[COMMAND]...'],
+  flags: targetFlags,
+  notes: TARGET_NOTE,
+  async run([file = '', ...words], values) {
+    const [target, options] = await targetFrom(words, values);
+    const result = await (await library()).replayFailure(target, file, options);
+    if (values.json) print(jsonText(findingJson(result)));
+    else print(`${findingText(result)}\n${result.failed ? 'it still fails' : 'it passes'}`);
+    if (result.failed) throw new ReportedFailure();
+  },
+});
+
+export const fuzzCommands = [list, corpus, run, replay];

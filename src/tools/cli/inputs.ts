@@ -1,0 +1,40 @@
+// The files that commands are given.
+import { readFileSync } from 'node:fs';
+import { asError, inContext, ioError, TensorwireError } from '../../core/errors.js';
+import type { Tensor } from '../../core/tensor/tensor.js';
+import { decodeText, show } from '../../core/text.js';
+import { readTensors } from '../../files/tensor-file.js';
+import { printError } from './output.js';
+
+export function contentsOf(path: string): Buffer {
+  try {
+    return readFileSync(path);
+  } catch (thrown) {
+    throw inContext(path, ioError('read it', thrown));
+  }
+}
+
+/** Parses a text file, and names it in any error. */
+export function parsedFile<T>(path: string, parse: (text: string) => T): T {
+  const text = decodeText(contentsOf(path));
+  try {
+    return parse(text);
+  } catch (thrown) {
+    throw inContext(path, asError(thrown));
+  }
+}
+
+export async function denseTensors(path: string): Promise<Map<string, Tensor>> {
+  const tensors = await readTensors(path, { onWarning: printError });
+  for (const [name, { kind }] of tensors) {
+    if (kind !== 'dense')
+      throw new TensorwireError(
+        'UNSUPPORTED',
+        `${path}: ${show(name)} is a SelectedRows, and only dense tensors can go here`,
+      );
+  }
+  return tensors as Map<string, Tensor>;
+}
+
+/** An id, or else a name. */
+export const tableOf = (text: string): number | string => (/^\d+$/.test(text) ? Number(text) : text);

@@ -1,0 +1,76 @@
+// How the commands word sizes, errors and progress.
+import { fstatSync, statSync } from 'node:fs';
+import { performance } from 'node:perf_hooks';
+import { printable } from '../../core/text.js';
+import { isStandardOutput } from '../../files/streams.js';
+
+export function print(line: string): void {
+  process.stdout.write(`${line}\n`);
+}
+
+/** Waits while a slow reader catches up. False once nobody is reading. */
+export async function printPaced(line: string): Promise<boolean> {
+  return !(await new Promise((resolve) => process.stdout.write(`${line}\n`, resolve)));
+}
+
+/** Says what went into a file just written, unless that file is standard output. */
+export function summarise(path: string, what: string): void {
+  if (isStandardOutput(path)) return;
+  const [file, out] = [statSync(path), fstatSync(process.stdout.fd)];
+  if (file.dev !== out.dev || file.ino !== out.ino) print(`${what} into ${printable(path)}`);
+}
+
+/** The library's errors name its options; here the reader has flags instead. */
+export function printError(message: string): void {
+  const reworded = message
+    .replace('(maxBodySize)', '(--max-body-size)')
+    .replace('(maxDecompressedSize)', '(--max-body-size)')
+    .replace('(timeoutMs)', '(--timeout)')
+    .replace('(startTimeoutMs)', '(--start-timeout)')
+    .replace('includeDirs', '--import-path')
+    .replace('(requireTls)', '(--require-tls or --ca)')
+    .replace('set anyDtype', 'pass --any-dtype');
+  process.stderr.write(`tensorwire: ${printable(reworded)}\n`);
+}
+
+export function sizeText(bytes: number): string {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return power === 0
+    ? `${bytes} B`
+    : `${(bytes / 1024 ** power).toFixed(1)} ${['KiB', 'MiB', 'GiB'][power - 1] ?? ''}`;
+}
+
+export function rateText(bytes: number, seconds: number): string {
+  return `${(bytes / seconds / 1e9).toFixed(2)} GB/s`;
+}
+
+export function countText(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+const PROGRESS_MS = 200;
+const CLEAR_LINE = '\r\x1b[K';
+
+/** Runs a transfer, with a progress line if stderr is a terminal and it lasts. Returns its time in seconds. */
+export async function withProgress(
+  verb: string,
+  done: () => number,
+  total: number | undefined,
+  transfer: () => Promise<void>,
+): Promise<number> {
+  const start = performance.now();
+  const seconds = (): number => (performance.now() - start) / 1000;
+  const draw = (): void => {
+    const bytes = Math.min(done(), total ?? Infinity);
+    const share = total ? ` of ${sizeText(total)} (${Math.floor((100 * bytes) / total)}%)` : '';
+    process.stderr.write(`${CLEAR_LINE}${verb} ${sizeText(bytes)}${share}, ${rateText(bytes, seconds())}`);
+  };
+  const timer = process.stderr.isTTY ? setInterval(draw, PROGRESS_MS) : undefined;
+  try {
+    await transfer();
+    return seconds();
+  } finally {
+    clearInterval(timer);
+    if (timer) process.stderr.write(CLEAR_LINE);
+  }
+}

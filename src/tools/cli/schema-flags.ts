@@ -1,0 +1,68 @@
+import { pathToFileURL } from 'node:url';
+import { asError, inContext, TensorwireError } from '../../core/errors.js';
+import { suggestion } from '../../core/suggest.js';
+import { show } from '../../core/text.js';
+import { splitMethod } from '../../schema/method-name.js';
+import type { LoadOptions, Schema } from '../../schema/schema.js';
+import type { Method, Service } from '../../schema/service.js';
+import { UsageError, type Values } from './command.js';
+import { listFlag, pathFlag } from './flags.js';
+
+export const importPathFlag = {
+  ...listFlag('FOLDER', 'where to look for imports; can be repeated'),
+  short: 'I',
+};
+
+export const schemaFlags = {
+  proto: listFlag('FILE', 'a .proto file that has the service; can be repeated'),
+  'import-path': importPathFlag,
+  layouts: pathFlag('a JavaScript module whose default export is layouts by message name; it is run'),
+};
+
+async function layoutsIn(path: string): Promise<LoadOptions['layouts']> {
+  try {
+    const { default: layouts } = (await import(pathToFileURL(path).href)) as {
+      default?: LoadOptions['layouts'];
+    };
+    if (layouts === undefined) throw new Error('it has no default export');
+    return layouts;
+  } catch (thrown) {
+    throw inContext(path, asError(thrown, 'BAD_FILE'));
+  }
+}
+
+/** Undefined with no --proto. */
+export async function schemaFrom({
+  proto,
+  'import-path': includeDirs,
+  layouts,
+}: Values<typeof schemaFlags>): Promise<Schema | undefined> {
+  if (proto.length === 0) return undefined;
+  // On demand, since protobufjs takes a while to load.
+  const { loadProto } = await import('../../schema/schema.js');
+  return loadProto(proto, {
+    includeDirs,
+    layouts: layouts === undefined ? undefined : await layoutsIn(layouts),
+  });
+}
+
+/** Finds `Service.Method`. */
+export function methodIn(
+  schema: Schema | undefined,
+  fullMethod: string,
+): { service: Service; method: Method; name: string } {
+  const [serviceName, name] = splitMethod(fullMethod) ?? [];
+  if (serviceName === undefined || name === undefined)
+    throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
+  const service = schema?.service(serviceName);
+  if (service === undefined)
+    throw new UsageError('--proto is required: it names the file that has the service');
+  const method = service.methods.get(name);
+  if (method === undefined)
+    throw new TensorwireError(
+      'NOT_FOUND',
+      `${service.name} has no method ${show(name)}; ${suggestion(name, [...service.methods.keys()])}`,
+    );
+  if (method.refusal) throw method.refusal();
+  return { service, method, name };
+}

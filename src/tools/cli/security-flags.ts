@@ -1,0 +1,91 @@
+// TLS and authentication, for every command that makes or takes a connection.
+import { createHash, timingSafeEqual } from 'node:crypto';
+import { decodeText } from '../../core/text.js';
+import type { BaseChannelOptions } from '../../rpc/client/options.js';
+import type { BaseServerOptions } from '../../rpc/server/options.js';
+import { UsageError, type Values } from './command.js';
+import { pathFlag, switchFlag, textFlag } from './flags.js';
+import { contentsOf } from './inputs.js';
+
+const sharedFlags = (ca: string, credential: string) =>
+  ({
+    ca: pathFlag(ca),
+    cert: pathFlag('our own certificate, in PEM'),
+    key: pathFlag('the key of --cert, in PEM'),
+    credential: textFlag('TEXT', credential),
+    'credential-file': pathFlag('the same from a file, which keeps it out of the process list'),
+  }) as const;
+
+export const clientSecurityFlags = {
+  tls: switchFlag('use TLS, verifying the server; the other TLS options imply it'),
+  ...sharedFlags(
+    "the authority that signed the server's certificate, in PEM",
+    'the credential to authenticate with',
+  ),
+  servername: textFlag('NAME', "the name to expect in the server's certificate"),
+  insecure: switchFlag('use TLS without verifying the server'),
+};
+
+export const serverSecurityFlags = {
+  ...sharedFlags(
+    'require client certificates signed by this authority, in PEM',
+    'require this credential of clients',
+  ),
+  'require-tls': switchFlag('fail unless --cert is given, with which plain connections are refused'),
+  'allow-plain': switchFlag('with --cert, take plain connections too'),
+};
+
+type Shared = Values<ReturnType<typeof sharedFlags>>;
+
+function keysOf({ ca, cert, key }: Shared): { ca?: string; cert?: string; key?: string } | undefined {
+  if ((cert === undefined) !== (key === undefined)) throw new UsageError('--cert and --key go together');
+  const given = Object.entries({ ca, cert, key }).flatMap(([name, path]) =>
+    path === undefined ? [] : [[name, decodeText(contentsOf(path))]],
+  );
+  return given.length > 0 ? (Object.fromEntries(given) as Record<string, string>) : undefined;
+}
+
+function credentialOf({ credential, 'credential-file': path }: Shared): Buffer | undefined {
+  if (credential !== undefined && path !== undefined)
+    throw new UsageError('give --credential or --credential-file, not both');
+  // Editors add a mark at the start and a line break at the end. All else is kept, since it may be binary.
+  const text =
+    path === undefined
+      ? undefined
+      : contentsOf(path)
+          .toString('latin1')
+          .replace(/^\xef\xbb\xbf|\r?\n$/g, '');
+  const bytes = text === undefined ? credential && Buffer.from(credential) : Buffer.from(text, 'latin1');
+  if (bytes?.length === 0) throw new UsageError('the credential is empty');
+  return bytes || undefined;
+}
+
+export function clientSecurity(
+  values: Values<typeof clientSecurityFlags>,
+): Pick<BaseChannelOptions, 'tls' | 'credential'> {
+  const { tls, servername, insecure } = values;
+  const keys = keysOf(values);
+  const secure = tls || insecure || keys !== undefined || servername !== undefined;
+  return {
+    tls: secure ? { ...keys, ...(servername && { servername }), rejectUnauthorized: !insecure } : undefined,
+    credential: credentialOf(values),
+  };
+}
+
+const digestOf = (bytes: Buffer): Buffer => createHash('sha256').update(bytes).digest();
+
+export function serverSecurity(
+  values: Values<typeof serverSecurityFlags>,
+): Pick<BaseServerOptions, 'tls' | 'requireTls' | 'authenticate'> {
+  const keys = keysOf(values);
+  if (keys?.cert === undefined && (keys ?? values['require-tls']))
+    throw new UsageError('TLS needs --cert and --key');
+  if (values['allow-plain'] && (values['require-tls'] || keys?.ca !== undefined))
+    throw new UsageError('--allow-plain would bypass --require-tls and --ca');
+  const credential = credentialOf(values);
+  return {
+    tls: keys && { ...keys, requestCert: keys.ca !== undefined },
+    requireTls: values['allow-plain'] ? false : undefined,
+    authenticate: credential && ((given) => timingSafeEqual(digestOf(given), digestOf(credential))),
+  };
+}

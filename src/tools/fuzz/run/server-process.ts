@@ -1,0 +1,107 @@
+// The process of a server under test, on a loopback port that was free a moment ago.
+import { spawn, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer, type AddressInfo } from 'node:net';
+import { cleanUpAtExit } from '../../../core/exit-cleanup.js';
+import { printable } from '../../../core/text.js';
+import { MAX_DETAIL_LENGTH } from './outcome.js';
+import { LOOPBACK } from './raw-connection.js';
+
+export interface FuzzServer {
+  /** The program and its arguments, run with no shell. `{port}` in them, and `PORT`, give the port to listen on. */
+  readonly command: readonly string[];
+  readonly cwd?: string | undefined;
+  /** Added to this process's own. */
+  readonly env?: Readonly<Record<string, string>> | undefined;
+}
+
+const KEPT_OUTPUT = 16 * 1024;
+
+/** Runtimes and sanitizers name the cause above a long stack trace. */
+const CAUSE = /^.*(?:Error\b|ERROR: |FATAL|runtime error|Check failed|Exception|panic|terminate called).*$/gm;
+
+async function freePort(): Promise<number> {
+  const server = createServer().listen(0, LOOPBACK);
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
+
+export class ServerProcess {
+  readonly port: number;
+  /** How it ended, once it has. */
+  ending: string | undefined;
+  readonly ended: Promise<void>;
+  readonly #child: ChildProcess;
+  #output = '';
+
+  private constructor({ command, cwd, env }: FuzzServer, port: number, onEnded: () => Promise<void>) {
+    const [program = '', ...args] = command.map((word) => word.replaceAll('{port}', String(port)));
+    this.port = port;
+    // In a group of its own, so that a wrapper such as npm is killed together with the server.
+    this.#child = spawn(program, args, {
+      cwd,
+      env: { ...process.env, ...env, PORT: String(port) },
+      stdio: ['ignore', 'ignore', 'pipe'],
+      detached: true,
+    });
+    this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
+      this.#output = (this.#output + text).slice(-KEPT_OUTPUT);
+    });
+    this.ended = new Promise<void>((resolve) => {
+      const end = (how: string): void => {
+        this.ending ??= how;
+        this.#kill();
+        // A turn later, by when its last words have been read.
+        setImmediate(resolve);
+      };
+      this.#child.on('error', ({ message }) => {
+        end(`could not be run (${message})`);
+      });
+      this.#child.on('exit', (code, signal) => {
+        end(signal ? `was killed by ${signal}` : `exited with code ${String(code)}`);
+      });
+    }).then(onEnded);
+  }
+
+  static async start(server: FuzzServer): Promise<ServerProcess> {
+    const port = await freePort();
+    let started: ServerProcess | undefined;
+    // A signal to our process group does not reach the server's.
+    const withdraw = await cleanUpAtExit(() => {
+      if (started && started.ending === undefined) started.#kill();
+    });
+    try {
+      return (started = new ServerProcess(server, port, withdraw));
+    } catch (thrown) {
+      await withdraw();
+      throw thrown;
+    }
+  }
+
+  /** Forgets what it has printed so far, which was about other cases. */
+  clearOutput(): void {
+    this.#output = '';
+  }
+
+  /** How it ended, with the line of its standard error that is likeliest to say why. */
+  obituary(): string {
+    const line = this.#output.match(CAUSE)?.at(-1) ?? this.#output.trim().split('\n').at(-1) ?? '';
+    return printable(`it ${this.ending ?? 'is running'}${line && `: ${line.trim()}`}`, MAX_DETAIL_LENGTH);
+  }
+
+  async stop(): Promise<void> {
+    if (this.ending === undefined) this.#kill();
+    await this.ended;
+    this.#child.stderr?.destroy();
+  }
+
+  #kill(): void {
+    try {
+      if (this.#child.pid !== undefined) process.kill(-this.#child.pid, 'SIGKILL');
+    } catch {
+      // The whole group has gone already.
+    }
+  }
+}
