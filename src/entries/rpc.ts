@@ -7,7 +7,8 @@ export type { Service } from '../schema/service.js';
 export type { ClientTlsOptions } from '../transport/connect.js';
 export type { Compression } from '../protocol/compression.js';
 export type { ContentType } from '../schema/content-type.js';
-export type { ServerStatus, Traffic } from '../rpc/client/caller.js';
+export type { Traffic } from '../protocol/client.js';
+export type { ServerStatus } from '../rpc/client/caller.js';
 export { Channel } from '../rpc/client/channel.js';
 export type {
   CallOptions,
@@ -23,7 +24,8 @@ export type { LoadBalancer } from '../rpc/cluster/balancers.js';
 export type { BreakerOptions } from '../rpc/cluster/breaker.js';
 export type { NamingService, Target } from '../rpc/cluster/naming.js';
 export type { CallEvent } from '../rpc/diagnostics.js';
-export { rpcError, type Checksum, type UserFields } from '../rpc/message-options.js';
+export type { Checksum } from '../protocol/meta.js';
+export { rpcError, type UserFields } from '../rpc/message-options.js';
 export type { Authenticate, ServerOptions } from '../rpc/server/options.js';
 export type { Handler, ServerCall, ServerInterceptor, ServerReply } from '../rpc/server/server-call.js';
 export { Server } from '../rpc/server/server.js';

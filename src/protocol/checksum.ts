@@ -3,7 +3,6 @@ import type * as Crc from '@node-rs/crc32';
 import { asBuffer } from '../core/buffer/bytes.js';
 import { addon } from '../core/buffer/native.js';
 import { fieldError } from '../core/errors.js';
-import type { RpcMeta } from './baidu-std/wire/meta.js';
 
 export const CRC32C = 1;
 
@@ -24,12 +23,12 @@ export function checksumValue(crc: number): Buffer {
 }
 
 /** Whether the frame is checksummed. With type 0 the value means nothing: servers echo the request's. */
-export function hasChecksum({ checksumType }: Pick<RpcMeta, 'checksumType'>): boolean {
+export function hasChecksum({ checksumType }: { readonly checksumType: number }): boolean {
   if (checksumType === 0 || checksumType === CRC32C) return checksumType === CRC32C;
   throw fieldError('UNSUPPORTED', 'checksum_type', checksumType, 'it must be 0 or 1 (CRC32C)', CRC32C);
 }
 
-export function verifyChecksum(meta: RpcMeta, crc: number): void {
+export function verifyChecksum(meta: { readonly checksumValue?: Uint8Array }, crc: number): void {
   const expected = checksumValue(crc).toString('hex');
   const found = meta.checksumValue ? asBuffer(meta.checksumValue).toString('hex', 0, 16) : '';
   if (found !== expected)

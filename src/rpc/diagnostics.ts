@@ -1,6 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 import type { TensorwireError } from '../core/errors.js';
-import type { RequestMeta } from '../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../protocol/meta.js';
 
 /** Published as a call starts, and again, as the same object with its last fields set, when it ends. */
 export interface CallEvent extends Readonly<RequestMeta> {

@@ -2,27 +2,8 @@
 import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../core/checks.js';
 import { TensorwireError } from '../core/errors.js';
 import { rpcNameOf } from '../core/rpc-codes.js';
-import type { RpcMeta } from '../protocol/baidu-std/wire/meta.js';
-import { CRC32C } from '../protocol/checksum.js';
-
-/** `true` is a CRC32C of the message. brpc up to 1.17.0 refuses one `with-attachment` if there is an attachment. */
-export type Checksum = boolean | 'with-attachment';
 
 export type UserFields = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
-
-export function checkChecksum(checksum: unknown): Checksum {
-  if (typeof checksum === 'boolean' || checksum === 'with-attachment') return checksum;
-  throw invalid('checksum', checksum, 'it must be true, false or "with-attachment"');
-}
-
-export function setChecksum(meta: RpcMeta, checksum: Checksum): void {
-  meta.checksumType = checksum ? CRC32C : 0;
-  meta.checksumWithAttachment = checksum === 'with-attachment';
-}
-
-export function checksumOf(meta: RpcMeta): Checksum {
-  return meta.checksumType === CRC32C && (meta.checksumWithAttachment ? 'with-attachment' : true);
-}
 
 /** A checked copy, with `fields` over `defaults`. */
 export function userFieldMap(

@@ -7,8 +7,8 @@ import { appendElements } from '../core/device/span.js';
 import { asError, limitError, TensorwireError } from '../core/errors.js';
 import { RpcCode } from '../core/rpc-codes.js';
 import { Tensor, type TensorLike } from '../core/tensor/tensor.js';
-import type { StreamEnd } from '../protocol/baidu-std/stream/stream-end.js';
 import { ByteRun } from '../protocol/stream/byte-run.js';
+import type { MessageStream } from '../protocol/stream/message-stream.js';
 import { Filling } from '../schema/payload/filling.js';
 import { inSlices } from '../schema/payload/meter.js';
 import { sharedAttachment } from '../schema/payload/raw.js';
@@ -24,17 +24,17 @@ export interface NamedTensor {
  * every read and write that is waiting rejects. It keeps the process running until it ends.
  */
 export class Stream implements AsyncIterable<IOBuf> {
-  readonly #end: StreamEnd;
+  readonly #end: MessageStream;
   /** Reads take turns, so that a tensor's messages all go to one of them. */
   #lastRead: Promise<unknown> = Promise.resolve();
 
   /** @internal */
-  constructor(end: StreamEnd) {
+  constructor(end: MessageStream) {
     this.#end = end;
   }
 
   /** @internal */
-  get end(): StreamEnd {
+  get end(): MessageStream {
     return this.#end;
   }
 
@@ -147,7 +147,7 @@ export class Stream implements AsyncIterable<IOBuf> {
       },
       NO_BYTES,
       info.byteLength,
-      { into, device, limits: this.#end.connection.settings, warmBytes: this.#end.warmBytes },
+      { into, device, limits: this.#end.limits, warmBytes: this.#end.warmBytes },
     );
     try {
       await inbox.fill(new ByteRun(filling, info.byteLength));

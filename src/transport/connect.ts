@@ -14,6 +14,8 @@ import { connectSocket, type SocketSettings } from './socket/sockets.js';
 import { streamError, StreamLink } from './tls/stream-link.js';
 import { TRANSPORTS } from './transports.js';
 
+export { checkSharedMemory } from './shm/upgrade.js';
+
 /** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
 export type ClientTlsOptions = Omit<
   ConnectionOptions,

@@ -1,12 +1,18 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { get } from 'node:http';
+import { connect } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect as connectTls } from 'node:tls';
 import { root } from '../../scripts/tools.js';
 import { fileOf, scratch } from '../support/commands.js';
-import { failure, test, until } from '../support/harness.js';
+import { defer, failure, test, until } from '../support/harness.js';
 import { inNamespace, testWhereAllowed } from '../support/namespace.js';
 import { freePort } from '../support/network.js';
+import { frame } from '../support/oracle.js';
 import { run } from '../support/processes.js';
-import { gate, matrixClient, matrixPair } from '../support/rpc.js';
+import { gate, matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
+import { secure, withTls } from '../support/transports.js';
 
 test('while a server stops, /health says 503 and a new connection gets 2003; then the port is closed', async () => {
   const [entered, held] = [gate(), gate()];
@@ -28,6 +34,36 @@ test('while a server stops, /health says 503 and a new connection gets 2003; the
   await Promise.all([call, closed]);
   await until(async () => (await health()) === 'ECONNREFUSED');
 });
+
+for (const [name, check, secured] of [
+  ['plain', test, false],
+  ['TLS', withTls, true],
+]) {
+  check(`${name}: a connection's protocol is found even if its bytes come one at a time`, async () => {
+    const [options, { tls }] = secured ? secure() : [{}, {}];
+    const { address, errors } = await matrixServer({ ...options, stallTimeoutMs: 2000 });
+    const answerTo = async (bytes) => {
+      const target = { host: '127.0.0.1', port: Number(address.split(':')[1]), noDelay: true };
+      const socket = (tls ? connectTls({ ...target, ...tls }) : connect(target)).on('error', () => {});
+      defer(() => socket.destroy());
+      await once(socket, tls ? 'secureConnect' : 'connect');
+      const answer = new Promise((resolve) =>
+        socket.on('data', resolve).on('close', () => resolve('closed')),
+      );
+      for (const byte of bytes.subarray(0, 5)) await sleep(20, socket.write(Buffer.of(byte)));
+      socket.write(bytes.subarray(5));
+      return String(await answer);
+    };
+    const http = (method) => Buffer.from(`${method} /health HTTP/1.1\r\nHost: h\r\n\r\n`);
+    assert.match(await answerTo(http('GET')), /^HTTP\/1.1 200 /);
+    assert.match(await answerTo(http('POST')), /^HTTP\/1.1 405 /);
+    assert.match(await answerTo(frame({ request: { service_name: 'Matrix', method_name: 'Act' } })), /^PRPC/);
+    assert.deepEqual(errors, []);
+    assert.equal(await answerTo(Buffer.from('P')), 'closed');
+    await until(() => errors.length > 0);
+    failure('TIMEOUT', /stallTimeoutMs/)(errors[0]);
+  });
+}
 
 for (const [kind, addressOf] of Object.entries({
   port: async () => `127.0.0.1:${await freePort()}`,

@@ -3,40 +3,33 @@ import { IdTable } from '../../core/collections.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { RpcCode, rpcCodeText } from '../../core/rpc-codes.js';
 import { printable } from '../../core/text.js';
-import { credentialBytes, type ChannelSettings } from '../../rpc/client/options.js';
 import type { Filling } from '../../schema/payload/filling.js';
 import { addressText } from '../../transport/address.js';
 import { connectLink, type Destination } from '../../transport/connect.js';
+import {
+  closedError,
+  type ClientConnection,
+  type ClientProtocol,
+  type ClientSettings,
+  type ConnectionOwner,
+} from '../client.js';
 import { DEFAULT_BODY_SIZE } from '../limits.js';
 import { Loan } from '../loan.js';
-import type { Attempt } from './attempt.js';
 import { Connection, type Role } from './connection.js';
+import { RequestFrame } from './exchange.js';
 import { ReplyReader, type ReplyListener } from './reply-reader.js';
 import { Handshake } from './stream/handshake.js';
 import { idsIn } from './stream/stream-end.js';
 import { StreamTable } from './stream/table.js';
+import { seal } from './wire/body.js';
 import { HEADER_SIZE } from './wire/frame-head.js';
-import type { RpcMeta } from './wire/meta.js';
+import { metaFor, type RpcMeta } from './wire/meta.js';
 import type { StreamMeta } from './wire/stream-meta.js';
 
 const MAX_ERROR_TEXT = 2000;
 /** No server is likely to have a limit below this. */
 const LEAST_BODY_LIMIT = 64 * 1024;
 const NO_STREAMS = Object.freeze([]);
-
-export interface ConnectionOwner {
-  /** Its last call or stream has ended, and it can take more. */
-  onIdle(connection: ClientConnection): void;
-  onDrained(): void;
-  /** A call has timed out with nothing received. */
-  onSilent(): void;
-  /** The server cannot be reached, has dropped work, or is stopping. */
-  onDown(error: TensorwireError): void;
-  onClosed(connection: ClientConnection): void;
-}
-
-export const closedError = (): TensorwireError =>
-  new TensorwireError('CLOSED', 'the client was closed', { rpcCode: RpcCode.ECANCELED });
 
 /** Whether a call was given up because its time ran out, by its own deadline or by `AbortSignal.timeout`. */
 const ranOutOfTime = ({ rpcCode, remote, cause }: TensorwireError): boolean =>
@@ -55,19 +48,18 @@ function replyError(fault: TensorwireError): TensorwireError {
   return inContext('the reply', fault, { rpcCode: fault.remote ? RpcCode.EINTERNAL : RpcCode.ERESPONSE });
 }
 
-/** The client's half of one connection: many attempts at once, matched to replies by id, and their streams. */
-export class ClientConnection implements Role, ReplyListener {
+/** The client's half of one connection: many exchanges at once, matched to replies by id, and their streams. */
+class BaiduStdClient implements ClientConnection, Role, ReplyListener {
   readonly connection: Connection;
-  /** Whether it takes new attempts. */
   usable = true;
-  readonly #settings: ChannelSettings;
+  readonly #settings: ClientSettings;
   readonly #endpoint: string;
   readonly #owner: ConnectionOwner;
   readonly #connecting = new AbortController();
-  readonly #attempts = new IdTable<Attempt>();
+  readonly #exchanges = new IdTable<RequestFrame>();
   readonly #replies = new ReplyReader(this);
-  /** For each attempt that opens streams, the reader of its wrapped reply. */
-  readonly #wrapped = new Map<Attempt, ReplyReader>();
+  /** For each exchange that opens streams, the reader of its wrapped reply. */
+  readonly #wrapped = new Map<RequestFrame, ReplyReader>();
   readonly #streams: StreamTable;
   #busy = false;
   /** The largest frame that the server has answered. */
@@ -76,7 +68,7 @@ export class ClientConnection implements Role, ReplyListener {
   #refusal: TensorwireError | undefined;
 
   /** Starts connecting. */
-  constructor(destination: Destination, settings: ChannelSettings, owner: ConnectionOwner) {
+  constructor(destination: Destination, settings: ClientSettings, owner: ConnectionOwner) {
     this.#settings = settings;
     this.#endpoint = addressText(destination.address);
     this.#owner = owner;
@@ -88,76 +80,89 @@ export class ClientConnection implements Role, ReplyListener {
     });
   }
 
-  start(attempt: Attempt): void {
-    this.#attempts.add(attempt);
-    this.#busy = true;
-    if (attempt.meta.streamSettings) this.#offerStreams(attempt);
-    this.connection.keepAlive(true);
-    this.connection.send(attempt, this.#attempts.size === 1);
+  get sentBytes(): number {
+    return this.connection.queue.written;
   }
 
-  /** Stops waiting for a reply. False if the attempt had ended already. */
-  abandon(attempt: Attempt, error: TensorwireError | undefined, answered = false): boolean {
-    if (!this.#attempts.delete(attempt.id)) return false;
+  get receivedBytes(): number {
+    return this.connection.reader.received;
+  }
+
+  get queuedBytes(): number {
+    return this.connection.queue.bytes;
+  }
+
+  start(exchange: RequestFrame): void {
+    exchange.carrier = this;
+    exchange.receivedBefore = this.receivedBytes;
+    this.#exchanges.add(exchange);
+    this.#busy = true;
+    if (exchange.meta.streamSettings) this.#offerStreams(exchange);
+    this.connection.keepAlive(true);
+    this.connection.send(exchange, this.#exchanges.size === 1);
+  }
+
+  /** Stops waiting for a reply. False if the exchange had ended already. */
+  abandon(exchange: RequestFrame, error: TensorwireError | undefined, answered = false): boolean {
+    if (!this.#exchanges.delete(exchange.id)) return false;
     // Once a call has settled, nothing more may be written to its destination.
-    if (this.#replies.forget(attempt)) this.connection.reader.attachment.discard();
-    if (this.#wrapped.get(attempt)?.forget(attempt)) attempt.handshake?.discardReply();
-    this.#wrapped.delete(attempt);
-    const owed = !this.connection.queue.withdraw(attempt) && !answered;
-    if (owed) this.connection.queue.loan?.onAbandoned(attempt.id, attempt.end);
+    if (this.#replies.forget(exchange)) this.connection.reader.attachment.discard();
+    if (this.#wrapped.get(exchange)?.forget(exchange)) exchange.handshake?.discardReply();
+    this.#wrapped.delete(exchange);
+    const owed = !this.connection.queue.withdraw(exchange) && !answered;
+    if (owed) this.connection.queue.loan?.onAbandoned(exchange.id, exchange.end);
     // Once a call has ended its caller may change its memory, and the server must not get a mixture.
-    if (!this.connection.queue.copyUnwritten(attempt))
-      this.connection.cut(attempt.end - attempt.size, error ?? closedError());
-    if (!this.connection.link && this.#attempts.size === 0) this.usable = false;
+    if (!this.connection.queue.copyUnwritten(exchange))
+      this.connection.cut(exchange.end - exchange.size, error ?? closedError());
+    if (!this.connection.link && this.#exchanges.size === 0) this.usable = false;
     // A pooled connection is for one call at a time, and this one's reply may yet come.
     if (owed && this.#settings.connectionType !== 'single') this.usable = false;
-    if (error && ranOutOfTime(error) && this.connection.reader.received === attempt.receivedBefore) {
+    if (error && ranOutOfTime(error) && this.connection.reader.received === exchange.receivedBefore) {
       // A middlebox may have forgotten the connection. Or the server is slow, so the other calls on it carry on.
       this.usable = false;
       this.#owner.onSilent();
     }
-    attempt.handshake?.abandon(error ?? closedError(), owed);
+    exchange.handshake?.abandon(error ?? closedError(), owed);
     this.#checkIdle();
     return true;
   }
 
-  fail(attempt: Attempt, error: TensorwireError, answered = false): void {
-    if (this.abandon(attempt, error, answered)) attempt.call.onFailure(attempt, error);
+  fail(exchange: RequestFrame, error: TensorwireError, answered = false): void {
+    if (this.abandon(exchange, error, answered)) exchange.call.onFailure(exchange, error);
   }
 
-  /** Takes no more attempts, and closes once it has no work. */
+  close(): void {
+    this.connection.close();
+  }
+
   retire(): void {
     this.usable = false;
     this.#checkIdle();
   }
 
-  /** Our ids are small, so one that loses precision here matches no attempt. */
-  attemptFor(meta: RpcMeta): Attempt | undefined {
-    return this.#attempts.get(Number(meta.correlationId));
-  }
-
-  warmBytes(): number {
-    return this.connection.warmBytes;
+  /** Our ids are small, so one that loses precision here matches no exchange. */
+  exchangeFor(meta: RpcMeta): RequestFrame | undefined {
+    return this.#exchanges.get(Number(meta.correlationId));
   }
 
   onReply(
-    attempt: Attempt | undefined,
+    exchange: RequestFrame | undefined,
     meta: RpcMeta,
     filling: Filling<unknown> | undefined,
     fault: TensorwireError | undefined,
   ): void {
-    this.connection.queue.loan?.onReply(Number(meta.correlationId), attempt?.end);
-    if (attempt && attempt.size > this.#largestAnswered) this.#largestAnswered = attempt.size;
+    this.connection.queue.loan?.onReply(Number(meta.correlationId), exchange?.end);
+    if (exchange && exchange.size > this.#largestAnswered) this.#largestAnswered = exchange.size;
     let error = remoteError(meta) ?? (fault && replyError(fault));
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
-    if (attempt && filling && !error) {
+    if (exchange && filling && !error) {
       try {
-        const streams = attempt.handshake?.connect(meta.streamSettings) ?? NO_STREAMS;
-        this.#attempts.delete(attempt.id);
-        if (attempt.handshake) this.#wrapped.delete(attempt);
+        const streams = exchange.handshake?.connect(meta.streamSettings) ?? NO_STREAMS;
+        this.#exchanges.delete(exchange.id);
+        if (exchange.handshake) this.#wrapped.delete(exchange);
         // Only a server that guesses ids can answer a request that is still waiting to be sent.
-        this.connection.queue.withdraw(attempt);
-        attempt.call.onReply(attempt, filling.take(), meta, streams);
+        this.connection.queue.withdraw(exchange);
+        exchange.call.onReply(exchange, filling.take(), meta, streams);
         this.#checkIdle();
         return;
       } catch (thrown) {
@@ -165,7 +170,7 @@ export class ClientConnection implements Role, ReplyListener {
       }
     }
     if (meta.streamSettings) for (const id of idsIn(meta.streamSettings)) this.#streams.reset(id);
-    if (attempt && error) this.#onError(attempt, error);
+    if (exchange && error) this.#onError(exchange, error);
   }
 
   openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined {
@@ -187,10 +192,10 @@ export class ClientConnection implements Role, ReplyListener {
   /** The calls that were written whole still get their replies. The server never sees the rest. */
   onCut(position: number, error: TensorwireError): void {
     this.usable = false;
-    for (const attempt of this.#attempts.values()) {
-      if (attempt.end > 0 && attempt.end <= position) continue;
-      attempt.end = 0;
-      this.fail(attempt, error, true);
+    for (const exchange of this.#exchanges.values()) {
+      if (exchange.end > 0 && exchange.end <= position) continue;
+      exchange.end = 0;
+      this.fail(exchange, error, true);
     }
     this.#streams.failAll(error);
     this.#checkIdle();
@@ -212,72 +217,63 @@ export class ClientConnection implements Role, ReplyListener {
     this.#connecting.abort();
     this.#owner.onClosed(this);
     // Servers close idle connections as a matter of course.
-    if (error && this.#attempts.size > 0 && (error.code === 'CONNECTION' || error.code === 'TIMEOUT'))
+    if (error && this.#exchanges.size > 0 && (error.code === 'CONNECTION' || error.code === 'TIMEOUT'))
       this.#owner.onDown(error);
     const reason = error ?? closedError();
-    for (const attempt of this.#attempts.values())
-      this.fail(attempt, this.#withSizeHint(reason, attempt), true);
+    for (const exchange of this.#exchanges.values())
+      this.fail(exchange, this.#withSizeHint(reason, exchange), true);
     this.#streams.failAll(reason);
     this.#owner.onDrained();
   }
 
   /** brpc's only answer to a frame over its limit is to close, which on its own explains nothing. */
-  #withSizeHint(error: TensorwireError, attempt: Attempt): TensorwireError {
-    const size = attempt.size - HEADER_SIZE;
-    const suspect = size > LEAST_BODY_LIMIT && attempt.size > this.#largestAnswered && attempt.mayHaveArrived;
+  #withSizeHint(error: TensorwireError, exchange: RequestFrame): TensorwireError {
+    const size = exchange.size - HEADER_SIZE;
+    const suspect =
+      size > LEAST_BODY_LIMIT && exchange.size > this.#largestAnswered && exchange.mayHaveArrived;
     if (error.code !== 'CONNECTION' || !suspect) return error;
-    attempt.oversized = size > DEFAULT_BODY_SIZE;
+    exchange.oversized = size > DEFAULT_BODY_SIZE;
     const limit = `the server's own limit (brpc's max_body_size, ${DEFAULT_BODY_SIZE} unless it was changed)`;
     return inContext(`the body of ${size} bytes may be over ${limit}`, error);
   }
 
   async #connect(destination: Destination): Promise<void> {
-    const given = this.#settings.credential;
-    let credential: Uint8Array | undefined;
-    try {
-      if (given !== undefined)
-        credential = credentialBytes(typeof given === 'function' ? await given() : given);
-    } catch (thrown) {
-      throw inContext('the credential', asError(thrown), {
-        code: 'INVALID_ARGUMENT',
-        rpcCode: RpcCode.ERPCAUTH,
-      });
-    }
+    const credential = this.#settings.credential && (await this.#settings.credential());
     this.#connecting.signal.throwIfAborted();
     const link = await connectLink(destination, this.#settings, this.#connecting.signal);
     // Attaching commits the first frame at once, so the one that gets the credential is sure to be sent first.
-    const first = credential && this.#attempts.values().find(({ attachment }) => attachment?.intact ?? true);
+    const first = credential && this.#exchanges.values().find(({ attachment }) => attachment?.intact ?? true);
     if (credential && first) this.connection.queue.bytes += first.addCredential(credential);
     else if (credential) this.usable = false;
     this.connection.attach(link);
   }
 
-  #offerStreams(attempt: Attempt): void {
-    const [offer, streams] = [attempt.meta.streamSettings, attempt.call.request.streams];
+  #offerStreams(exchange: RequestFrame): void {
+    const [offer, streams] = [exchange.meta.streamSettings, exchange.call.request.streams];
     if (!offer || !streams) return;
     const replies = new ReplyReader({
-      attemptFor: (meta) => (this.attemptFor(meta) === attempt ? attempt : undefined),
+      exchangeFor: (meta) => (this.exchangeFor(meta) === exchange ? exchange : undefined),
       onReply: this.onReply.bind(this),
-      warmBytes: () => this.warmBytes(),
+      connection: this.connection,
     });
-    this.#wrapped.set(attempt, replies);
-    attempt.handshake = new Handshake(this.#streams, offer, streams.settings, this.#endpoint, {
+    this.#wrapped.set(exchange, replies);
+    exchange.handshake = new Handshake(this.#streams, offer, streams.settings, this.#endpoint, {
       openRpc: replies.openRpc.bind(replies),
       closeRpc: replies.closeRpc.bind(replies),
       onBroken: (error) => {
-        this.fail(attempt, error, true);
+        this.fail(exchange, error, true);
       },
     });
   }
 
-  #onError(attempt: Attempt, error: TensorwireError): void {
+  #onError(exchange: RequestFrame, error: TensorwireError): void {
     // A server that has refused a credential is about to close.
     if (this.#refusal) this.usable = false;
     if (error.remote && error.rpcCode === RpcCode.ELOGOFF) {
       this.usable = false;
       this.#owner.onDown(error);
     }
-    this.fail(attempt, error, true);
+    this.fail(exchange, error, true);
   }
 
   /** An idle connection does not keep the process running. */
@@ -285,7 +281,7 @@ export class ClientConnection implements Role, ReplyListener {
     const { connection } = this;
     const drained = connection.queue.bytes === 0;
     if (drained) this.#owner.onDrained();
-    if (this.#attempts.size > 0 || this.#streams.size > 0) return;
+    if (this.#exchanges.size > 0 || this.#streams.size > 0) return;
     if (!this.usable) connection.closeAfterFlush();
     else if (drained) connection.keepAlive(false);
     if (!this.#busy) return;
@@ -293,3 +289,12 @@ export class ClientConnection implements Role, ReplyListener {
     if (this.usable) this.#owner.onIdle(this);
   }
 }
+
+export const baiduStdClient: ClientProtocol = {
+  seal({ request, settings }, signalFor) {
+    const plain = settings.compressType === 0 && settings.checksum === false;
+    return plain ? request : seal(metaFor(0n, settings, 0), request, request.attachment, signalFor);
+  },
+  newExchange: (call, method, id, settings) => new RequestFrame(call, method, id, settings),
+  connect: (destination, settings, owner) => new BaiduStdClient(destination, settings, owner),
+};

@@ -1,30 +1,32 @@
 import { performance } from 'node:perf_hooks';
 import type { Link } from '../../core/collections.js';
-import type { Device } from '../../core/device/device.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { timerDelay } from '../../core/time.js';
-import { Attempt, type AttemptListener, type Request } from '../../protocol/baidu-std/attempt.js';
-import { offerOf } from '../../protocol/baidu-std/stream/stream-end.js';
-import { newStreamId } from '../../protocol/baidu-std/stream/table.js';
-import { seal, type Body } from '../../protocol/baidu-std/wire/body.js';
-import { encodeHead } from '../../protocol/baidu-std/wire/frame-head.js';
-import { newMeta, type RequestMeta, type RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { Body, ClientCall, ClientConnection, Exchange } from '../../protocol/client.js';
+import type { MessageMeta, RequestMeta } from '../../protocol/meta.js';
+import type { MessageStream } from '../../protocol/stream/message-stream.js';
 import type { Backend } from '../cluster/backend.js';
 import type { Cluster } from '../cluster/cluster.js';
 import { CLIENT_END, CLIENT_START, type CallEvent } from '../diagnostics.js';
-import { setChecksum } from '../message-options.js';
-import type { Stream } from '../stream.js';
+import { Stream } from '../stream.js';
 import { callSiteAt, rejectionFrom, type CallSite } from './call-site.js';
 import type { Deadlines, Pending } from './deadlines.js';
-import { isRetriable, withIds, type BaseCallOptions, type CallSettings } from './options.js';
+import {
+  isRetriable,
+  withIds,
+  type BaseCallOptions,
+  type CallSettings,
+  type ChannelSettings,
+} from './options.js';
+import type { Request } from './request.js';
 
 const MAX_BACKOFF_MS = 1000;
 /** These say nothing about a server. */
 const OWN_FAULTS: readonly ErrorCode[] = ['BUFFER_DETACHED', 'DEVICE', 'OUT_OF_MEMORY'];
 /** A server answers with these in place of running a handler. */
 const REFUSALS: readonly unknown[] = [RpcCode.ELOGOFF, RpcCode.ELIMIT, RpcCode.EOVERCROWDED];
-const NONE: readonly never[] = [];
+const NONE: readonly never[] = Object.freeze([]);
 
 /** brpc's number for a failure of ours that has none of its own. */
 const NUMBERS: Partial<Record<ErrorCode, number>> = {
@@ -53,22 +55,29 @@ function repeatability(request: Request, settings: CallSettings): boolean | unde
 export interface CallContext {
   readonly cluster: Cluster;
   readonly deadlines: Deadlines;
-  readonly maxBodySize: number;
-  readonly maxMetaSize: number;
+  readonly settings: ChannelSettings;
   /** The target, for an error that came before any server was chosen. */
   readonly name: string;
   nextId(): number;
 }
 
+/** One try of a call, on one server. */
+interface Attempt {
+  readonly exchange: Exchange;
+  readonly backend: Backend;
+  readonly connection: ClientConnection;
+  readonly startedAt: number;
+}
+
 /** One call, from its first attempt through its retries and its backup until it settles. */
-export class Call implements Pending, AttemptListener {
+export class Call implements Pending, ClientCall {
   readonly request: Request;
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
   body: Body;
   link: Link<Pending> | undefined;
   readonly #context: CallContext;
-  readonly #settings: CallSettings;
+  readonly settings: CallSettings;
   readonly #method: RequestMeta;
   /** What its errors call it. */
   readonly #label: string;
@@ -105,17 +114,13 @@ export class Call implements Pending, AttemptListener {
     this.signal = options.signal;
     this.#context = context;
     this.#label = label;
-    this.#settings = settings;
+    this.settings = settings;
     this.#method = withIds(request.method, options);
     this.#server = options.server;
     this.#requestCode = options.server === undefined ? context.cluster.codeOf(options.requestCode) : 0;
     this.#repeatable = repeatability(request, settings);
     this.#site = callSiteAt(this.#startedAt);
     this.#resolve = resolve;
-  }
-
-  get device(): Device {
-    return this.#settings.device;
   }
 
   start(): void {
@@ -126,7 +131,7 @@ export class Call implements Pending, AttemptListener {
     const sealing = this.#seal();
     if (this.#settled) return;
     // Two replies could not share one destination.
-    const { backupRequestMs, timeoutMs } = this.#settings;
+    const { backupRequestMs, timeoutMs } = this.settings;
     if (backupRequestMs < timeoutMs && this.#repeatable && !this.request.into)
       this.#backupTimer = setTimeout(this.#backUp.bind(this), timerDelay(backupRequestMs)).unref();
     if (cluster.starting === undefined && sealing === undefined) {
@@ -142,24 +147,27 @@ export class Call implements Pending, AttemptListener {
     if (this.#repeatable === false) this.request.attachment.dispose();
   }
 
-  onReply(attempt: Attempt, payload: unknown, meta: RpcMeta, streams: readonly Stream[]): void {
+  onReply(exchange: Exchange, payload: unknown, meta: MessageMeta, ends: readonly MessageStream[]): void {
+    const attempt = this.#attemptOf(exchange);
+    const streams = ends.length === 0 ? NONE : ends.map((end) => new Stream(end));
     this.#forget(attempt, 0);
     const endpoint = (this.#endpoint = attempt.backend.name);
     this.#settle(undefined);
     this.#resolve(this.request.finish ? this.request.finish(payload, { meta, endpoint, streams }) : payload);
   }
 
-  onFailure(attempt: Attempt, cause: TensorwireError): void {
+  onFailure(exchange: Exchange, cause: TensorwireError): void {
+    const attempt = this.#attemptOf(exchange);
     const error = callError(this.#label, attempt.backend.name, cause);
     this.#forget(attempt, OWN_FAULTS.includes(cause.code) ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
     if (this.#attempt !== undefined) return;
-    if (this.#maySendAgain(attempt, error)) this.#retryOrReject(error);
+    if (this.#maySendAgain(exchange, error)) this.#retryOrReject(error);
     else this.#rejectWith(error);
   }
 
   expire(): void {
-    const limit = this.#settings.timeoutMs;
+    const limit = this.settings.timeoutMs;
     const earlier = this.#lastError ? `; the last attempt had failed: ${this.#lastError.message}` : '';
     this.fail(
       new TensorwireError('TIMEOUT', `no reply within ${limit} ms (timeoutMs)${earlier}`, {
@@ -174,38 +182,36 @@ export class Call implements Pending, AttemptListener {
     this.#rejectWith(callError(this.#label, this.#endpoint ?? this.#context.name, cause));
   }
 
-  #maySendAgain(attempt: Attempt, error: TensorwireError): boolean {
-    if (this.#repeatable === false) return attempt.end === 0;
-    if (attempt.oversized) return false;
+  #attemptOf(exchange: Exchange): Attempt {
+    return (this.#attempt?.exchange === exchange ? this.#attempt : this.#older) as Attempt;
+  }
+
+  #maySendAgain(exchange: Exchange, error: TensorwireError): boolean {
+    if (this.#repeatable === false) return !exchange.committed;
+    if (exchange.oversized) return false;
     return (
       this.#repeatable ??
-      (!attempt.mayHaveArrived || (error.remote === true && REFUSALS.includes(error.rpcCode)))
+      (!exchange.mayHaveArrived || (error.remote === true && REFUSALS.includes(error.rpcCode)))
     );
   }
 
   /** A promise, which never rejects, if the body is not ready at once. */
   #seal(): Promise<void> | undefined {
-    const { compressType, checksum } = this.#settings;
-    if (compressType === 0 && checksum === false) return undefined;
-    const encoding = { ...newMeta(0n), compressType };
-    setChecksum(encoding, checksum);
-    const keep = (body: Body): void => {
-      this.body = body;
-    };
-    const fail = (thrown: unknown): void => {
-      this.fail(asError(thrown));
-    };
     try {
-      const body = seal(
-        encoding,
-        this.request,
-        this.request.attachment,
+      const body = this.#context.settings.protocol.seal(
+        this,
         () => (this.#sealing = new AbortController()).signal,
       );
-      if (body instanceof Promise) return body.then(keep, fail);
-      keep(body);
+      if (body instanceof Promise)
+        return body.then(
+          (sealed) => void (this.body = sealed),
+          (thrown: unknown) => {
+            this.fail(asError(thrown));
+          },
+        );
+      this.body = body;
     } catch (thrown) {
-      fail(thrown);
+      this.fail(asError(thrown));
     }
     return undefined;
   }
@@ -219,40 +225,22 @@ export class Call implements Pending, AttemptListener {
       return;
     }
     this.#endpoint = backend.name;
-    const meta = this.#newMeta(now);
-    let head: Uint8Array;
+    const { settings } = this.#context;
+    const left = now === this.#startedAt ? this.settings.timeoutMs : this.deadline - now;
+    const delivered = this.settings.deliverTimeout && left < Infinity;
+    const method = delivered ? { ...this.#method, timeoutMs: timerDelay(left) } : this.#method;
+    let exchange: Exchange;
     try {
-      head = encodeHead(
-        meta,
-        this.body,
-        this.request.attachment,
-        this.#context.maxBodySize,
-        this.#context.maxMetaSize,
-      );
+      exchange = settings.protocol.newExchange(this, method, this.#context.nextId(), settings);
     } catch (thrown) {
       this.fail(asError(thrown));
       return;
     }
-    const attempt = new Attempt(this, meta, head, backend, now);
+    const connection = backend.pool.take();
     this.#older = this.#attempt;
-    this.#attempt = attempt;
+    this.#attempt = { exchange, backend, connection, startedAt: now };
     backend.begin(now);
-    attempt.connection.start(attempt);
-  }
-
-  #newMeta(now: number): RpcMeta {
-    const { deliverTimeout, timeoutMs, compressType, checksum, userFields } = this.#settings;
-    const { contentType = 0, streams } = this.request;
-    const meta = newMeta(BigInt(this.#context.nextId()));
-    const left = now === this.#startedAt ? timeoutMs : this.deadline - now;
-    meta.request =
-      deliverTimeout && left < Infinity ? { ...this.#method, timeoutMs: timerDelay(left) } : this.#method;
-    meta.compressType = compressType;
-    meta.contentType = contentType;
-    meta.userFields = userFields;
-    setChecksum(meta, checksum);
-    if (streams) meta.streamSettings = offerOf(Array.from({ length: streams.count }, newStreamId));
-    return meta;
+    connection.start(exchange);
   }
 
   #relaunch(): void {
@@ -261,13 +249,13 @@ export class Call implements Pending, AttemptListener {
   }
 
   #backUp(): void {
-    if (this.#attempt === undefined || this.#launches > this.#settings.maxRetries) return;
+    if (this.#attempt === undefined || this.#launches > this.settings.maxRetries) return;
     this.#tried = [...this.#tried, this.#attempt.backend];
     this.#launch(performance.now());
   }
 
   #retryOrReject(error: TensorwireError): void {
-    const { maxRetries, shouldRetry = isRetriable, retryBackoffMs } = this.#settings;
+    const { maxRetries, shouldRetry = isRetriable, retryBackoffMs } = this.settings;
     try {
       if (this.#launches > maxRetries || !shouldRetry(error)) throw error;
     } catch (thrown) {
@@ -307,7 +295,7 @@ export class Call implements Pending, AttemptListener {
     if (this.#backupTimer) clearTimeout(this.#backupTimer);
     for (let attempt; (attempt = this.#attempt);) {
       this.#forget(attempt, error?.rpcCode === RpcCode.ERPCTIMEDOUT ? error.rpcCode : undefined);
-      attempt.connection.abandon(attempt, error);
+      attempt.connection.abandon(attempt.exchange, error);
     }
     this.request.attachment.dispose();
     if (this.#event === undefined) return;

@@ -2,8 +2,7 @@ import { checkSignal } from '../../core/abort.js';
 import { checkFunction, checkObject } from '../../core/checks.js';
 import { asError } from '../../core/errors.js';
 import { printable } from '../../core/text.js';
-import type { Request } from '../../protocol/baidu-std/attempt.js';
-import { closedError, type ClientConnection } from '../../protocol/baidu-std/client.js';
+import { closedError, type ClientConnection, type Traffic } from '../../protocol/client.js';
 import type { ServerState } from '../cluster/backend.js';
 import { Cluster } from '../cluster/cluster.js';
 import { namingOf, type Target } from '../cluster/naming.js';
@@ -17,14 +16,7 @@ import {
   type ChannelSettings,
 } from './options.js';
 import type { PoolListener } from './pool.js';
-
-export interface Traffic {
-  /** Bytes written to servers so far. */
-  readonly sentBytes: number;
-  readonly receivedBytes: number;
-  /** Bytes of calls that wait to be written. Tensors among them are referred to, not copied. */
-  readonly queuedBytes: number;
-}
+import type { Request } from './request.js';
 
 export interface ServerStatus {
   readonly address: string;
@@ -41,8 +33,6 @@ export class Caller implements CallContext, PoolListener {
   readonly settings: ChannelSettings;
   readonly cluster: Cluster;
   readonly deadlines = new Deadlines();
-  readonly maxBodySize: number;
-  readonly maxMetaSize: number;
   readonly name: string;
   readonly #connections = new Set<ClientConnection>();
   /** Of the connections that have closed. */
@@ -56,18 +46,16 @@ export class Caller implements CallContext, PoolListener {
     checkObject('options', options);
     const secure = typeof target === 'string' && target.trim().startsWith('https://');
     this.settings = channelSettings(secure ? { ...options, tls: options.tls ?? true } : options);
-    this.maxBodySize = this.settings.maxBodySize;
-    this.maxMetaSize = this.settings.maxMetaSize;
     this.name = typeof target === 'function' ? 'a named service' : printable(String(target).trim(), 200);
     this.cluster = new Cluster(naming, this.settings, this);
   }
 
   get traffic(): Traffic {
     const total = { ...this.#earlier, queuedBytes: 0 };
-    for (const { connection } of this.#connections) {
-      total.sentBytes += connection.queue.written;
-      total.receivedBytes += connection.reader.received;
-      total.queuedBytes += connection.queue.bytes;
+    for (const connection of this.#connections) {
+      total.sentBytes += connection.sentBytes;
+      total.receivedBytes += connection.receivedBytes;
+      total.queuedBytes += connection.queuedBytes;
     }
     return total;
   }
@@ -121,7 +109,7 @@ export class Caller implements CallContext, PoolListener {
   close(): void {
     this.#closed = true;
     this.deadlines.failAll(closedError());
-    for (const { connection } of this.#connections) connection.close();
+    for (const connection of this.#connections) connection.close();
     this.cluster.close();
   }
 
@@ -138,9 +126,9 @@ export class Caller implements CallContext, PoolListener {
     for (const resolve of this.#drainWaiters.splice(0)) resolve();
   }
 
-  onClosed(client: ClientConnection): void {
-    this.#connections.delete(client);
-    this.#earlier.sentBytes += client.connection.queue.written;
-    this.#earlier.receivedBytes += client.connection.reader.received;
+  onClosed(connection: ClientConnection): void {
+    this.#connections.delete(connection);
+    this.#earlier.sentBytes += connection.sentBytes;
+    this.#earlier.receivedBytes += connection.receivedBytes;
   }
 }

@@ -2,7 +2,7 @@ import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
 import { checkInteger, checkObject, checkText, invalid } from '../../core/checks.js';
 import { asError, inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import type { ReplyContext, Request } from '../../protocol/baidu-std/attempt.js';
+import type { Traffic } from '../../protocol/client.js';
 import { checkStreamOptions, MAX_STREAMS, type StreamOptions } from '../../protocol/stream/options.js';
 import { CONTENT_TYPES, contentTypeOf, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
@@ -19,8 +19,9 @@ import type { Target } from '../cluster/naming.js';
 import { checkInterceptors } from '../message-options.js';
 import type { ServerCall, ServerReply } from '../server/server-call.js';
 import type { Stream } from '../stream.js';
-import { Caller, NO_OPTIONS, type ServerStatus, type Traffic } from './caller.js';
+import { Caller, NO_OPTIONS, type ServerStatus } from './caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from './options.js';
+import type { ReplyContext, Request } from './request.js';
 
 export interface CallOptions extends BaseCallOptions, Attachments {
   readonly contentType?: ContentType;
@@ -244,7 +245,7 @@ export class Channel {
       options.contentType === undefined ? this.#contentType : contentTypeOf(options.contentType);
     const asked = typeof options.streams === 'number' ? { count: options.streams } : options.streams;
     const streams = asked && {
-      settings: checkStreamOptions(asked, this.#caller.maxBodySize),
+      settings: checkStreamOptions(asked, this.#caller.settings.maxBodySize),
       count: checkInteger('streams', asked.count ?? 1, 1, MAX_STREAMS),
     };
     const named = { service: checkText('service', service), method: checkText('method', method) };

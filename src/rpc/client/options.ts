@@ -10,22 +10,22 @@ import {
   invalid,
 } from '../../core/checks.js';
 import { checkDevice, type Device } from '../../core/device/device.js';
-import type { TensorwireError } from '../../core/errors.js';
+import { asError, inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { checkId } from '../../protocol/baidu-std/wire/encode-frame.js';
-import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { ClientProtocol, ClientSettings } from '../../protocol/client.js';
 import { compressTypeOf, type Compression } from '../../protocol/compression.js';
 import {
   checkConnectionOptions,
   reporterFor,
   type ConnectionOptions,
-  type ConnectionSettings,
 } from '../../protocol/connection-options.js';
+import { checkChecksum, checkId, type Checksum, type RequestMeta } from '../../protocol/meta.js';
+import { DEFAULT_PROTOCOL } from '../../protocol/protocols.js';
 import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
 import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
 import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
 import type { HealthSettings } from '../cluster/health.js';
-import { checkChecksum, userFieldMap, type Checksum, type UserFields } from '../message-options.js';
+import { userFieldMap, type UserFields } from '../message-options.js';
 
 /** Options that a client has as defaults and that each call can override. */
 export interface CallDefaults {
@@ -59,12 +59,9 @@ export interface BaseCallOptions
   extends
     CallDefaults,
     Pick<Readonly<RequestMeta>, 'logId' | 'traceId' | 'spanId' | 'parentSpanId' | 'requestId'> {
-  /** Fails the call with `ABORTED`. The server is not told, and may still act on the request. */
+  /** Fails the call with `ABORTED`. The server may still act on the request. */
   readonly signal?: AbortSignal;
-  /**
-   * Runs once, when the request's memory is no longer in use. That can be after the call has failed: a frame
-   * that has begun is written to its end, or until its connection closes.
-   */
+  /** Runs once, when the call has let go of the request's memory. */
   readonly onRelease?: () => void;
   /** For a consistent hash: a 32-bit code, or a string to hash as that balancer's brpc namesake would. */
   readonly requestCode?: number | string;
@@ -108,10 +105,8 @@ export interface CallSettings extends Required<
   readonly userFields: Map<string, string> | undefined;
 }
 
-export interface ChannelSettings extends ConnectionSettings, HealthSettings {
-  readonly connectionType: NonNullable<BaseChannelOptions['connectionType']>;
-  readonly credential: BaseChannelOptions['credential'];
-  readonly lendPages: boolean;
+export interface ChannelSettings extends ClientSettings, HealthSettings {
+  readonly protocol: ClientProtocol;
   readonly balancer: Balancer;
   readonly measuresLatency: boolean;
   readonly breaker: BreakerSettings | undefined;
@@ -206,7 +201,8 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
     ]),
     connectTimeoutMs: checkDuration('connectTimeoutMs', options.connectTimeoutMs ?? 3000),
     tls: checkClientTls(options.tls),
-    credential,
+    protocol: DEFAULT_PROTOCOL,
+    credential: credential === undefined ? undefined : () => credentialFrom(credential),
     lendPages: checkBoolean('lendPages', options.lendPages ?? false),
     balancer: balancerOf(options.loadBalancer),
     measuresLatency: options.loadBalancer === 'la',
@@ -218,6 +214,17 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
   };
 }
 
-export function credentialBytes(credential: unknown): Uint8Array {
+async function credentialFrom(given: NonNullable<BaseChannelOptions['credential']>): Promise<Uint8Array> {
+  try {
+    return credentialBytes(typeof given === 'function' ? await given() : given);
+  } catch (thrown) {
+    throw inContext('the credential', asError(thrown), {
+      code: 'INVALID_ARGUMENT',
+      rpcCode: RpcCode.ERPCAUTH,
+    });
+  }
+}
+
+function credentialBytes(credential: unknown): Uint8Array {
   return typeof credential === 'string' ? Buffer.from(credential) : asBytes('credential', credential);
 }

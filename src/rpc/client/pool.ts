@@ -1,5 +1,5 @@
 import type { TensorwireError } from '../../core/errors.js';
-import { ClientConnection, type ConnectionOwner } from '../../protocol/baidu-std/client.js';
+import type { ClientConnection, ConnectionOwner } from '../../protocol/client.js';
 import type { Destination } from '../../transport/connect.js';
 import type { ChannelSettings } from './options.js';
 
@@ -75,7 +75,7 @@ export class ConnectionPool implements ConnectionOwner {
   }
 
   #open(): ClientConnection {
-    const connection = new ClientConnection(this.#destination, this.#settings, this);
+    const connection = this.#settings.protocol.connect(this.#destination, this.#settings, this);
     this.#all.add(connection);
     this.#listener.onOpened(connection);
     return connection;

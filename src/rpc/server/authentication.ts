@@ -1,7 +1,8 @@
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import type { Authenticate, Client } from './options.js';
+import type { Client } from '../../transport/admission.js';
+import type { Authenticate } from './options.js';
 
 export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as Partial<PromiseLike<unknown>> | null | undefined)?.then === 'function';

@@ -1,42 +1,32 @@
 import { performance } from 'node:perf_hooks';
 import { ignore } from '../../core/abort.js';
 import { asError, type TensorwireError } from '../../core/errors.js';
-import type { Responder } from '../../protocol/baidu-std/responder.js';
-import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
-import { ReceiveBudget } from '../../protocol/receive-budget.js';
-import type { Payload } from '../../schema/payload/raw.js';
+import type { ServerConnection } from '../../protocol/server.js';
 import { SERVER_END, SERVER_START, type CallEvent } from '../diagnostics.js';
 import { isThenable } from './authentication.js';
-import { checkNotBusy, ServerMemory, type CallMemory } from './call-memory.js';
+import { checkNotBusy, ServerMemory } from './call-memory.js';
 import { handlerError, replyError } from './faults.js';
 import type { ServerSettings } from './options.js';
+import type { Arrival, Responder } from './responder.js';
 import { ServerCall, type ServerReply, type Session } from './server-call.js';
 import { Services, type Method } from './services.js';
-
-/** A call that has been read whole. */
-export interface Arrival {
-  readonly meta: RpcMeta;
-  readonly method: Method;
-  readonly payload: Partial<Payload<unknown>>;
-  readonly memory: CallMemory;
-}
 
 /** The connection that a call came on. */
 export interface Origin extends Session {
   readonly responder: Responder;
   /** Its calls whose handlers have yet to finish. */
   readonly running: Set<ServerCall>;
-  onCallFinished(): void;
+  readonly connection: ServerConnection;
 }
 
 /** Gives the reason if the reply could not be sent. */
 function sendReply(
-  { meta, method }: Arrival,
+  arrival: Arrival,
   { responder }: Origin,
   reply: ServerReply,
 ): TensorwireError | undefined | Promise<TensorwireError | undefined> {
   try {
-    return responder.reply(meta, method, reply)?.then(ignore, replyError);
+    return responder.reply(arrival, reply)?.then(ignore, replyError);
   } catch (thrown) {
     return replyError(thrown);
   }
@@ -46,13 +36,11 @@ function sendReply(
 export class Dispatcher {
   readonly services = new Services();
   readonly settings: ServerSettings;
-  readonly budget: ReceiveBudget;
   readonly memory: ServerMemory;
   running = 0;
 
   constructor(settings: ServerSettings) {
     this.settings = settings;
-    this.budget = new ReceiveBudget(settings.maxReceivingBytes);
     this.memory = new ServerMemory(settings.maxConcurrentBytes);
   }
 
@@ -71,7 +59,7 @@ export class Dispatcher {
   /** Answers the call, now or when its handler is done. */
   run(arrival: Arrival, origin: Origin): void {
     const { meta, method, payload } = arrival;
-    const call = new ServerCall(payload, meta, origin);
+    const call = new ServerCall(payload, meta, arrival.streamCount, origin);
     let event: CallEvent | undefined;
     if (meta.request && (SERVER_START.hasSubscribers || SERVER_END.hasSubscribers))
       SERVER_START.publish((event = { ...meta.request, peer: origin.peer }));
@@ -97,7 +85,7 @@ export class Dispatcher {
     void outcome.then((error) => {
       origin.running.delete(call);
       this.#finish(arrival, origin, call, event, error);
-      origin.onCallFinished();
+      origin.connection.onSessionChanged();
     });
   }
 

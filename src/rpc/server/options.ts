@@ -1,4 +1,4 @@
-import type { PeerCertificate, TlsOptions } from 'node:tls';
+import type { TlsOptions } from 'node:tls';
 import {
   checkBoolean,
   checkDuration,
@@ -16,16 +16,10 @@ import {
   type ConnectionSettings,
 } from '../../protocol/connection-options.js';
 import { MAX_STREAMS } from '../../protocol/stream/options.js';
+import type { Client } from '../../transport/admission.js';
 import { checkInterceptors } from '../message-options.js';
 import { logFaults } from './faults.js';
 import type { ServerInterceptor } from './server-call.js';
-
-export interface Client {
-  /** Its address. */
-  readonly peer: string;
-  /** With mutual TLS, its certificate, once that has been verified. */
-  readonly certificate: PeerCertificate | undefined;
-}
 
 /**
  * Judges a connection by the credential in its first call, which is empty if there is none. What it returns is each

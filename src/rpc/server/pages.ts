@@ -1,7 +1,8 @@
-// What a server says about itself over HTTP, under brpc's names so that the same dashboards work.
+// What a server says about itself, under brpc's names so that the same dashboards work.
 import type { Method } from './services.js';
 
 export interface Snapshot {
+  readonly stopping: boolean;
   readonly port: number;
   readonly connections: number;
   readonly running: number;
@@ -19,7 +20,7 @@ function underscored(name: string): string {
 }
 
 /** Prometheus's text format. Latencies are in microseconds. */
-export function metricsPage({ port, connections, running, methods }: Snapshot): string {
+function metricsPage({ port, connections, running, methods }: Snapshot): string {
   const metric = (name: string, type: string, lines: readonly string[]): string[] => [
     `# TYPE ${name} ${type}`,
     ...lines.map((line) => name + line),
@@ -51,7 +52,7 @@ export function metricsPage({ port, connections, running, methods }: Snapshot): 
   ].join('\n');
 }
 
-export function statusPage({ connections, running, methods }: Snapshot): string {
+function statusPage({ connections, running, methods }: Snapshot): string {
   const sections = methods.map(({ name, stats, maxConcurrency }) => {
     const recent = stats.recent();
     return [
@@ -68,4 +69,22 @@ export function statusPage({ connections, running, methods }: Snapshot): string 
     ].join('\n');
   });
   return `${[`connection_count: ${connections}\nconcurrency: ${running}`, ...sections].join('\n\n')}\n`;
+}
+
+const PAGES = new Map([
+  ['/status', statusPage],
+  ['/brpc_metrics', metricsPage],
+  ['/metrics', metricsPage],
+]);
+
+/** A page's status and text. Health checkers have no credential, so `/health` needs none, and tells nothing else. */
+export async function pageAt(
+  path: string,
+  snapshot: Snapshot,
+  isAuthenticated: () => Promise<boolean>,
+): Promise<[number, string]> {
+  if (path === '/health') return snapshot.stopping ? [503, 'stopping'] : [200, 'OK'];
+  const page = PAGES.get(path);
+  if (page === undefined) return [404, `There is /health, ${[...PAGES.keys()].join(', ')}.`];
+  return (await isAuthenticated()) ? [200, page(snapshot)] : [403, 'The credential was refused.\n'];
 }

@@ -2,13 +2,13 @@ import { performance } from 'node:perf_hooks';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { timerDelay } from '../../core/time.js';
-import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
 import { COMPRESSIONS, type Compression } from '../../protocol/compression.js';
+import { checksumOf, type CallMeta, type Checksum } from '../../protocol/meta.js';
 import type { StreamOptions } from '../../protocol/stream/options.js';
 import { CONTENT_TYPES, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
 import type { Payload } from '../../schema/payload/raw.js';
-import { checksumOf, type Checksum, type UserFields } from '../message-options.js';
+import { type UserFields } from '../message-options.js';
 import type { Stream } from '../stream.js';
 
 /** What a handler returns. Its encoding is the call's unless it says otherwise. */
@@ -51,7 +51,9 @@ export interface Session {
 /** A call that has arrived whole and valid. Its attachment and tensors are the handler's. */
 export class ServerCall<M = unknown> {
   readonly message: M;
-  readonly #meta: RpcMeta;
+  /** How many streams the client offers. */
+  readonly streamCount: number;
+  readonly #meta: CallMeta;
   readonly #session: Session;
   #attachment: IOBuf | undefined;
   #tensors: Map<string, Tensor> | undefined;
@@ -63,7 +65,8 @@ export class ServerCall<M = unknown> {
   readonly startedAt = performance.now();
 
   /** @internal */
-  constructor(payload: Partial<Payload<M>>, meta: RpcMeta, session: Session) {
+  constructor(payload: Partial<Payload<M>>, meta: CallMeta, streamCount: number, session: Session) {
+    this.streamCount = streamCount;
     this.message = payload.message as M;
     this.#attachment = payload.attachment;
     this.#tensors = payload.tensors;
@@ -145,12 +148,6 @@ export class ServerCall<M = unknown> {
 
   get checksum(): Checksum {
     return checksumOf(this.#meta);
-  }
-
-  /** How many streams the client offers. */
-  get streamCount(): number {
-    const offer = this.#meta.streamSettings;
-    return offer ? 1 + offer.extraStreamIds.length : 0;
   }
 
   /** Fires if the client goes, or its delivered deadline passes, before the reply. */

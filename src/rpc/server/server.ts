@@ -1,5 +1,4 @@
 import { setImmediate } from 'node:timers/promises';
-import { ignore } from '../../core/abort.js';
 import type { Bytes } from '../../core/buffer/bytes.js';
 import {
   checkBoolean,
@@ -12,14 +11,14 @@ import {
 import { TensorwireError } from '../../core/errors.js';
 import { suggestion } from '../../core/suggest.js';
 import { timerDelay } from '../../core/time.js';
-import { ServerConnection } from '../../protocol/baidu-std/server.js';
+import { protocolOf } from '../../protocol/protocols.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
+import { Admission } from '../../transport/admission.js';
 import type { Acceptor } from '../../transport/link.js';
 import { listenOn } from '../../transport/listen.js';
-import { Admission } from './admission.js';
 import { Dispatcher } from './dispatcher.js';
-import { httpService } from './http.js';
+import { ServerHost } from './host.js';
 import { checkLimit, serverSettings, type ServerOptions } from './options.js';
 import type { Handler } from './server-call.js';
 import { rawImplementation, typedImplementations, type Services } from './services.js';
@@ -69,42 +68,26 @@ function addressIn(options: ListenOptions): Address {
   return { host: checkText('host', host ?? '127.0.0.1'), port: checkInteger('port', port ?? 0, 0, MAX_PORT) };
 }
 
-/** A baidu_std server. With a certificate it speaks TLS. The same port answers HTTP for its health and metrics. */
+/** Answers calls on one address, which also serves its health and metrics. With a certificate it speaks TLS. */
 export class Server {
   readonly #dispatcher: Dispatcher;
   readonly #admission: Admission;
-  /** Each with a promise that resolves when it has closed. */
-  readonly #connections = new Map<ServerConnection, Promise<void>>();
+  readonly #host: ServerHost;
   #acceptor: Promise<Acceptor> | undefined;
-  #port = 0;
   #closing: Promise<void> | undefined;
-  #graceOver = false;
 
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
-    const dispatcher = (this.#dispatcher = new Dispatcher(settings));
-    this.#admission = new Admission(settings, {
-      onRpc: (link, client, onClosed) => {
-        let resolve: () => void = ignore;
-        const closed = new Promise<void>((given) => (resolve = given));
-        const connection: ServerConnection = new ServerConnection(link, client, dispatcher, () => {
-          onClosed?.();
-          this.#connections.delete(connection);
-          resolve();
-        });
-        this.#connections.set(connection, closed);
-        if (this.#closing) connection.finish();
-      },
-      onHttp: httpService({
-        authenticate: settings.authenticate,
-        stopping: () => this.#closing !== undefined,
-        snapshot: () => ({
-          port: this.#port,
-          connections: this.#connections.size,
-          running: dispatcher.running,
-          methods: this.services.methods,
-        }),
-      }),
+    this.#dispatcher = new Dispatcher(settings);
+    const host = (this.#host = new ServerHost(this.#dispatcher));
+    this.#admission = new Admission(settings, (start, ended) => {
+      const protocol = protocolOf(start, ended, settings.http);
+      return (
+        protocol &&
+        ((connection) => {
+          protocol.serve(connection, host);
+        })
+      );
     });
   }
 
@@ -155,7 +138,7 @@ export class Server {
       const { address } = await this.#acceptor;
       const { host, port } =
         'host' in address ? address : { host: 'path' in address ? address.path : address.name, port: 0 };
-      this.#port = port;
+      this.#host.port = port;
       return { address: addressText(address), host, port };
     } catch (thrown) {
       this.#acceptor = undefined;
@@ -184,25 +167,16 @@ export class Server {
     const silent =
       !this.#dispatcher.settings.http || !acceptor || acceptor.shared || 'scheme' in acceptor.address;
     if (silent) stopListening();
-    const cut = (): void => {
-      this.#graceOver = true;
-      for (const { connection } of this.#connections.keys()) connection.close();
-    };
-    const timer = setTimeout(cut, timerDelay(graceMs));
-    for (const connection of this.#connections.keys()) connection.finish();
-    await this.#allClosed();
+    const timer = setTimeout(() => {
+      this.#host.cut();
+    }, timerDelay(graceMs));
+    this.#host.finish();
+    await this.#host.allClosed();
     if (!silent) stopListening();
-    await this.#allClosed();
+    await this.#host.allClosed();
     clearTimeout(timer);
     this.#admission.closeSockets();
     // A client in this thread then knows, and sends its next call elsewhere.
     await setImmediate();
-  }
-
-  /** Resolves when the connections that there are now have closed. */
-  async #allClosed(): Promise<void> {
-    const closed = Promise.all(this.#connections.values());
-    if (this.#graceOver) for (const { connection } of this.#connections.keys()) connection.close();
-    await closed;
   }
 }

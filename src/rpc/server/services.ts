@@ -4,7 +4,7 @@ import { fieldError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { suggestion } from '../../core/suggest.js';
 import { show } from '../../core/text.js';
-import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../../protocol/meta.js';
 import { CONTENT_TYPES } from '../../schema/content-type.js';
 import { tensorMap } from '../../schema/payload/layout.js';
 import {

@@ -6,11 +6,11 @@ import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { show } from '../../core/text.js';
 import { timerDelay } from '../../core/time.js';
-import type { Request } from '../../protocol/baidu-std/attempt.js';
 import { callError } from '../../rpc/client/call.js';
 import type { Caller } from '../../rpc/client/caller.js';
 import { abortedError } from '../../rpc/client/deadlines.js';
 import { isRetriable, type BaseCallOptions } from '../../rpc/client/options.js';
+import type { Request } from '../../rpc/client/request.js';
 import { missedServers, noServerAnswered } from './server-failures.js';
 
 /** Writes to every server, and reads from one for as long as that one answers. */

@@ -1,5 +1,5 @@
+import type { RequestMeta } from '../../protocol/meta.js';
 // The names of Paddle's services.
-import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
 
 export const FLUID_SERVICE = 'sendrecv.SendRecvService';
 export const PS_SERVICE = 'paddle.distributed.PsService';

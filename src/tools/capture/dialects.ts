@@ -3,7 +3,7 @@ import { asBuffer } from '../../core/buffer/bytes.js';
 import { asError } from '../../core/errors.js';
 import type { Variable } from '../../core/tensor/variable.js';
 import type { RpcFrame } from '../../protocol/baidu-std/wire/frame-parser.js';
-import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../../protocol/meta.js';
 import { decodeWith } from '../../schema/payload/raw.js';
 import { decodeVariable } from '../../services/paddle/codec/fluid-decode.js';
 import { ROWS_TAG, VALUES_TAG } from '../../services/paddle/codec/fluid-record.js';

@@ -1,7 +1,8 @@
 // What a captured frame means: whose call it is, and which tensors it carries.
 import { asError, type TensorwireError } from '../../core/errors.js';
 import type { RpcFrame } from '../../protocol/baidu-std/wire/frame-parser.js';
-import type { RequestMeta, RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../../protocol/meta.js';
 import { CONTENT_TYPES } from '../../schema/content-type.js';
 import type { Schema } from '../../schema/schema.js';
 import { dialectContents, type Contents } from './dialects.js';

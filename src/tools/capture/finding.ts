@@ -1,6 +1,6 @@
 import type { TensorwireError } from '../../core/errors.js';
 import type { Frame } from '../../protocol/baidu-std/wire/frame-parser.js';
-import type { RequestMeta } from '../../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../../protocol/meta.js';
 
 /** Where a frame was found. */
 export interface Origin {

@@ -96,6 +96,7 @@ export class StreamLink implements Link {
 
   toNodeSocket(): Socket {
     this.listener = undefined;
+    if (this.#chunk.length > 0) this.#socket.unshift(this.#chunk);
     return this.#socket.off('readable', this.#notify);
   }
 

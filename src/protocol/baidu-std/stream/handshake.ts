@@ -3,7 +3,6 @@ import { OpaquePlace } from '../../../core/buffer/opaque-place.js';
 import { sinkFrom, type Sink, type Steps } from '../../../core/buffer/sink.js';
 import { fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
-import { Stream } from '../../../rpc/stream.js';
 import type { StreamSettings } from '../../stream/options.js';
 import { HEADER_SIZE } from '../wire/frame-head.js';
 import { FrameReader, type FrameHandler } from '../wire/frame-reader.js';
@@ -43,7 +42,7 @@ export class Handshake implements FrameTaker {
   }
 
   /** Pairs the streams with the server's. Throws if it did not accept them all. */
-  connect(theirs: WireSettings | undefined): Stream[] {
+  connect(theirs: WireSettings | undefined): readonly StreamEnd[] {
     if (theirs === undefined)
       throw new TensorwireError('UNSUPPORTED', 'the server did not accept the stream', {
         rpcCode: RpcCode.EREQUEST,
@@ -59,11 +58,11 @@ export class Handshake implements FrameTaker {
       );
       throw inContext('the reply', error, { rpcCode: RpcCode.ERESPONSE });
     }
-    return this.#ends.map((end, index) => {
+    for (const [index, end] of this.#ends.entries()) {
       if (index === 0) this.#table.set(end.id, end);
       end.connect({ ...theirs, streamId: ids[index] ?? 0n });
-      return new Stream(end);
-    });
+    }
+    return this.#ends;
   }
 
   /**

@@ -4,6 +4,7 @@ import { asError, inContext, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { timerDelay } from '../../../core/time.js';
 import { plainFrame } from '../../send-queue.js';
+import type { MessageStream } from '../../stream/message-stream.js';
 import type { StreamSettings } from '../../stream/options.js';
 import type { Connection } from '../connection.js';
 import {
@@ -26,14 +27,12 @@ export function offerOf([streamId = 0n, ...extraStreamIds]: readonly bigint[]): 
 export const idsIn = ({ streamId, extraStreamIds }: WireSettings): bigint[] => [streamId, ...extraStreamIds];
 
 /** Our end of one stream: its frames, its feedback, and how it ends. */
-export class StreamEnd implements FrameTaker {
+export class StreamEnd implements MessageStream, FrameTaker {
   readonly id: bigint;
   readonly settings: StreamSettings;
   readonly peer: string;
   readonly inbox: Inbox;
-  /** Resolves when it has ended, with the reason if that was not in order. */
   readonly ended: Promise<TensorwireError | undefined>;
-  /** Set by a handler that has passed it on, so that it is not closed when that returns. */
   outlivesHandler = false;
   readonly #table: StreamTable;
   readonly #outbox: Outbox;
@@ -75,6 +74,10 @@ export class StreamEnd implements FrameTaker {
     return this.#table.connection;
   }
 
+  get limits(): MessageStream['limits'] {
+    return this.connection.settings;
+  }
+
   get warmBytes(): number {
     return this.#table.connection.warmBytes;
   }
@@ -93,7 +96,6 @@ export class StreamEnd implements FrameTaker {
     return this.#error;
   }
 
-  /** The largest message that goes in one frame, and that a peer with our own limits takes. */
   get chunkSize(): number {
     return Math.min(this.#outbox.segmentSize, this.settings.maxMessageSize);
   }
@@ -103,7 +105,6 @@ export class StreamEnd implements FrameTaker {
     this.#outbox.connect(remote.streamId);
   }
 
-  /** Takes `data`. */
   write(data: IOBuf): Promise<void> {
     if (this.#state === 'open' && this.#remote?.writable !== false) return this.#outbox.write(data);
     data.dispose();
@@ -117,7 +118,6 @@ export class StreamEnd implements FrameTaker {
     this.inbox.clear();
   }
 
-  /** Sends CLOSE once all has been written. With `discard`, messages are dropped from now on. */
   finish(discard: boolean): void {
     if (discard) this.discard();
     if (this.#state === 'open') this.#state = 'flushing';

@@ -6,17 +6,11 @@ import { gatherInto, visitAll } from '../../../core/device/download.js';
 import { asError } from '../../../core/errors.js';
 import { sliceIsOver } from '../../../core/time-slice.js';
 import { crc32c, hasChecksum } from '../../checksum.js';
+import type { Body } from '../../client.js';
 import { compress, compressLater, decompress, decompressLater } from '../../compression.js';
 import type { RpcMeta } from './meta.js';
 
 type Encoding = Pick<RpcMeta, 'compressType' | 'checksumType' | 'checksumWithAttachment'>;
-
-export interface Body {
-  readonly message: Uint8Array;
-  /** How many of the attachment's first bytes are the end of the message. */
-  readonly messageTail?: number | undefined;
-  readonly crc?: number | undefined;
-}
 
 /** Each is about a millisecond's work. */
 const QUICK_TO_COMPRESS = 32 * 1024;

@@ -2,6 +2,7 @@ import { asBytes, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkInteger, checkObject, checkText, invalid } from '../../../core/checks.js';
 import { checkLimits, type FrameLimits } from '../../limits.js';
+import { checkId } from '../../meta.js';
 import { sealNow } from './body.js';
 import { encodeHead } from './frame-head.js';
 import { newMeta, type RpcMeta } from './meta.js';
@@ -12,12 +13,6 @@ export interface FrameInit {
   /** Serialized, but not compressed: `meta.compressType` does that. */
   readonly message?: Bytes;
   readonly attachment?: IOBuf | Bytes;
-}
-
-/** Ids are signed on the wire and unsigned in brpc's API, so both spellings of 64 bits pass. */
-export function checkId(field: string, id: unknown): bigint {
-  if (typeof id === 'bigint' && id >= -(2n ** 63n) && id < 2n ** 64n) return id;
-  throw invalid(field, id, 'it must be a bigint that fits 64 bits', 2n ** 64n - 1n);
 }
 
 function checkInt32(field: string, value: unknown): void {

@@ -2,18 +2,9 @@
 import { NO_BYTES } from '../../../core/buffer/bytes.js';
 import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
+import { CRC32C } from '../../checksum.js';
+import type { CallMeta, Encoding, RequestMeta } from '../../meta.js';
 import { readStreamSettings, writeStreamSettings, type StreamSettings } from './stream-meta.js';
-
-export interface RequestMeta {
-  service: string;
-  method: string;
-  logId?: bigint;
-  traceId?: bigint;
-  spanId?: bigint;
-  parentSpanId?: bigint;
-  requestId?: string;
-  timeoutMs?: number;
-}
 
 export interface ResponseMeta {
   /** 0 for success. */
@@ -27,24 +18,13 @@ export interface ChunkInfo {
 }
 
 /** brpc's `RpcMeta`. Its 64-bit ids are signed, as on the wire; 0 is an id like any other. */
-export interface RpcMeta {
-  request?: RequestMeta;
+export interface RpcMeta extends CallMeta {
   response?: ResponseMeta;
-  /** 0 none, 1 snappy, 2 gzip, 3 zlib. It covers the message, never the attachment. */
-  compressType: number;
   correlationId: bigint;
   attachmentSize: number;
   chunkInfo?: ChunkInfo;
-  authenticationData?: Uint8Array;
   streamSettings?: StreamSettings;
-  userFields?: Map<string, string>;
-  /** 0 protobuf, 1 JSON, 2 proto-JSON, 3 protobuf text. */
-  contentType: number;
-  /** 0 none, 1 CRC32C. */
-  checksumType: number;
   checksumValue?: Uint8Array;
-  /** The checksum covers the attachment too. brpc up to 1.17.0 refuses such a frame if it has one. */
-  checksumWithAttachment: boolean;
 }
 
 /** A meta with protobuf's defaults. Every field is present, so that all metas have one shape in the engine. */
@@ -64,6 +44,16 @@ export function newMeta(correlationId: bigint): RpcMeta {
     checksumValue: undefined,
     checksumWithAttachment: false,
   };
+}
+
+export function metaFor(correlationId: bigint, encoding: Encoding, contentType: number): RpcMeta {
+  const meta = newMeta(correlationId);
+  meta.compressType = encoding.compressType;
+  meta.contentType = contentType;
+  meta.userFields = encoding.userFields;
+  meta.checksumType = encoding.checksum ? CRC32C : 0;
+  meta.checksumWithAttachment = encoding.checksum === 'with-attachment';
+  return meta;
 }
 
 /** A nested message that comes twice is merged, as protobuf has it: hence `earlier`, and `readMeta` checks the whole. */

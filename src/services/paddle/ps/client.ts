@@ -5,8 +5,8 @@ import { fieldError, TensorwireError } from '../../../core/errors.js';
 import { movedTo, withHostCopies } from '../../../core/tensor/host-copies.js';
 import { NO_LOD } from '../../../core/tensor/lod.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
-import type { Request } from '../../../protocol/baidu-std/attempt.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../../rpc/client/options.js';
+import type { Request } from '../../../rpc/client/request.js';
 import type { PayloadReader } from '../../../schema/payload/filling.js';
 import { protobufOnly } from '../../../schema/payload/raw.js';
 import {
@@ -87,7 +87,7 @@ export class PsClient {
     this.#servers = addresses.length;
     this.#tables = new Tables(options.tables, this.#servers);
     this.#clientId = checkInteger('clientId', options.clientId ?? 0, 0, 2 ** 31 - 1);
-    this.#maxBodySize = this.#group.at(0).maxBodySize;
+    this.#maxBodySize = this.#group.at(0).settings.maxBodySize;
   }
 
   get tables(): readonly PsTable[] {

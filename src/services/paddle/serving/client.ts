@@ -1,10 +1,10 @@
 import { checkObject, invalid, isList } from '../../../core/checks.js';
 import { fieldError } from '../../../core/errors.js';
 import { onGpu } from '../../../core/tensor/host-copies.js';
-import type { Request } from '../../../protocol/baidu-std/attempt.js';
-import { checkId } from '../../../protocol/baidu-std/wire/encode-frame.js';
+import { checkId } from '../../../protocol/meta.js';
 import { Caller } from '../../../rpc/client/caller.js';
 import type { BaseCallOptions, BaseChannelOptions } from '../../../rpc/client/options.js';
+import type { Request } from '../../../rpc/client/request.js';
 import type { Target } from '../../../rpc/cluster/naming.js';
 import type { PayloadReader } from '../../../schema/payload/filling.js';
 import { protobufOnly, type Packed } from '../../../schema/payload/raw.js';

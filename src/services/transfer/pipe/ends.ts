@@ -3,7 +3,7 @@ import { NO_BYTES } from '../../../core/buffer/bytes.js';
 import { TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
-import type { RequestMeta } from '../../../protocol/baidu-std/wire/meta.js';
+import type { RequestMeta } from '../../../protocol/meta.js';
 import type { Channel } from '../../../rpc/client/channel.js';
 import type { BaseCallOptions } from '../../../rpc/client/options.js';
 import { refusal } from '../../../rpc/message-options.js';
@@ -23,7 +23,7 @@ export async function openStream(
   });
   attachment.dispose();
   const [stream] = streams;
-  if (stream) return { end: stream.end, reply: message };
+  if (stream) return { end: stream.end as StreamEnd, reply: message };
   throw new TensorwireError('INTERNAL', 'a call came back without its stream');
 }
 
@@ -46,7 +46,7 @@ export function pipeMethod(
       onStream(stream) {
         // Unlike a handler's own stream, this one's messages are to outlive it.
         stream.end.outlivesHandler = true;
-        return serve(new Pipe(stream.end, settings));
+        return serve(new Pipe(stream.end as StreamEnd, settings));
       },
     };
   });

@@ -1,0 +1,104 @@
+// The client's side of a protocol: what it is given, and what it provides.
+import type { IOBuf } from '../core/buffer/iobuf.js';
+import type { Device } from '../core/device/device.js';
+import { TensorwireError } from '../core/errors.js';
+import { RpcCode } from '../core/rpc-codes.js';
+import type { Destinations } from '../schema/payload/filling.js';
+import type { ReaderFor } from '../schema/payload/raw.js';
+import type { ConnectSettings, Destination } from '../transport/connect.js';
+import type { ConnectionSettings } from './connection-options.js';
+import type { Encoding, MessageMeta, RequestMeta } from './meta.js';
+import type { MessageStream } from './stream/message-stream.js';
+import type { StreamSettings } from './stream/options.js';
+
+/** A serialized message. */
+export interface Body {
+  readonly message: Uint8Array;
+  /** How many of the attachment's first bytes are the end of the message. */
+  readonly messageTail?: number | undefined;
+  readonly crc?: number | undefined;
+}
+
+/** What to send, and how to read the answer. */
+export interface PackedRequest<T = unknown> extends Body {
+  /** The call takes it, whether or not it succeeds. */
+  readonly attachment: IOBuf;
+  /** With false, its memory is copied even where a transport could pass it by reference. */
+  readonly shares?: boolean | undefined;
+  readonly contentType?: number;
+  readonly reply: ReaderFor<T>;
+  readonly into?: Destinations | undefined;
+  readonly streams?: { readonly count: number; readonly settings: StreamSettings } | undefined;
+}
+
+/** A call, which hears one outcome of each of its exchanges that it does not abandon. */
+export interface ClientCall {
+  readonly request: PackedRequest;
+  /** The request's message as it travels: what `seal` gave. */
+  readonly body: Body;
+  readonly settings: Encoding & { readonly device: Device };
+  onCommitted(): void;
+  onReply(exchange: Exchange, payload: unknown, meta: MessageMeta, streams: readonly MessageStream[]): void;
+  onFailure(exchange: Exchange, error: TensorwireError): void;
+}
+
+/** One sending of a call, on one connection. */
+export interface Exchange {
+  /** Whether it is past being withdrawn, so that its bytes may have left. */
+  readonly committed: boolean;
+  /** Whether any of it may have reached the server. */
+  readonly mayHaveArrived: boolean;
+  /** Whether the server seems to have closed its connection for its size, so that sending it again would only close another. */
+  readonly oversized: boolean;
+}
+
+export interface Traffic {
+  /** Bytes written to servers so far. */
+  readonly sentBytes: number;
+  readonly receivedBytes: number;
+  /** Bytes of calls that wait to be written. Tensors among them are referred to, not copied. */
+  readonly queuedBytes: number;
+}
+
+export interface ClientConnection extends Traffic {
+  /** Whether it takes new exchanges. */
+  readonly usable: boolean;
+  start(exchange: Exchange): void;
+  /** Stops waiting for its reply, and lets go of its memory. */
+  abandon(exchange: Exchange, error: TensorwireError | undefined): void;
+  /** Takes no more exchanges, and closes once it has no work. */
+  retire(): void;
+  close(): void;
+}
+
+export interface ConnectionOwner {
+  /** Its last call or stream has ended, and it can take more. */
+  onIdle(connection: ClientConnection): void;
+  /** It has nothing left to write. */
+  onDrained(): void;
+  /** A call has timed out with nothing received. */
+  onSilent(): void;
+  /** The server cannot be reached, has dropped work, or is stopping. */
+  onDown(error: TensorwireError): void;
+  onClosed(connection: ClientConnection): void;
+}
+
+export interface ClientSettings extends ConnectionSettings, ConnectSettings {
+  /** Only a `single` connection carries several calls at once. */
+  readonly connectionType: 'single' | 'pooled' | 'short';
+  /** Asked once for each connection. */
+  readonly credential: (() => Promise<Uint8Array>) | undefined;
+  readonly lendPages: boolean;
+}
+
+export interface ClientProtocol {
+  /** Compresses and checksums once for all of a call's exchanges. Only slow work is a promise, and asks for a signal. */
+  seal(call: ClientCall, signalFor: () => AbortSignal): Body | Promise<Body>;
+  /** Throws if the call is over a limit. No other exchange of the channel has this `id`. */
+  newExchange(call: ClientCall, method: RequestMeta, id: number, settings: ClientSettings): Exchange;
+  /** Starts connecting. Exchanges can be started at once. */
+  connect(destination: Destination, settings: ClientSettings, owner: ConnectionOwner): ClientConnection;
+}
+
+export const closedError = (): TensorwireError =>
+  new TensorwireError('CLOSED', 'the client was closed', { rpcCode: RpcCode.ECANCELED });

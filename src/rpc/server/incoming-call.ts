@@ -1,0 +1,75 @@
+import type { Sink } from '../../core/buffer/sink.js';
+import { asError, type TensorwireError } from '../../core/errors.js';
+import type { CallMeta } from '../../protocol/meta.js';
+import type { CallSizes, IncomingCall } from '../../protocol/server.js';
+import { Filling } from '../../schema/payload/filling.js';
+import { CallMemory } from './call-memory.js';
+import type { Dispatcher } from './dispatcher.js';
+import type { Method } from './services.js';
+
+/** A call from its meta until it runs: its method, the memory that it holds, and its payload or why it has none. */
+export class ArrivingCall implements IncomingCall {
+  readonly meta: CallMeta;
+  readonly streamCount: number;
+  readonly memory: CallMemory;
+  /** Unset if `error` says why there is none. */
+  method: Method | undefined;
+  error: TensorwireError | undefined;
+  /** It owns the payload until that is taken. */
+  filling: Filling<unknown> | undefined;
+  readonly #dispatcher: Dispatcher;
+  readonly #onEnd: (call: ArrivingCall) => void;
+  /** What its charge changes by at its end: its attachment has come, and its decompressed message has gone. */
+  #finalCharge = 0;
+
+  constructor(
+    meta: CallMeta,
+    streamCount: number,
+    dispatcher: Dispatcher,
+    onEnd: (call: ArrivingCall) => void,
+  ) {
+    this.meta = meta;
+    this.streamCount = streamCount;
+    this.memory = new CallMemory(dispatcher.memory);
+    this.#dispatcher = dispatcher;
+    this.#onEnd = onEnd;
+  }
+
+  get decodedBytes(): number {
+    return this.memory.bytes;
+  }
+
+  read(message: Uint8Array, sizes: CallSizes): Sink {
+    const { meta, method, memory } = this;
+    if (method === undefined) throw this.error as TensorwireError;
+    const { settings } = this.#dispatcher;
+    this.#dispatcher.checkRoom(method);
+    this.#dispatcher.memory.checkRoom(0, sizes.body);
+    const expanded = meta.compressType === 0 ? 0 : message.length;
+    memory.charge(sizes.metaHeap + expanded, sizes.metaHeap);
+    this.#finalCharge = sizes.attachment - expanded;
+    return (this.filling = new Filling(method.reader(meta.contentType), message, sizes.attachment, {
+      device: settings.device,
+      limits: settings,
+      warmBytes: sizes.warmBytes,
+      account: memory,
+    }));
+  }
+
+  end(fault: TensorwireError | undefined): void {
+    try {
+      // As in brpc, an unknown method is reported ahead of a damaged payload.
+      this.error ??= fault;
+      if (!this.error) this.memory.charge(this.#finalCharge, 0);
+    } catch (thrown) {
+      this.error = asError(thrown);
+    }
+    if (this.error) this.abandon();
+    this.#onEnd(this);
+  }
+
+  abandon(): void {
+    this.filling?.abandon();
+    this.memory.release();
+  }
+}
