@@ -83,8 +83,6 @@ class Environment : public std::enable_shared_from_this<Environment> {
   std::shared_ptr<Mailbox> mailbox;
   // The native memory behind this thread's ArrayBuffers, by address.
   std::unordered_map<const void*, OwnedBuffer*> owned_buffers;
-  // Those of them that the collector does not count, oldest first.
-  std::vector<OwnedBuffer*> unreported_buffers;
   // Only in a worker: all of its external buffers, and the sentinel that js_memory.cc explains.
   std::unordered_set<OwnedBuffer*> worker_buffers;
   Napi::Reference<Napi::ArrayBuffer> sentinel;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "addon/environment.h"
-#include "addon/uncounted_buffer.h"
 #include "core/error.h"
 
 namespace tensorwire::addon {
@@ -18,9 +17,6 @@ struct OwnedBuffer {
   const void* address = nullptr;
   Holder memory;
   napi_ref buffer = nullptr;  // Weak, and only in a worker.
-  // For an uncounted buffer: its size, and whether we have told the collector of it after all.
-  int64_t size = 0;
-  bool reported = false;
 
   void let_go();
 };
@@ -118,26 +114,6 @@ SharedOwned make_external(Napi::Env env, std::span<uint8_t> bytes, Holder memory
   return owned;
 }
 
-void adjust_external_memory(napi_env env, int64_t change) {
-  int64_t total = 0;
-  napi_adjust_external_memory(env, change, &total);
-}
-
-// Makes room for one more uncounted buffer. Those that outstay the allowance may have been forgotten, and
-// only their size will bring the collector.
-void report_oldest(Environment& environment) {
-  constexpr int64_t kAllowance = int64_t{1} << 30;
-  std::vector<OwnedBuffer*>& unreported = environment.unreported_buffers;
-  int64_t total = 0;
-  for (const OwnedBuffer* owned : unreported) total += owned->size;
-  int64_t excess = 0;
-  for (; total - excess > kAllowance; unreported.erase(unreported.begin())) {
-    unreported.front()->reported = true;
-    excess += unreported.front()->size;
-  }
-  if (excess > 0) adjust_external_memory(environment.env(), excess);
-}
-
 }  // namespace
 
 void OwnedBuffer::let_go() {
@@ -145,8 +121,6 @@ void OwnedBuffer::let_go() {
   if (entry != environment->owned_buffers.end() && entry->second == this)
     environment->owned_buffers.erase(entry);
   if (environment->worker_buffers.erase(this) > 0) napi_delete_reference(environment->env(), buffer);
-  std::erase(environment->unreported_buffers, this);
-  if (std::exchange(reported, false)) adjust_external_memory(environment->env(), -size);
   memory.reset();
 }
 
@@ -177,23 +151,6 @@ Napi::Value expose(Napi::Env env, std::span<uint8_t> bytes, Holder memory) {
   const SharedOwned owned = make_external(env, bytes, std::move(memory), &buffer);
   if (!owned) return env.Undefined();
   owned->environment->owned_buffers[bytes.data()] = owned.get();
-  return {env, buffer};
-}
-
-Napi::Value expose_briefly(Napi::Env env, std::span<uint8_t> bytes, Holder memory) {
-  // V8 collects whenever buffers have grown by 64 MiB.
-  constexpr size_t kWorthHiding = size_t{32} << 20;
-  const napi_value buffer = bytes.size() >= kWorthHiding ? uncounted_buffer(env, bytes, memory) : nullptr;
-  if (buffer == nullptr) return expose(env, bytes, std::move(memory));
-  const std::shared_ptr<Environment>& environment = Environment::of(env);
-  report_oldest(*environment);
-  // The engine's own hold outlasts a transfer and a worker's end, so this needs no sentinel.
-  auto hint = std::make_unique<SharedOwned>(std::make_shared<OwnedBuffer>(OwnedBuffer{
-      environment, bytes.data(), std::move(memory), nullptr, static_cast<int64_t>(bytes.size())}));
-  NAPI_THROW_IF_FAILED(env, napi_add_finalizer(env, buffer, nullptr, finalize, hint.get(), nullptr), {});
-  OwnedBuffer* owned = hint.release()->get();
-  environment->unreported_buffers.push_back(owned);
-  environment->owned_buffers[bytes.data()] = owned;
   return {env, buffer};
 }
 

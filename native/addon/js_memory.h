@@ -33,11 +33,6 @@ Holder holder_of(Napi::Env env, Napi::Value array);
 // runtime forbids external buffers, as Electron does.
 Napi::Value expose(Napi::Env env, std::span<uint8_t> bytes, Holder memory);
 
-// As expose(), for memory that cost nothing to get and will likely be disposed of soon, and whose holder any
-// thread may drop. Where the runtime allows, the collector hears of a large one only if others pile up after
-// it.
-Napi::Value expose_briefly(Napi::Env env, std::span<uint8_t> bytes, Holder memory);
-
 // Detaches an ArrayBuffer from expose() and drops its hold; any other is left alone. If someone else detached
 // it first, or forbade that, they may still have the bytes, so the hold stays until those are collected.
 void dispose(Napi::Env env, Napi::Value buffer);

@@ -182,8 +182,7 @@ Link& open_link(Args args) {
 }
 
 Napi::Value buffer_over(Args args, shm::Piece piece) {
-  return piece.memory ? expose_briefly(args.Env(), piece.bytes, std::move(piece.memory))
-                      : args.Env().Undefined();
+  return piece.memory ? expose(args.Env(), piece.bytes, std::move(piece.memory)) : args.Env().Undefined();
 }
 
 Napi::Value allocate(Args args) {

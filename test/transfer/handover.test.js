@@ -1,17 +1,15 @@
-// Large shared tensors, which arrive in buffers that the collector does not count.
+// How long the memory of a large shared tensor lives once it has been received.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { setImmediate as turn } from 'node:timers/promises';
-import { GCProfiler } from 'node:v8';
 import { Worker } from 'node:worker_threads';
 import { IOBuf, memoryStats, Tensor } from 'tensorwire';
-import { collected, kept, test, testUnless } from '../support/harness.js';
+import { collected, kept, test } from '../support/harness.js';
 import { listenerFor, owned, pipePair } from '../support/pipes.js';
 import { shmAddress } from '../support/transports.js';
 
 const GiB = 2 ** 30;
 const mapped = () => memoryStats().sharedBytes;
-const onKnownNode = testUnless(parseInt(process.versions.node) > 26 && 'this Node gets ordinary buffers');
 
 function source() {
   const tensor = kept(Tensor.zeros('uint8', [GiB], { shared: true }));
@@ -33,22 +31,6 @@ async function stolen(data) {
   const stream = new ReadableStream({ type: 'bytes', start: (controller) => controller.enqueue(data) });
   return (await stream.getReader().read()).value;
 }
-
-onKnownNode('those that are disposed of start no collections, even beside others that are kept', async () => {
-  const receive = await receiver();
-  for (let count = 0; count < 3; count++) kept(await receive());
-  const [before, profiler] = [mapped(), new GCProfiler()];
-  profiler.start();
-  for (let count = 0; count < 200; count++) {
-    for (const tensor of [await receive(), await receive()]) {
-      assert.equal(tensor.data[GiB - 1], 7);
-      tensor.dispose();
-    }
-    assert.equal(mapped(), before);
-  }
-  const full = profiler.stop().statistics.filter(({ gcType }) => gcType === 'MarkSweepCompact');
-  assert.ok(full.length < 20, `${full.length} full collections`);
-});
 
 test('those that are forgotten bring the collector by themselves', async () => {
   const receive = await receiver();
@@ -86,7 +68,8 @@ test('bytes that moved to another buffer live as long as that does', async () =>
   await collected(() => mapped() === before);
 });
 
-onKnownNode('a worker that ends gives up those that it has, but not one that left it', async () => {
+// The mapping that leaves the worker is kept until the process exits, so this comes last.
+test('a worker that ends gives up those that it has, but not one that left it', async () => {
   const [listener, tensor] = [await listenerFor({ listen: { address: shmAddress() } }), source()];
   const before = mapped();
   const worker = new Worker(
@@ -109,7 +92,6 @@ onKnownNode('a worker that ends gives up those that it has, but not one that lef
   await pipe.close({ flush: false });
   await collected(() => mapped() <= before + GiB);
   assert.equal(held.pop()[GiB - 1], 7);
-  await collected(() => mapped() <= before);
 });
 
 test.run();
