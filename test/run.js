@@ -1,6 +1,7 @@
 // Usage: node test/run.js [--install] [TEXT]...  Runs each *.test.js whose path holds any TEXT, in a process of its
 // own, so that a crash or a hang is one file's failure and the block counters start at zero. With --install it runs
-// each *.install.js instead: those need a registry, and compile the addon several times.
+// each *.install.js instead: those need a registry, and compile the addon several times. The files that need no
+// socket run a second time under --no-addons, on the JavaScript fallback.
 import { parseArgs, stripVTControlCharacters } from 'node:util';
 import { fail, filesUnder, root } from '../scripts/tools.js';
 import { run } from './support/processes.js';
@@ -15,11 +16,20 @@ const files = filesUnder(['test'], pattern).filter(
 );
 if (files.length === 0) fail(`no test file matches ${wanted.join(' or ')}`);
 
+const NEEDS_NO_SOCKET =
+  /^test\/(buffer\/(iobuf|pool)|tensor\/|files\/|codec\/fluid|wire\/|schema\/(defaults|json|messages)\.)/;
+const runs = [
+  ...files.map((file) => [file, '']),
+  ...files.filter((file) => NEEDS_NO_SOCKET.test(file)).map((file) => [file, ' --no-addons']),
+];
+
 const totals = { passed: 0, failed: 0, skipped: 0 };
-for (const file of files) {
+for (const [file, flag] of runs) {
   const start = performance.now();
   const result = await run(process.execPath, ['--expose-gc', file], {
     cwd: root,
+    // Child processes inherit the flag from here.
+    env: { ...process.env, NODE_OPTIONS: (process.env.NODE_OPTIONS ?? '') + flag },
     timeout,
     killSignal: 'SIGKILL',
   });
@@ -31,7 +41,7 @@ for (const file of files) {
   const broken = Number.isNaN(count('Total')) || result.code !== 0;
   const failed = count('Total') - passed || Number(broken);
   const seconds = ((performance.now() - start) / 1000).toFixed(1);
-  console.log(`${failed ? 'FAIL' : 'ok  '} ${file} (${passed} in ${seconds} s)`);
+  console.log(`${failed ? 'FAIL' : 'ok  '} ${file}${flag} (${passed} in ${seconds} s)`);
   for (const line of skips) console.log(`     ${line}`);
   if (failed) console.log(`${output}${result.stderr}exit: ${result.code}`);
   totals.passed += passed;

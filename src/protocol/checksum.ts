@@ -1,18 +1,26 @@
-import { createRequire } from 'node:module';
-import type * as Crc from '@node-rs/crc32';
+import type * as NativeCrc from '@node-rs/crc32';
+import type * as PlainCrc from 'crc-32';
 import { asBuffer } from '../core/buffer/bytes.js';
+import { optionalAddon, requirePackage } from '../core/buffer/load-addon.js';
 import { addon } from '../core/buffer/native.js';
 import { fieldError } from '../core/errors.js';
 
 export const CRC32C = 1;
 
-// On x86-64 the addon's own is over twice as fast as this library, which is loaded only for other processors.
-let crcOf = addon.crc32c;
+type Crc = (bytes: Uint8Array, crc: number) => number;
+let crcOf: Crc | undefined;
+
+/** Our addon's is over twice as fast as the native library's, but only x86-64 has it. */
+function fastestCrc(): Crc {
+  const native = addon.crc32c ?? (optionalAddon('@node-rs/crc32') as typeof NativeCrc | undefined)?.crc32c;
+  if (native) return native;
+  const { buf } = requirePackage('crc-32/crc32c.js') as typeof PlainCrc;
+  return (bytes, crc) => buf(bytes, crc) >>> 0;
+}
 
 /** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */
 export function crc32c(bytes: Uint8Array, crc = 0): number {
-  crcOf ??= (createRequire(import.meta.url)('@node-rs/crc32') as typeof Crc).crc32c;
-  return bytes.length === 0 ? crc : crcOf(bytes, crc);
+  return bytes.length === 0 ? crc : (crcOf ??= fastestCrc())(bytes, crc);
 }
 
 /** A CRC as brpc sends it: rotated, offset, and big-endian. */

@@ -1,8 +1,9 @@
-import { createRequire } from 'node:module';
 import { promisify } from 'node:util';
 import { deflate, deflateSync, gunzip, gunzipSync, gzip, gzipSync, inflate, inflateSync } from 'node:zlib';
+import { snappyCompress, snappyUncompress } from 'hysnappy';
 import type * as Snappy from 'snappy';
 import { ignore } from '../core/abort.js';
+import { optionalAddon } from '../core/buffer/load-addon.js';
 import { checkChoice } from '../core/checks.js';
 import { asError, fieldError, limitError, TensorwireError } from '../core/errors.js';
 
@@ -21,10 +22,10 @@ const SNAPPY_MAX_RATIO = 22;
 /** Each chunk of output is a trip to another thread and back. */
 const LATER_CHUNK = 256 * 1024;
 
-// Loaded on first use: it is a second addon, and most programs never compress.
-let snappyModule: typeof Snappy | undefined;
-const snappy = (): typeof Snappy =>
-  (snappyModule ??= createRequire(import.meta.url)('snappy') as typeof Snappy);
+let loaded: { snappy: typeof Snappy | undefined } | undefined;
+/** Loaded on first use, since most programs never compress. Where it cannot load, WebAssembly works on this thread. */
+const snappy = (): typeof Snappy | undefined =>
+  (loaded ??= { snappy: optionalAddon('snappy') as typeof Snappy | undefined }).snappy;
 
 function compressionOf(compressType: number): Compression {
   const compression = COMPRESSIONS[compressType];
@@ -43,7 +44,7 @@ export function compress(compressType: number, message: Uint8Array): Uint8Array 
     case 'none':
       return message;
     case 'snappy':
-      return snappy().compressSync(message);
+      return snappy()?.compressSync(message) ?? snappyCompress(message);
     case 'gzip':
       return gzipSync(message);
     case 'zlib':
@@ -52,21 +53,21 @@ export function compress(compressType: number, message: Uint8Array): Uint8Array 
 }
 
 /** On another thread, so `message` must be memory that no user can reach. */
-export function compressLater(compressType: number, message: Uint8Array): Promise<Uint8Array> {
+export async function compressLater(compressType: number, message: Uint8Array): Promise<Uint8Array> {
   const compression = compressionOf(compressType);
-  if (compression === 'snappy') return snappy().compress(message);
+  if (compression === 'snappy') return snappy()?.compress(message) ?? snappyCompress(message);
   return promisify(compression === 'gzip' ? gzip : deflate)(message, { chunkSize: LATER_CHUNK });
 }
 
 /** A raw snappy block starts with its length, which the library would allocate unchecked. */
-function checkedSnappy(block: Uint8Array, maxSize: number): Uint8Array {
+function snappySize(block: Uint8Array, maxSize: number): number {
   const lengthEnd = block.subarray(0, 5).findIndex((byte) => byte < 0x80) + 1;
   if (lengthEnd === 0) throw new Error('it does not start with a length');
   const size = block.subarray(0, lengthEnd).reduceRight((sum, byte) => sum * 0x80 + (byte & 0x7f), 0);
   if (size > maxSize) throw limitError(LIMIT_FIELD, size, maxSize, LIMIT_OPTION);
   if (size > block.length * SNAPPY_MAX_RATIO)
     throw new Error(`${block.length} bytes cannot hold the ${size} it claims`);
-  return block;
+  return size;
 }
 
 function faultOf(cause: unknown, compression: Compression, maxSize: number): TensorwireError {
@@ -84,9 +85,12 @@ export function decompress(compressType: number, message: Uint8Array, maxSize: n
   const compression = compressionOf(compressType);
   if (compression === 'none') return message;
   try {
-    if (compression === 'snappy')
-      return snappy().uncompressSync(checkedSnappy(message, maxSize), { asBuffer: true }) as Buffer;
-    return (compression === 'gzip' ? gunzipSync : inflateSync)(message, { maxOutputLength: maxSize });
+    if (compression !== 'snappy')
+      return (compression === 'gzip' ? gunzipSync : inflateSync)(message, { maxOutputLength: maxSize });
+    const [size, native] = [snappySize(message, maxSize), snappy()];
+    return native
+      ? (native.uncompressSync(message, { asBuffer: true }) as Buffer)
+      : snappyUncompress(message, size);
   } catch (cause) {
     throw faultOf(cause, compression, maxSize);
   }
@@ -100,24 +104,25 @@ export function decompressLater(
   message: Uint8Array,
   maxSize: number,
 ): Promise<Uint8Array> {
-  const result = lastTurn.then(() => decompressAside(compressType, message, maxSize));
+  const result = lastTurn.then(() => decompressOffThread(compressType, message, maxSize));
   lastTurn = result.then(ignore, ignore);
   return result;
 }
 
-async function decompressAside(
+async function decompressOffThread(
   compressType: number,
   message: Uint8Array,
   maxSize: number,
 ): Promise<Uint8Array> {
   const compression = compressionOf(compressType);
   try {
-    if (compression === 'snappy')
-      return (await snappy().uncompress(checkedSnappy(message, maxSize), { asBuffer: true })) as Buffer;
-    return await promisify(compression === 'gzip' ? gunzip : inflate)(message, {
-      maxOutputLength: maxSize,
-      chunkSize: LATER_CHUNK,
-    });
+    const options = { maxOutputLength: maxSize, chunkSize: LATER_CHUNK };
+    if (compression !== 'snappy')
+      return await promisify(compression === 'gzip' ? gunzip : inflate)(message, options);
+    const [size, native] = [snappySize(message, maxSize), snappy()];
+    return native
+      ? ((await native.uncompress(message, { asBuffer: true })) as Buffer)
+      : snappyUncompress(message, size);
   } catch (cause) {
     throw faultOf(cause, compression, maxSize);
   }

@@ -55,6 +55,26 @@ test('a holder is released once, when the last reference goes', async () => {
   assert.equal(releases, 1);
 });
 
+test('dropped waits for what was cut from an IOBuf, and not for other users of the memory', async () => {
+  const other = fresh().appendCopy('abcdef');
+  const buf = other.slice();
+  const dropped = buf.dropped();
+  const front = buf.cut(2);
+  buf.dispose();
+  assert.equal(await Promise.race([dropped, sleep(30, 'held')]), 'held');
+  front.dispose();
+  await dropped;
+  assert.equal(other.toString(), 'abcdef');
+});
+
+test('a delimiter is found wherever it lies in a long run', () => {
+  for (const position of [0, 65_533, 65_535, 65_536, 131_070, 199_996]) {
+    const bytes = Buffer.alloc(200_000, '\r');
+    bytes.write('\r\n\r\n', position);
+    assert.equal(kept(fresh().appendRef(bytes).cutUntil('\r\n\r\n')).length, position);
+  }
+});
+
 test('with nothing borrowed, a release comes at once', async () => {
   await new Promise((resolve) => fresh().appendRef(new Uint8Array(0), resolve));
   assert.equal(await fresh().appendCopy('mine').released(), undefined);

@@ -2,10 +2,13 @@ import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
 import { markAsUntransferable } from 'node:worker_threads';
 import { IOBuf, memoryStats, setPoolLimit, Tensor } from 'tensorwire';
-import { defer, failure, kept, test } from '../support/harness.js';
+import { ADDONS_OFF, defer, failure, kept, test, testUnless } from '../support/harness.js';
 
 const MiB = 1 << 20;
 const pooled = (bytes = MiB) => Tensor.zeros('uint8', [bytes]);
+/** What the pool holds of `bytes` that were returned to it. */
+const idle = (bytes) => (ADDONS_OFF ? 0 : bytes);
+const testOfReuse = testUnless(ADDONS_OFF && 'only the addon keeps memory for reuse');
 
 function emptyPool(limit = 256 * MiB) {
   setPoolLimit(0);
@@ -26,7 +29,7 @@ test('dispose detaches every view and returns the block at once, and reuse shows
   assert.equal(view.length, 0);
   assert.deepEqual(
     [memoryStats().liveBlocks, memoryStats().liveBytes, memoryStats().pooledBytes],
-    [0, 0, MiB],
+    [0, 0, idle(MiB)],
   );
   const next = kept(pooled(MiB - 10));
   assert.equal(memoryStats().pooledBytes, 0);
@@ -49,8 +52,21 @@ test('a disposed tensor stays whole for the IOBufs that refer to it', () => {
   kept(pooled()).data.fill(1);
   assert.ok(buf.equals(Buffer.alloc(MiB - 1, 7)));
   buf.dispose();
-  assert.equal(memoryStats().pooledBytes, MiB);
+  assert.equal(memoryStats().pooledBytes, idle(MiB));
 });
+
+test(
+  "an IOBuf's views of a tensor outlive both",
+  () => {
+    const tensor = pooled();
+    const buf = new IOBuf().appendRef(tensor.data.fill(7).subarray(1));
+    const [view] = buf.views();
+    for (const thing of [tensor, buf]) thing.dispose();
+    kept(pooled()).data.fill(1);
+    assert.ok(Buffer.alloc(MiB - 1, 7).equals(view));
+  },
+  { leavesGarbage: true },
+);
 
 test(
   'a block whose view someone else detached is not reused',
@@ -86,7 +102,7 @@ test(
   { leavesGarbage: true },
 );
 
-test('the pool keeps no more than its limit', () => {
+testOfReuse('the pool keeps no more than its limit', () => {
   emptyPool(4 * MiB);
   for (const tensor of [...Array.from({ length: 10 }, () => pooled()), pooled(5 * MiB)]) tensor.dispose();
   assert.deepEqual([memoryStats().pooledBytes, memoryStats().poolLimit], [4 * MiB, 4 * MiB]);

@@ -10,6 +10,8 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { Tensor } from 'tensorwire';
+import { writeTensors } from 'tensorwire/files';
 import { entries, root } from '../../scripts/tools.js';
 import { scratchFolder, test } from '../support/harness.js';
 import { run, runModule } from '../support/processes.js';
@@ -68,6 +70,36 @@ test('require() gives the very exports that import does, for every entry', async
   assert.equal(code, 0, stderr);
 });
 
+test('importing every entry loads no addon, and the first IOBuf loads ours', async () => {
+  const { stdout, stderr } = await runModule(`
+    import { createRequire } from 'node:module';
+    const addons = () => Object.keys(createRequire(import.meta.url).cache).filter((file) => file.endsWith('.node'));
+    for (const entry of ${JSON.stringify([...entries().keys()])}) await import(entry);
+    const before = addons().length;
+    new (await import('tensorwire')).IOBuf().appendCopy('x');
+    console.log(before, addons().length);`);
+  assert.equal(stdout, '0 1\n', stderr);
+});
+
+test('under --no-addons there is no GPU, and whatever needs the addon says so', async () => {
+  const { code, stderr } = await runModule(
+    `import assert from 'node:assert/strict';
+    import { listGpus, Tensor } from 'tensorwire';
+    import { VariableClient, VariableServer } from 'tensorwire/paddle';
+    const message = /cannot load the native addon \\(Node forbids addons\\); to use sockets, .*--no-addons/;
+    const missing = (code) => ({ name: 'TensorwireError', code, message });
+    assert.deepEqual(listGpus(), []);
+    assert.throws(() => Tensor.zeros('int8', [1], { device: 'cuda:0' }), missing('DEVICE'));
+    assert.throws(() => Tensor.zeros('int8', [1], { pinned: true }), missing('DEVICE'));
+    assert.throws(() => Tensor.zeros('int8', [1], { shared: true }), missing('INTERNAL'));
+    await assert.rejects(new VariableServer().listen(), missing('INTERNAL'));
+    for (const address of ['unix:${join(scratchFolder(), 'socket')}', 'shm://absent-${process.pid}'])
+      await assert.rejects(new VariableClient(address).get('w'), missing('INTERNAL'));`,
+    ['--no-addons'],
+  );
+  assert.equal(code, 0, stderr);
+});
+
 const PREBUILT = `prebuilds/${process.platform}-${process.arch}/tensorwire.node`;
 const BUILT = 'build/Release/tensorwire.node';
 
@@ -82,7 +114,8 @@ function packageWith({ good = [], bad = [], parts = ['package.json', 'bin', 'dis
   const node = (args, addon = '') =>
     run(process.execPath, args, { cwd: folder, env: { ...process.env, TENSORWIRE_ADDON: addon } });
   const source =
-    "import('tensorwire').then(() => 'loaded', (e) => `${e.name} ${e.code}: ${e.message}`).then(console.log)";
+    "import('tensorwire').then(({ Tensor }) => Tensor.zeros('int8', [1], { shared: true }))" +
+    ".then(() => 'loaded', (e) => `${e.name} ${e.code}: ${e.message}`).then(console.log)";
   return {
     folder,
     load: async (addon) => (await node(['--eval', source], addon)).stdout.trim(),
@@ -100,10 +133,20 @@ test('with no addon for this platform, the library and the command say where to 
   const advice = `(there is none for ${process.platform}-${process.arch}); run "npm run build" in ${folder}, `;
   const thrown = await load();
   assert.ok(thrown.startsWith(`TensorwireError INTERNAL: cannot load the native addon ${advice}`), thrown);
-  const { code, stderr } = await cli('devices');
+  const { code, stderr } = await cli('serve', '--port', '0');
   assert.equal(code, 1);
   assert.ok(stderr.includes(advice), stderr);
   assert.equal(stderr.trim().split('\n').length, 1);
+});
+
+test('the command writes and reads a frame with an addon that is missing or broken', async () => {
+  for (const { folder, cli } of [packageWith({}), packageWith({ bad: [PREBUILT] })]) {
+    const [file, frame] = [join(folder, 'w.npy'), join(folder, 'frame')];
+    await writeTensors(file, { w: Tensor.wrap(Int32Array.of(7, 8)) });
+    const encoded = await cli('encode', file, '-o', frame);
+    assert.equal(encoded.code, 0, encoded.stderr);
+    assert.match((await cli('decode', frame)).stdout, /int32 \[2\].*\[7, 8\]/s);
+  }
 });
 
 test("an addon that the system refuses is reported with the system's reason", async () => {

@@ -59,6 +59,9 @@ export function test(name, body, options) {
 /** As `test`, but skipped, aloud, when there is a `reason`. */
 export const testUnless = (reason) => (reason ? (name) => console.log(`skipped: ${name} (${reason})`) : test);
 
+/** Set in the pass that test/run.js makes under --no-addons. An addon that merely fails to load skips nothing. */
+export const ADDONS_OFF = (process.env.NODE_OPTIONS ?? '').includes('--no-addons');
+
 test.run = () => tests.run();
 
 /** A matcher for `assert.throws` and `assert.rejects`: our error class, this code, this text, these details. */

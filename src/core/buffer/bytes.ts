@@ -7,6 +7,16 @@ export type Bytes = ArrayBufferView | ArrayBufferLike;
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
+/** New memory from the engine's allocator. */
+export function zeroedBytes(byteLength: number): Uint8Array {
+  try {
+    return new Uint8Array(byteLength);
+  } catch (cause) {
+    const message = `the system refused to allocate ${byteLength} bytes`;
+    throw new TensorwireError('OUT_OF_MEMORY', message, { field: 'byteLength', value: byteLength, cause });
+  }
+}
+
 export function detachedError(field: string): TensorwireError {
   const message = `the memory of ${field} was disposed, transferred or resized`;
   return new TensorwireError('BUFFER_DETACHED', message, { field });

@@ -2,8 +2,9 @@ import { constants } from 'node:os';
 import { inspect } from 'node:util';
 import { checkCount, checkFunction, checkInteger, invalid } from '../checks.js';
 import { systemError, TensorwireError } from '../errors.js';
+import { releaseToken } from './backend.js';
 import { asBuffer, asBytes, type Bytes } from './bytes.js';
-import { addon, releaseToken, type NativeIOBuf } from './native.js';
+import { addon, type NativeIOBuf } from './native.js';
 import { plainBytes } from './pool.js';
 
 /** Bytes set aside by `IOBuf.reserve`. */

@@ -12,22 +12,38 @@ const PLATFORM = `${process.platform}-${process.arch}`;
 const PLACES = ['build/Release', `prebuilds/${PLATFORM}`].map((folder) =>
   join(PACKAGE, folder, 'tensorwire.node'),
 );
+const CHOSEN = process.env.TENSORWIRE_ADDON ? resolve(process.env.TENSORWIRE_ADDON) : undefined;
 
-const BUILD_IT = `run "npm run build" in ${PACKAGE}, which needs CMake and a C++20 compiler (see docs/install.md there)`;
+const PURPOSE = 'to use sockets, shared memory or GPUs';
+const BUILD_IT = `run "npm run build" in ${PACKAGE}, with CMake and a C++20 compiler, ${PURPOSE} (see docs/install.md there)`;
 
 function loadError(reason: string, remedy: string, cause?: unknown): TensorwireError {
   return new TensorwireError('INTERNAL', `cannot load the native addon (${reason}); ${remedy}`, { cause });
 }
 
-/** The addon's exports. Each layer declares the part that it uses. */
-export function loadAddon(): unknown {
-  const chosen = process.env.TENSORWIRE_ADDON;
-  const file = chosen ? resolve(chosen) : PLACES.find((place) => existsSync(place));
-  if (file === undefined) throw loadError(`there is none for ${PLATFORM}`, BUILD_IT);
+/** Loads a dependency when it is first needed. */
+export const requirePackage: (name: string) => unknown = createRequire(import.meta.url);
+
+/** Loads a dependency that is itself an addon. Undefined where it cannot load. */
+export function optionalAddon(name: string): unknown {
   try {
-    return createRequire(import.meta.url)(file);
+    return requirePackage(name);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The addon's exports, or an error that says why there are none and what to do. */
+export function loadAddon(): unknown {
+  const file = CHOSEN ?? PLACES.find((place) => existsSync(place));
+  if (file === undefined) return loadError(`there is none for ${PLATFORM}`, BUILD_IT);
+  try {
+    return requirePackage(file);
   } catch (cause) {
-    const [reason = ''] = (cause instanceof Error ? cause.message : String(cause)).split('\n');
-    throw loadError(reason, chosen ? 'correct or unset TENSORWIRE_ADDON' : BUILD_IT, cause);
+    const { code, message } = cause as NodeJS.ErrnoException;
+    const [reason = ''] = message.split('\n');
+    if (code === 'ERR_DLOPEN_DISABLED')
+      return loadError('Node forbids addons', `${PURPOSE}, drop --no-addons or add --allow-addons`, cause);
+    return loadError(reason, CHOSEN ? `${PURPOSE}, correct or unset TENSORWIRE_ADDON` : BUILD_IT, cause);
   }
 }

@@ -1,6 +1,8 @@
 import { constants } from 'node:buffer';
-import { limitError, TensorwireError } from '../errors.js';
-import { addon, type HostStats } from './native.js';
+import { limitError } from '../errors.js';
+import type { HostStats } from './backend.js';
+import { zeroedBytes } from './bytes.js';
+import { addon } from './native.js';
 
 /** Below this, the engine's own allocator beats an external buffer and its finalizer. */
 const POOL_FROM = 16 * 1024;
@@ -20,12 +22,7 @@ let copiedInJavaScript = 0;
 /** Memory from the engine's allocator, zeroed. */
 export function plainBytes(byteLength: number): Uint8Array {
   if (byteLength > MAX_BYTES) throw limitError('byteLength', byteLength, MAX_BYTES);
-  try {
-    return new Uint8Array(byteLength);
-  } catch (cause) {
-    const message = `the system refused to allocate ${byteLength} bytes`;
-    throw new TensorwireError('OUT_OF_MEMORY', message, { field: 'byteLength', value: byteLength, cause });
-  }
+  return zeroedBytes(byteLength);
 }
 
 /** A view of a whole new ArrayBuffer. From 16 KiB up it is pool memory, aligned to 64 bytes. */

@@ -9,7 +9,7 @@ const segments = addon as unknown as {
   readonly shmMappedBytes?: () => number;
 };
 
-export const HAS_SHARED_MEMORY = segments.shmAllocate !== undefined;
+export const HAS_SHARED_MEMORY = process.platform === 'linux';
 
 const sharedBuffers = new WeakSet<ArrayBufferLike>();
 

@@ -1,5 +1,6 @@
 // The counters and the limits of every pool.
-import { addon, type HostStats } from '../buffer/native.js';
+import type { HostStats } from '../buffer/backend.js';
+import { addon } from '../buffer/native.js';
 import { hostStats } from '../buffer/pool.js';
 import { sharedBytes } from '../buffer/shared.js';
 import { checkInteger } from '../checks.js';
