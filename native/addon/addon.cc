@@ -3,9 +3,8 @@
 namespace tensorwire::addon {
 namespace {
 
-Napi::Value set_hooks(Args args) {
+void set_hooks(Args args) {
   Environment::of(args.Env())->set_hooks(args[0].As<Napi::Function>(), args[1].As<Napi::Function>());
-  return args.Env().Undefined();
 }
 
 Napi::Object initialise(Napi::Env env, Napi::Object exports) {

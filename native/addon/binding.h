@@ -38,10 +38,11 @@ inline const char* code_of(const cuda::DriverError& error) {
   return error.result() == cuda::kOutOfMemory ? "OUT_OF_MEMORY" : "DEVICE";
 }
 
-// Exports `Function`, turning the core's exceptions into the library's error class.
-template <Napi::Value (*Function)(Args)>
+// Exports `Function`, which returns a Napi::Value or nothing, turning the core's exceptions into the
+// library's error class.
+template <auto Function>
 void define(Napi::Object exports, const char* name) {
-  constexpr auto guarded = +[](Args args) -> Napi::Value {
+  constexpr auto guarded = +[](Args args) {
     try {
       return Function(args);
     } catch (const MemoryGone& error) {

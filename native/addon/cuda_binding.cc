@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "addon/binding.h"
+#include "addon/completion_queue.h"
 #include "addon/js_memory.h"
-#include "addon/mailbox.h"
 #include "cuda/copies.h"
 
 namespace tensorwire::addon {
@@ -45,26 +45,25 @@ Napi::Value handle_for(Args args, MemorySlot memory) {
                                          });
 }
 
-// The first argument is the token to report. With 0 nobody is waiting, so a failure spoils `target`.
-Napi::Value submit(Args args, Gpu& gpu, Gpu::Work work, const MemorySlot& target = nullptr) {
+// The first argument is the token to report. With 0 nobody is waiting, so a failure poisons `target`.
+void submit(Args args, Gpu& gpu, Gpu::Work work, const MemorySlot& target = nullptr) {
   const double token = args[0].As<Napi::Number>();
-  gpu.submit(std::move(work), [mailbox = Environment::of(args.Env())->mailbox, token,
+  gpu.submit(std::move(work), [completions = Environment::of(args.Env())->completions, token,
                                weak = std::weak_ptr(target)](const std::optional<cuda::DriverError>& error) {
     if (token == 0) {
-      if (const MemorySlot memory = error ? weak.lock() : nullptr; memory && error) memory->spoil(*error);
+      if (const MemorySlot memory = error ? weak.lock() : nullptr; memory && error) memory->poison(*error);
     } else if (error) {
-      mailbox->post(token, Mailbox::Failure{code_of(*error), error->what()});
+      completions->post(token, CompletionQueue::Failure{code_of(*error), error->what()});
     } else {
-      mailbox->post(token);
+      completions->post(token);
     }
   });
-  return args.Env().Undefined();
 }
 
 Napi::Value open(Args args) {
   const int count = Gpu::count();
-  auto& mailbox = Environment::of(args.Env())->mailbox;
-  if (!mailbox) mailbox = Mailbox::open(args.Env(), args[0].As<Napi::Function>());
+  auto& completions = Environment::of(args.Env())->completions;
+  if (!completions) completions = CompletionQueue::open(args.Env(), args[0].As<Napi::Function>());
   Napi::Array gpus = Napi::Array::New(args.Env());
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     Napi::Object facts = Napi::Object::New(args.Env());
@@ -78,14 +77,11 @@ Napi::Value open(Args args) {
 Napi::Value failure(Args args) {
   const auto& environment = Environment::of(args.Env());
   return environment
-      ->error(environment->mailbox->failure().code, environment->mailbox->failure().text.c_str())
+      ->error(environment->completions->failure().code, environment->completions->failure().text.c_str())
       .Value();
 }
 
-Napi::Value keep_alive(Args args) {
-  Environment::of(args.Env())->mailbox->keep_alive(args[0].ToBoolean());
-  return args.Env().Undefined();
-}
+void keep_alive(Args args) { Environment::of(args.Env())->completions->keep_alive(args[0].ToBoolean()); }
 
 Napi::Value allocate(Args args) {
   const auto space = args[2].ToBoolean() ? cuda::Space::kPinned : cuda::Space::kDevice;
@@ -97,8 +93,8 @@ Napi::Value allocate(Args args) {
 
 Napi::Value wrap(Args args) {
   const double token = args[4].As<Napi::Number>();
-  Holder owner(nullptr, [mailbox = Environment::of(args.Env())->mailbox, token](const void*) {
-    mailbox->post(token);
+  Holder owner(nullptr, [completions = Environment::of(args.Env())->completions, token](const void*) {
+    completions->post(token);
   });
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a handle that only the driver looks into
   auto* stream = reinterpret_cast<cuda::CUstream>(address_arg(args[3]));
@@ -116,9 +112,8 @@ Napi::Value import_memory(Args args) {
       args, std::make_shared<cuda::ImportedMemory>(Gpu::at(int_arg(args[0])), source, size_arg(args[3])));
 }
 
-Napi::Value dispose_memory(Args args) {
+void dispose_memory(Args args) {
   account(args.Env(), std::exchange(handle_arg<MemorySlot>(args[0]), nullptr), -1);
-  return args.Env().Undefined();
 }
 
 Napi::Value address(Args args) {
@@ -131,18 +126,18 @@ Napi::Value expose_pinned(Args args) {
   return expose(args.Env(), {reinterpret_cast<uint8_t*>(memory->address()), memory->size()}, memory);
 }
 
-Napi::Value acquire(Args args) {
+void acquire(Args args) {
   const MemorySlot& memory = memory_arg(args[1]);
-  return submit(args, memory->gpu(), [memory](cuda::CUstream) { memory->acquire(memory->gpu()); });
+  submit(args, memory->gpu(), [memory](cuda::CUstream) { memory->acquire(memory->gpu()); });
 }
 
-Napi::Value zero(Args args) {
+void zero(Args args) {
   const MemorySlot& memory = memory_arg(args[1]);
-  return submit(args, memory->gpu(), cuda::zeroing(memory), memory);
+  submit(args, memory->gpu(), cuda::zeroing(memory), memory);
 }
 
 // Memory that JavaScript could take away is copied now.
-Napi::Value upload(Args args) {
+void upload(Args args) {
   cuda::HostRange from{bytes_of(args.Env(), args[1]), holder_of(args.Env(), args[1])};
   if (!from.holder && !from.bytes.empty()) {
     const auto copy = std::make_shared<PoolBlock>(from.bytes.size(), Pool::Contents::kAny);
@@ -150,12 +145,12 @@ Napi::Value upload(Args args) {
     from = {{copy->locate(), from.bytes.size()}, copy};
   }
   const cuda::DeviceRange to = range_args(args, 2);
-  return submit(args, to.memory->gpu(), cuda::uploading(from, to), to.memory);
+  submit(args, to.memory->gpu(), cuda::uploading(from, to), to.memory);
 }
 
-Napi::Value copy(Args args) {
+void copy(Args args) {
   const cuda::DeviceRange to = range_args(args, 3);
-  return submit(args, to.memory->gpu(), cuda::copying(range_args(args, 1), to, size_arg(args[5])), to.memory);
+  submit(args, to.memory->gpu(), cuda::copying(range_args(args, 1), to, size_arg(args[5])), to.memory);
 }
 
 Napi::Value find_run(Args args) {
@@ -167,17 +162,17 @@ Napi::Value find_run(Args args) {
   return result;
 }
 
-Napi::Value download(Args args) {
+void download(Args args) {
   const IOBuf& source = handle_arg<IOBuf>(args[1]);
   const cuda::HostRange to{bytes_of(args.Env(), args[3]), holder_of(args.Env(), args[3])};
   const cuda::DeviceRun run = cuda::device_run(source, size_arg(args[2]), to.bytes.size());
   if (!to.holder || run.gpu == nullptr || run.size != to.bytes.size()) throw MemoryGone(to.bytes.size());
-  return submit(args, *run.gpu, cuda::downloading(source, size_arg(args[2]), to));
+  submit(args, *run.gpu, cuda::downloading(source, size_arg(args[2]), to));
 }
 
-Napi::Value make_export(Args args) {
+void make_export(Args args) {
   const MemorySlot& memory = memory_arg(args[1]);
-  return submit(args, memory->gpu(), [memory](cuda::CUstream stream) { memory->make_export(stream); });
+  submit(args, memory->gpu(), [memory](cuda::CUstream stream) { memory->make_export(stream); });
 }
 
 Napi::Value exported(Args args) {
@@ -198,9 +193,8 @@ Napi::Value append(Args args) {
   return number(args, out.size());
 }
 
-Napi::Value set_pool_limit(Args args) {
+void set_pool_limit(Args args) {
   Gpu::at(int_arg(args[0])).pool(cuda::Space::kDevice).set_limit(size_arg(args[1]));
-  return args.Env().Undefined();
 }
 
 Napi::Value stats(Args args) {

@@ -14,7 +14,7 @@
 namespace tensorwire::addon {
 
 class Environment;
-class Mailbox;
+class CompletionQueue;
 class Spinner;
 struct OwnedBuffer;
 
@@ -80,7 +80,7 @@ class Environment : public std::enable_shared_from_this<Environment> {
   int spinning = 0;
   Spinner* socket_spinner = nullptr;
   // Made when a GPU is first asked for.
-  std::shared_ptr<Mailbox> mailbox;
+  std::shared_ptr<CompletionQueue> completions;
   // The native memory behind this thread's ArrayBuffers, by address.
   std::unordered_map<const void*, OwnedBuffer*> owned_buffers;
   // Only in a worker: all of its external buffers, and the sentinel that js_memory.cc explains.

@@ -46,12 +46,11 @@ Napi::Value reserve(Args args) {
   return grown(args);
 }
 
-Napi::Value assign(Args args) {
+void assign(Args args) {
   const std::span<uint8_t> bytes = bytes_of(args.Env(), args[1]);
   for (const BlockRef& area : buf(args).refs()) {
     if (area.length == bytes.size()) std::memmove(area.data(), bytes.data(), area.length);
   }
-  return args.Env().Undefined();
 }
 
 Napi::Value resize(Args args) {
@@ -97,25 +96,22 @@ Napi::Value view(Args args) {
   return view_of(args.Env(), ref);
 }
 
-Napi::Value visit(Args args) {
+void visit(Args args) {
   // A copy, because the callback can change the IOBuf.
   IOBuf front;
   front.append_shared(buf(args), 0, size_arg(args[1]));
-  for (const BlockRef& ref : front.refs()) lend_view(args.Env(), ref, args[2].As<Napi::Function>());
-  return args.Env().Undefined();
+  for (const BlockRef& ref : front.refs()) visit_view(args.Env(), ref, args[2].As<Napi::Function>());
 }
 
-Napi::Value notify_release(Args args) {
+void notify_release(Args args) {
   const Holder notice = Environment::of(args.Env())->release_notice(args[1].As<Napi::Number>());
   for (const BlockRef& ref : buf(args).refs()) {
     if (auto* borrowed = dynamic_cast<BorrowedBlock*>(ref.block.get())) borrowed->hold(notice);
   }
-  return args.Env().Undefined();
 }
 
-Napi::Value notify_dropped(Args args) {
+void notify_dropped(Args args) {
   buf(args).set_lease(Environment::of(args.Env())->release_notice(args[1].As<Napi::Number>()));
-  return args.Env().Undefined();
 }
 
 Napi::Value write_to(Args args) {

@@ -11,14 +11,14 @@
 
 namespace tensorwire::addon {
 
-// The hold that an external ArrayBuffer has on native memory.
+// An external ArrayBuffer's reference to native memory.
 struct OwnedBuffer {
   std::shared_ptr<Environment> environment;
   const void* address = nullptr;
   Holder memory;
   napi_ref buffer = nullptr;  // Weak, and only in a worker.
 
-  void let_go();
+  void release();
 };
 
 namespace {
@@ -87,7 +87,7 @@ using SharedOwned = std::shared_ptr<OwnedBuffer>;
 
 // `hint` is a SharedOwned from `new`.
 void finalize(napi_env /*env*/, void* /*data*/, void* hint) {
-  (*std::unique_ptr<SharedOwned>(static_cast<SharedOwned*>(hint)))->let_go();
+  (*std::unique_ptr<SharedOwned>(static_cast<SharedOwned*>(hint)))->release();
 }
 
 // Null, with no buffer made, where external buffers are forbidden.
@@ -103,7 +103,7 @@ SharedOwned make_external(Napi::Env env, std::span<uint8_t> bytes, Holder memory
     return nullptr;
   }
   if (status != napi_ok) {
-    owned->let_go();
+    owned->release();
     throw Napi::Error::New(env);
   }
   if (owned->environment->loop() != uv_default_loop()) {
@@ -116,7 +116,7 @@ SharedOwned make_external(Napi::Env env, std::span<uint8_t> bytes, Holder memory
 
 }  // namespace
 
-void OwnedBuffer::let_go() {
+void OwnedBuffer::release() {
   const auto entry = environment->owned_buffers.find(address);
   if (entry != environment->owned_buffers.end() && entry->second == this)
     environment->owned_buffers.erase(entry);
@@ -159,7 +159,7 @@ void dispose(Napi::Env env, Napi::Value buffer) {
   if (napi_get_arraybuffer_info(env, buffer, &address, nullptr) != napi_ok || address == nullptr) return;
   const auto& owned = Environment::of(env)->owned_buffers;
   if (!owned.contains(address) || !Environment::of(env)->detach(buffer)) return;
-  if (const auto entry = owned.find(address); entry != owned.end()) entry->second->let_go();
+  if (const auto entry = owned.find(address); entry != owned.end()) entry->second->release();
 }
 
 Napi::Value view_of(Napi::Env env, const BlockRef& ref) {
@@ -177,7 +177,7 @@ Napi::Value view_of(Napi::Env env, const BlockRef& ref) {
   return copy;
 }
 
-void lend_view(Napi::Env env, const BlockRef& ref, Napi::Function visit) {
+void visit_view(Napi::Env env, const BlockRef& ref, Napi::Function visit) {
   napi_value buffer = nullptr;
   if (dynamic_cast<const JsBlock*>(ref.block.get()) != nullptr ||
       napi_create_external_arraybuffer(env, ref.data(), ref.length, nullptr, nullptr, &buffer) != napi_ok) {

@@ -26,21 +26,22 @@ inline std::span<uint8_t> first_bytes_of(napi_env env, napi_value array, size_t 
 // and the block must stay on this thread.
 std::shared_ptr<BorrowedBlock> borrow(Napi::Env env, Napi::Value array);
 
-// The hold on a Uint8Array's memory if that came from expose(), else null. Any thread may keep and drop it.
+// The holder of a Uint8Array's memory if that came from expose(), else null. Any thread may keep and drop it.
 Holder holder_of(Napi::Env env, Napi::Value array);
 
 // An ArrayBuffer over native memory, which it holds until dispose() or collection. Undefined where the
 // runtime forbids external buffers, as Electron does.
 Napi::Value expose(Napi::Env env, std::span<uint8_t> bytes, Holder memory);
 
-// Detaches an ArrayBuffer from expose() and drops its hold; any other is left alone. If someone else detached
-// it first, or forbade that, they may still have the bytes, so the hold stays until those are collected.
+// Detaches an ArrayBuffer from expose() and drops its holder; any other is left alone. If someone else
+// detached it first, or forbade that, they may still have the bytes, so the holder stays until those are
+// collected.
 void dispose(Napi::Env env, Napi::Value buffer);
 
 // A Uint8Array over the range: shared if the runtime allows, else a copy. Throws MemoryGone.
 Napi::Value view_of(Napi::Env env, const BlockRef& ref);
 
 // Calls `visit` with a Uint8Array over the range, which holds nothing once that has returned.
-void lend_view(Napi::Env env, const BlockRef& ref, Napi::Function visit);
+void visit_view(Napi::Env env, const BlockRef& ref, Napi::Function visit);
 
 }  // namespace tensorwire::addon

@@ -14,15 +14,9 @@ Napi::Value allocate(Args args) {
   return expose(args.Env(), {block->locate(), block->size()}, block);
 }
 
-Napi::Value dispose_buffer(Args args) {
-  dispose(args.Env(), args[0]);
-  return args.Env().Undefined();
-}
+void dispose_buffer(Args args) { dispose(args.Env(), args[0]); }
 
-Napi::Value set_pool_limit(Args args) {
-  Pool::shared().set_limit(size_arg(args[0]));
-  return args.Env().Undefined();
-}
+void set_pool_limit(Args args) { Pool::shared().set_limit(size_arg(args[0])); }
 
 Napi::Value checksum(Args args) {
   return number(args, crc32c(bytes_of(args.Env(), args[0]), args[1].As<Napi::Number>().Uint32Value()));

@@ -8,7 +8,7 @@
 namespace tensorwire::cuda {
 namespace {
 
-constexpr size_t kMaxCarriedAlong = size_t{64} << 10;
+constexpr size_t kMaxHostGap = size_t{64} << 10;
 constexpr size_t kMaxRunRefs = 4096;
 
 void check_fits(const DeviceRange& range, size_t size) {
@@ -66,7 +66,7 @@ DeviceRun device_run(const IOBuf& source, size_t position, size_t most) {
     const DeviceBlock* block = device_block(ref);
     seen += ref.length;
     if (block == nullptr) {
-      if (run.gpu == nullptr || seen - run.size > kMaxCarriedAlong || ref.block->locate() == nullptr) break;
+      if (run.gpu == nullptr || seen - run.size > kMaxHostGap || ref.block->locate() == nullptr) break;
       continue;
     }
     if (run.gpu != nullptr && run.gpu != &block->memory()->gpu()) break;

@@ -198,7 +198,7 @@ std::optional<DriverError> Gpu::run(Work& work) {
   // If the stream cannot be seen to be empty, a copy may yet touch this memory, so it is never freed.
   if (undrained && drain()) {
     broken_ = undrained;
-    stranded_ = std::move(work);
+    leaked_work_ = std::move(work);
   }
   return failure ? failure : undrained;
 }

@@ -89,7 +89,7 @@ class Gpu {
   CUstream stream_ = nullptr;
   CUevent event_ = nullptr;
   std::optional<DriverError> broken_;
-  Work stranded_;
+  Work leaked_work_;
 };
 
 }  // namespace tensorwire::cuda

@@ -25,7 +25,7 @@ CUdeviceptr Memory::acquire(Gpu& user) {
   return address_;
 }
 
-void Memory::spoil(const DriverError& error) {
+void Memory::poison(const DriverError& error) {
   const std::lock_guard lock(mutex_);
   if (!fault_) fault_ = error;
 }

@@ -22,10 +22,10 @@ class Memory {
   // 0 until `acquire` has run.
   CUdeviceptr address() const { return address_; }
 
-  // Inside a Work: makes the memory exist, and orders our stream after its owner's. Throws if it is spoilt.
+  // Inside a Work: makes the memory exist, and orders our stream after its owner's. Throws if it is poisoned.
   CUdeviceptr acquire(Gpu& user);
   // Work that nobody awaited has failed to fill it, so every later use must fail too.
-  void spoil(const DriverError& error);
+  void poison(const DriverError& error);
 
   struct Export {
     CUipcMemHandle handle{};

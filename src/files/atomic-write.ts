@@ -12,7 +12,7 @@ import { temporaryPathIn, withUnfinishedFiles, type CreateFile } from './unfinis
 /** What is written between turns of the event loop. */
 const CHUNK = 4 * 1024 * 1024;
 
-export type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
+type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
 
 /** On this thread, not the pool's: a piece may borrow memory that only this thread can safely touch. */
 async function drain(fd: number, pieces: Pieces): Promise<void> {

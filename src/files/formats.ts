@@ -6,7 +6,7 @@ import { fieldError, TensorwireError } from '../core/errors.js';
 import type { Variable } from '../core/tensor/variable.js';
 import type { Contents } from './entry.js';
 import { fileError } from './errors.js';
-import { foreignError } from './foreign.js';
+import { unsupportedFormatError } from './unsupported-formats.js';
 import { readNpy, writeNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
 import { isPaddleStream, readPaddle, writePaddleTensor, writePdiparams } from './paddle.js';
@@ -34,25 +34,12 @@ const BY_EXTENSION = new Map<string, WritableFormat>([
 ]);
 
 /** Endings that promise a format we do not write. Safetensors under one of these would mislead whoever opens it. */
-const NOT_WRITTEN = [
-  '.npz',
-  '.pt',
-  '.pth',
-  '.ckpt',
-  '.pdparams',
-  '.pdopt',
-  '.pkl',
-  '.onnx',
-  '.gguf',
-  '.h5',
-  '.json',
-  '.csv',
-];
+const NOT_WRITTEN = /^\.(npz|pt|pth|ckpt|pdparams|pdopt|pkl|onnx|gguf|h5|json|csv)$/;
 
 export function formatToWrite(path: string, format: unknown): WritableFormat {
   if (format !== undefined) return checkChoice('format', format, WRITABLE_FORMATS);
   const extension = extname(path).toLowerCase();
-  if (!NOT_WRITTEN.includes(extension)) return BY_EXTENSION.get(extension) ?? 'safetensors';
+  if (!NOT_WRITTEN.test(extension)) return BY_EXTENSION.get(extension) ?? 'safetensors';
   throw fieldError(
     'UNSUPPORTED',
     'the extension',
@@ -74,8 +61,8 @@ export async function readContents(source: Source): Promise<Contents & { readonl
   if (isZip(start)) return { format: 'npz', ...(await (await import('./npz.js')).readNpz(source)) };
   if (isPaddleStream(start) && extension !== '.safetensors') return readPaddle(source);
   if (source.size === 0 && extension !== '.pdiparams') throw fileError(0, 'size', 'the file is empty', 0);
-  const foreign = foreignError(source.path, start);
-  if (foreign) throw foreign;
+  const unsupported = unsupportedFormatError(source.path, start);
+  if (unsupported) throw unsupported;
   // The content matches nothing, so the reader that the name points to can best say what is wrong with it.
   const named = BY_EXTENSION.get(extension);
   if (extension === '.safetensors') return { format: 'safetensors', ...(await readSafetensors(source)) };

@@ -4,7 +4,7 @@ import type { DType } from '../core/tensor/dtype.js';
 import { byteLengthOf, type Shape } from '../core/tensor/shape.js';
 import { show } from '../core/text.js';
 import { atOffset, fileError } from './errors.js';
-import { pickleError } from './foreign.js';
+import { pickleError } from './unsupported-formats.js';
 import type { Cursor } from './source.js';
 
 const MAGIC = Buffer.from('\x93NUMPY', 'latin1');

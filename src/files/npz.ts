@@ -2,7 +2,7 @@
 import { show } from '../core/text.js';
 import type { Contents, TensorEntry } from './entry.js';
 import { fileError, within } from './errors.js';
-import { pickleError } from './foreign.js';
+import { pickleError } from './unsupported-formats.js';
 import { readNpyElements } from './npy.js';
 import { readNpyHeader } from './npy-header.js';
 import type { Cursor, Source } from './source.js';

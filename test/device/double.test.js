@@ -213,7 +213,7 @@ test('a driver error in mid-transfer fails that call, and the next one works', a
   }
 });
 
-test('a failure of work that nobody awaited spoils its tensor', async () => {
+test('a failure of work that nobody awaited poisons its tensor', async () => {
   failCall('cuMemsetD8Async');
   const tensor = kept(Tensor.zeros('uint8', [100], { device }));
   for (const use of [tensor.ready(), tensor.to('cpu'), kept(tensor.clone()).ready()].map((use) =>

@@ -3,7 +3,7 @@ import { limitError, TensorwireError } from '../errors.js';
 import { addon } from './native.js';
 import { MAX_BYTES } from './pool.js';
 
-/** Its functions are missing on systems other than Linux. */
+/** The addon has these on Linux only. */
 const segments = addon as unknown as {
   readonly shmAllocate?: (byteLength: number) => ArrayBuffer | undefined;
   readonly shmMappedBytes?: () => number;

@@ -11,7 +11,7 @@ import { Upload } from './upload.js';
 const WHAT = 'the copy';
 
 async function betweenGpus(from: DeviceSpan, to: DeviceSpan, signal: AbortSignal | undefined): Promise<void> {
-  const held = [from.hold(), to.hold()];
+  const held = [from.retain(), to.retain()];
   try {
     // Each GPU keeps only its own work in order.
     if (from.device !== to.device) await from.ready();

@@ -14,24 +14,24 @@ export interface GpuInfo {
   readonly totalMemory: number;
 }
 
-interface Survey {
+interface GpuProbe {
   readonly gpus: readonly GpuInfo[];
   /** Why there are none, if there are none. */
   readonly reason: string;
 }
 
-let survey: Survey | undefined;
+let probe: GpuProbe | undefined;
 
 /** The first call loads the driver. */
-export function surveyGpus(): Survey {
-  if (survey) return survey;
+export function surveyGpus(): GpuProbe {
+  if (probe) return probe;
   try {
     const gpus = cuda
       .cudaOpen(receiveToken)
       .map((facts, ordinal) => Object.freeze({ device: `cuda:${ordinal}` as const, ...facts }));
-    return (survey = { gpus, reason: 'the CUDA driver finds no GPU' });
+    return (probe = { gpus, reason: 'the CUDA driver finds no GPU' });
   } catch (thrown) {
-    return (survey = { gpus: [], reason: asError(thrown).message });
+    return (probe = { gpus: [], reason: asError(thrown).message });
   }
 }
 

@@ -2,7 +2,7 @@
 import { addon, type NativeIOBuf } from '../buffer/native.js';
 
 declare const brand: unique symbol;
-/** One hold on memory of the driver's, which ends when it is disposed of or collected. */
+/** One reference to memory of the driver's, which ends when it is disposed of or collected. */
 export interface NativeMemory {
   readonly [brand]: 'Memory';
 }
@@ -22,7 +22,7 @@ interface CudaAddon {
 
   /** Without `now`, the first work that uses the memory allocates it. */
   cudaAllocate(ordinal: number, size: number, pinned: boolean, now: boolean): NativeMemory;
-  /** `token` is delivered when the last hold has gone, even if this throws. */
+  /** `token` is delivered when the last reference has gone, even if this throws. */
   cudaWrap(ordinal: number, pointer: bigint, size: number, stream: bigint, token: number): NativeMemory;
   cudaImport(ordinal: number, handle: Uint8Array, offset: number, size: number): NativeMemory;
   cudaDispose(memory: NativeMemory): void;

@@ -6,7 +6,7 @@ import { cuda, submit, UNAWAITED, type NativeMemory } from './native.js';
 /** Shared by the spans of one allocation. */
 interface Allocation {
   readonly handle: NativeMemory;
-  holds: number;
+  refCount: number;
 }
 
 /** A range of device memory: what a Uint8Array is to the host's. Work that has been queued holds the memory itself. */
@@ -23,9 +23,9 @@ export class DeviceSpan {
     this.length = length;
   }
 
-  /** Takes the handle. The span starts with one hold. */
+  /** Takes the handle. The span starts with one reference. */
   static over(device: CudaDevice, handle: NativeMemory, length: number): DeviceSpan {
-    return new DeviceSpan(device, { handle, holds: 1 }, 0, length);
+    return new DeviceSpan(device, { handle, refCount: 1 }, 0, length);
   }
 
   /** Without `now` it may hold earlier bytes, and the driver is not asked until the first copy. */
@@ -40,7 +40,7 @@ export class DeviceSpan {
   }
 
   get alive(): boolean {
-    return this.#allocation.holds > 0;
+    return this.#allocation.refCount > 0;
   }
 
   get handle(): NativeMemory {
@@ -48,7 +48,7 @@ export class DeviceSpan {
     return this.#allocation.handle;
   }
 
-  /** Shares the memory, and has no hold of its own. */
+  /** Shares the memory, and takes no reference of its own. */
   subarray(start: number, end = this.length): DeviceSpan {
     const from = Math.min(start, this.length);
     const length = Math.max(0, Math.min(end, this.length) - from);
@@ -56,14 +56,14 @@ export class DeviceSpan {
   }
 
   /** For an operation of several steps, so that a dispose in between is safe. Pair it with `release`. */
-  hold(): this {
+  retain(): this {
     if (!this.alive) throw detachedError(`a tensor on ${this.device}`);
-    this.#allocation.holds++;
+    this.#allocation.refCount++;
     return this;
   }
 
   release(): void {
-    if (--this.#allocation.holds === 0) cuda.cudaDispose(this.#allocation.handle);
+    if (--this.#allocation.refCount === 0) cuda.cudaDispose(this.#allocation.handle);
   }
 
   /** A copy on the same device, queued. */

@@ -20,7 +20,7 @@ export class Upload implements StagedPlace {
   /** It holds the target until that is full, or until `cancel`. */
   constructor(target: DeviceSpan) {
     this.length = target.length;
-    this.#target = target.hold();
+    this.#target = target.retain();
   }
 
   window(): Uint8Array | Promise<void> {

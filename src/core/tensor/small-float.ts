@@ -15,7 +15,7 @@ const FORMATS = {
   float8e4m3fn: { exponentBits: 4, mantissaBits: 3, finite: true },
 } satisfies Partial<Record<DType, Format>>;
 
-export type SmallFloat = keyof typeof FORMATS;
+type SmallFloat = keyof typeof FORMATS;
 
 export function isSmallFloat(dtype: DType): dtype is SmallFloat {
   return dtype in FORMATS;

@@ -44,7 +44,7 @@ export interface TensorSpec<D extends DType = DType> {
 }
 
 /** Whose the memory is. `native` is owned too, and is the addon's even when small. */
-type Hold = 'borrowed' | 'owned' | 'native';
+type Ownership = 'borrowed' | 'owned' | 'native';
 
 /** A dense, row-major tensor, with Paddle's level of detail if it holds sequences. */
 export class Tensor<D extends DType = DType> implements TensorLike {
@@ -56,10 +56,10 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   #lod: Lod;
   #elements: Elements | undefined;
   #data: DTypeArrays[D] | undefined;
-  #hold: Hold;
+  #ownership: Ownership;
   #shared: boolean;
 
-  private constructor(spec: TensorSpec<D>, elements: Elements, hold: Hold) {
+  private constructor(spec: TensorSpec<D>, elements: Elements, ownership: Ownership) {
     if (!(elements instanceof Uint8Array || elements instanceof DeviceSpan)) {
       throw invalid('new Tensor()', spec, 'tensors are made by Tensor.wrap, Tensor.from and Tensor.zeros');
     }
@@ -69,8 +69,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     this.byteLength = elements.length;
     this.#lod = spec.lod;
     this.#elements = elements;
-    this.#hold = hold;
-    this.#shared = hold !== 'owned' && elements instanceof Uint8Array && isShared(elements);
+    this.#ownership = ownership;
+    this.#shared = ownership !== 'owned' && elements instanceof Uint8Array && isShared(elements);
   }
 
   /**
@@ -188,7 +188,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   /** @internal For a new tensor that nobody has seen: takes a shared segment of its size in place of its own memory. */
   replaceMemory(segment: Uint8Array): void {
     this.dispose();
-    [this.#elements, this.#hold, this.#shared] = [segment, 'native', true];
+    [this.#elements, this.#ownership, this.#shared] = [segment, 'native', true];
   }
 
   /** Whether its memory is shared memory, which another process may have too, and may change. */
@@ -315,9 +315,9 @@ export class Tensor<D extends DType = DType> implements TensorLike {
    * flight have let go of it. A wrapped array and a small tensor's are left alone. Not disposing is slower, never wrong.
    */
   dispose(): void {
-    const elements = this.#hold === 'borrowed' ? undefined : this.#elements;
+    const elements = this.#ownership === 'borrowed' ? undefined : this.#elements;
     if (elements instanceof DeviceSpan) elements.release();
-    else if (elements) free(elements, this.#hold === 'native');
+    else if (elements) free(elements, this.#ownership === 'native');
     this.#elements = this.#data = undefined;
   }
 

@@ -11,8 +11,9 @@
 
 namespace tensorwire::addon {
 
-// Carries tokens from any thread to one JavaScript thread. After that thread has ended they are dropped.
-class Mailbox {
+// Delivers the tokens of finished GPU work from any thread to one JavaScript thread. After that thread has
+// ended they are dropped.
+class CompletionQueue {
  public:
   struct Failure {
     const char* code;
@@ -21,7 +22,7 @@ class Mailbox {
 
   // `receive(token)` runs from the event loop; for a failure the token is negated, and `failure` says what it
   // was.
-  static std::shared_ptr<Mailbox> open(Napi::Env env, Napi::Function receive);
+  static std::shared_ptr<CompletionQueue> open(Napi::Env env, Napi::Function receive);
 
   void post(double token, std::optional<Failure> failure = std::nullopt);
 
@@ -31,14 +32,14 @@ class Mailbox {
 
  private:
   class Handle;
-  struct Letter {
+  struct Completion {
     double token;
     std::optional<Failure> failure;
   };
 
   std::mutex mutex_;
-  uv_async_t* bell_ = nullptr;
-  std::vector<Letter> letters_;
+  uv_async_t* wakeup_ = nullptr;
+  std::vector<Completion> pending_;
   Failure failure_{"INTERNAL", ""};
 };
 

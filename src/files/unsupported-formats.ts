@@ -1,4 +1,4 @@
-// Files that people bring and that we do not read: say what each is and what to do with it.
+// Formats that we recognize but do not read. Each error names the format and says how to convert it.
 import { TensorwireError } from '../core/errors.js';
 
 const CONVERT = {
@@ -26,7 +26,7 @@ const OTHERS: readonly (readonly [RegExp, string])[] = [
 ];
 
 /** The error for a file whose first bytes show it to be something else; undefined if they do not. */
-export function foreignError(path: string, start: Buffer): TensorwireError | undefined {
+export function unsupportedFormatError(path: string, start: Buffer): TensorwireError | undefined {
   const [opcode, protocol = 0] = start;
   const byName = /\.pd(params|opt)$/i.test(path)
     ? 'paddle'
