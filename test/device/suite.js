@@ -356,7 +356,9 @@ export function deviceSuite(device, register) {
     for (const code of ['ABORTED', 'CONNECTION']) {
       const { address, first } = await rawServer();
       const [client, controller] = [clientOf(address), new AbortController()];
-      const fetched = assert.rejects(client.get('w', { device, signal: controller.signal }), failure(code));
+      // A retry would wait on a connection that the double never answers.
+      const options = { device, signal: controller.signal, maxRetries: 0 };
+      const fetched = assert.rejects(client.get('w', options), failure(code));
       const peer = await first;
       await peer.write(frame.toBytes(0, 7 * MiB));
       await until(() => client.traffic.receivedBytes === 7 * MiB);
