@@ -1,7 +1,15 @@
 export { RpcCode } from '../core/rpc-codes.js';
-export type { Describe, Layout, Padding, TensorDescription, Tensors } from '../schema/payload/layout.js';
+export type {
+  Describe,
+  Interleaved,
+  Layout,
+  LayoutRequest,
+  Padding,
+  TensorDescription,
+  Tensors,
+} from '../schema/payload/layout.js';
 export type { Packed, Payload } from '../schema/payload/raw.js';
-export type { Attachments, MessageType, UnpackOptions } from '../schema/message-type.js';
+export type { Attachments, MessageType, PackOptions, UnpackOptions } from '../schema/message-type.js';
 export { loadProto, type LoadOptions, type Schema, type SchemaTypes } from '../schema/schema.js';
 export type { Service } from '../schema/service.js';
 export type { ClientTlsOptions } from '../transport/connect.js';

@@ -5,19 +5,23 @@ import { IOBuf } from '../core/buffer/iobuf.js';
 import { checkObject, checkText, invalid } from '../core/checks.js';
 import type { Device } from '../core/device/device.js';
 import { asError, fieldError, inContext, type TensorwireError } from '../core/errors.js';
+import type { Tensor } from '../core/tensor/tensor.js';
 import { presentFields } from './absent-default.js';
 import { toBrpcJson } from './brpc-json.js';
 import { contentTypeOf, type ContentType } from './content-type.js';
 import { decodeMessage } from './decode.js';
 import { encodeMessage } from './encode.js';
 import { jsonToBinary, type JsonDialect } from './json-to-binary.js';
+import { FieldScanner } from './payload/field-scanner.js';
 import type { Fills, PayloadReader, Placer } from './payload/filling.js';
+import { layoutError, type BoundLayout } from './payload/layout-parts.js';
+import { readDescribed } from './payload/layout-read.js';
+import { writeDescribed } from './payload/layout-write.js';
 import {
-  annotationOf,
-  readDescribed,
   tensorMap,
-  writeDescribed,
   type Layout,
+  type LayoutObject,
+  type LayoutRequest,
   type Tensors,
 } from './payload/layout.js';
 import type { MessageLimits } from './payload/limits.js';
@@ -30,6 +34,7 @@ import {
   type Packed,
   type Payload,
 } from './payload/raw.js';
+import { TensorFields } from './payload/tensor-fields.js';
 import { planOf, type Message, type Plan } from './plan.js';
 
 /** What goes with a message: raw bytes, or the tensors that its layout describes. Neither is copied or taken. */
@@ -38,8 +43,13 @@ export interface Attachments {
   readonly tensors?: Tensors | undefined;
 }
 
-export interface UnpackOptions extends MessageLimits {
+export interface PackOptions extends Attachments {
   readonly contentType?: ContentType;
+  /** For a reply whose layout depends on the request that it answers. */
+  readonly request?: { readonly message: object; readonly tensors?: Tensors | undefined };
+}
+
+export interface UnpackOptions extends MessageLimits, Pick<PackOptions, 'contentType' | 'request'> {
   /** By name, tensors to fill in place of pooled memory. Each must be in the message, with its dtype and shape. */
   readonly into?: Tensors;
   /** Where new memory is allocated. */
@@ -54,12 +64,13 @@ const DIALECTS: readonly (JsonDialect | undefined)[] = [
 ];
 const STRICT: JsonDialect = { mapping: 'proto-json', ignoreUnknown: false };
 const EMPTY_OBJECT = Buffer.from('{}');
+const orEmptyObject = (text: Uint8Array): Uint8Array => (text.length === 0 ? EMPTY_OBJECT : text);
 
 /** One message type of a schema. It works with no socket. */
 export class MessageType<Output = Message, Input = Message> {
   readonly #type: protobuf.Type;
   readonly #plan: Plan;
-  readonly #layout: Layout<Message> | undefined;
+  readonly #layout: (BoundLayout & Pick<LayoutObject<Message>, 'annotate'>) | undefined;
   readonly #refusal: (() => TensorwireError) | undefined;
 
   /** @internal With `refusal`, it is the request or the reply of a method that cannot be called. */
@@ -67,7 +78,12 @@ export class MessageType<Output = Message, Input = Message> {
     this.#refusal = refusal;
     this.#type = type;
     this.#plan = planOf(type);
-    this.#layout = layout;
+    const given = typeof layout === 'function' ? { describe: layout } : layout;
+    this.#layout = given && {
+      describe: given.describe,
+      annotate: given.annotate?.bind(given),
+      fields: new TensorFields(this.#plan, given.fields),
+    };
   }
 
   /** With its package. */
@@ -93,11 +109,12 @@ export class MessageType<Output = Message, Input = Message> {
     return this.#toProtoJson(encodeMessage(this.#plan, message));
   }
 
-  /** A message and its attachment, which refers to the tensors' memory. Dispose of it when done. */
-  pack(message: Input, options: Attachments & { readonly contentType?: ContentType } = {}): Packed {
+  /** A message and its attachment, which refers to the tensors' memory. Dispose of it when done. Tensors in fields are copied. */
+  pack(message: Input, options: PackOptions = {}): Packed {
     checkObject('options', options);
-    const packed = this.packShared(message, options, contentTypeOf(options.contentType));
-    return { ...packed, message: new Uint8Array(packed.message) };
+    const packed = this.packShared(message, options, contentTypeOf(options.contentType), requestIn(options));
+    if (packed.messageTail === undefined) return { ...packed, message: new Uint8Array(packed.message) };
+    return joinTail(packed, (binary) => binary);
   }
 
   /** Decodes a message, and validates and copies out the tensors that it describes. The attachment stays the caller's. */
@@ -105,7 +122,7 @@ export class MessageType<Output = Message, Input = Message> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
     return decodeWith(
-      this.#readerFor(contentTypeOf(options.contentType)),
+      this.#readerFor(contentTypeOf(options.contentType), requestIn(options)),
       message,
       attachment,
       options,
@@ -118,7 +135,7 @@ export class MessageType<Output = Message, Input = Message> {
     message: unknown,
     { attachment, tensors }: Attachments,
     contentType: number,
-    _request?: AnsweredRequest,
+    request?: AnsweredRequest,
   ): Packed {
     if (this.#refusal) throw this.#refusal();
     const layout = this.#layout;
@@ -137,41 +154,66 @@ export class MessageType<Output = Message, Input = Message> {
     }
     checkObject('message', message);
     const annotated =
-      named?.size && typeof layout === 'object'
-        ? { ...presentFields(message as Message), ...annotationOf(layout, named) }
-        : message;
-    const binary = encodeMessage(this.#plan, annotated);
-    const bytes = this.#fromBinary(binary, contentType);
-    if (raw || !layout) return { message: bytes, attachment: sharedAttachment(attachment) };
+      named?.size && layout?.annotate ? annotate(layout.annotate, message as Message, named) : message;
+    const plan = this.#plan;
+    const binary = encodeMessage(plan, layout ? layout.fields.encodable(annotated) : annotated);
+    if (raw || !layout)
+      return { message: this.#fromBinary(binary, contentType), attachment: sharedAttachment(attachment) };
     // The layout sees the message as the receiver will.
-    return {
-      message: bytes,
-      attachment: writeDescribed(layout, this.#asReceived(binary), named ?? new Map()),
-    };
+    const outgoing = { plan, binary, message: this.#asReceived(binary) };
+    const packed = writeDescribed(layout, outgoing, named ?? new Map(), request && new RequestView(request));
+    return contentType === 0 ? packed : joinTail(packed, (whole) => this.#fromBinary(whole, contentType));
   }
 
   /** @internal */
-  readonly reader = (contentType: number): PayloadReader<Payload<Output>> => {
+  readonly reader = (contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output>> => {
     if (this.#refusal) throw this.#refusal();
-    return this.#readerFor(contentType);
+    return this.#readerFor(contentType, request);
   };
 
-  #readerFor(contentType: number): PayloadReader<Payload<Output>> {
-    return (bytes, placer) => this.#read(bytes, contentType, placer) as Fills<Payload<Output>>;
+  #readerFor(contentType: number, request: AnsweredRequest | undefined): PayloadReader<Payload<Output>> {
+    const layout = this.#layout;
+    if (!layout) return (bytes, placer) => this.#read(bytes, contentType, placer) as Fills<Payload<Output>>;
+    const reader: PayloadReader<Payload<Output>> = (bytes, placer) =>
+      this.#readLaidOut(layout, bytes, contentType, request, placer) as Fills<Payload<Output>>;
+    return contentType === 0 && layout.fields.tree.size > 0
+      ? Object.assign(reader, { takesMessageTail: true })
+      : reader;
   }
 
   *#read(bytes: Uint8Array, contentType: number, placer: Placer): Fills<Payload<Message>> {
     const message = yield* this.#decode(bytes, contentType, placer.meter, placer.limits.maxNesting);
-    if (this.#layout)
-      return {
-        message,
-        attachment: new IOBuf(),
-        tensors: yield* readDescribed(this.#layout, message, placer),
-      };
     placer.expectDestinations([]);
     // A generator less is a tenth of what a small message takes.
     if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
     return yield* readOpaque(message, placer);
+  }
+
+  *#readLaidOut(
+    layout: BoundLayout,
+    bytes: Uint8Array,
+    contentType: number,
+    request: AnsweredRequest | undefined,
+    placer: Placer,
+  ): Fills<Payload<Message>> {
+    const { meter, messageTail, limits } = placer;
+    const attachmentSize = placer.remaining - messageTail;
+    const { tree } = layout.fields;
+    let scanner: FieldScanner | undefined;
+    let message: Message;
+    if (tree.size === 0) {
+      message = yield* this.#decode(bytes, contentType, meter, limits.maxNesting);
+    } else {
+      const dialect = DIALECTS[checkReadable(contentType)];
+      const binary = dialect
+        ? yield* this.#inJson(jsonToBinary(this.#plan, orEmptyObject(bytes), meter, dialect))
+        : bytes;
+      scanner = new FieldScanner(this.name, binary, messageTail, placer);
+      message = yield* decodeMessage(this.#plan, yield* scanner.scan(tree), meter, limits.maxNesting);
+    }
+    const scanned = { message, runs: scanner?.runs ?? [], attachmentSize };
+    const tensors = yield* readDescribed(layout, scanned, request && new RequestView(request), placer);
+    return { message, attachment: new IOBuf(), tensors };
   }
 
   #fromBinary(binary: Uint8Array, contentType: number): Uint8Array {
@@ -195,16 +237,73 @@ export class MessageType<Output = Message, Input = Message> {
   #decode(bytes: Uint8Array, contentType: number, meter: Meter, maxNesting?: number): Paced<Message> {
     const dialect = DIALECTS[checkReadable(contentType)];
     if (dialect === undefined) return decodeMessage(this.#plan, bytes, meter, maxNesting);
-    return this.#fromJson(bytes.length === 0 ? EMPTY_OBJECT : bytes, dialect, meter, maxNesting);
+    return this.#fromJson(orEmptyObject(bytes), dialect, meter, maxNesting);
   }
 
   *#fromJson(text: Uint8Array, dialect: JsonDialect, meter: Meter, maxNesting?: number): Paced<Message> {
+    const binary = yield* this.#inJson(jsonToBinary(this.#plan, text, meter, dialect));
+    return yield* this.#inJson(decodeMessage(this.#plan, binary, meter, maxNesting));
+  }
+
+  *#inJson<T>(work: Paced<T>): Paced<T> {
     try {
-      const binary = yield* jsonToBinary(this.#plan, text, meter, dialect);
-      return yield* decodeMessage(this.#plan, binary, meter, maxNesting);
+      return yield* work;
     } catch (thrown) {
       throw inContext(`the JSON for ${this.name}`, asError(thrown, 'BAD_MESSAGE'));
     }
+  }
+}
+
+/** Most layouts never look at the request, so its tensors are converted only when they are asked for. */
+class RequestView implements LayoutRequest {
+  readonly message: Message;
+  readonly #given: unknown;
+  #tensors: Map<string, Tensor> | undefined;
+
+  constructor({ message, tensors }: AnsweredRequest) {
+    this.message = message as Message;
+    this.#given = tensors;
+  }
+
+  get tensors(): Map<string, Tensor> {
+    return (this.#tensors ??= tensorMap('request.tensors', (this.#given ?? []) as Tensors));
+  }
+}
+
+function requestIn({ request }: Pick<PackOptions, 'request'>): AnsweredRequest | undefined {
+  if (request === undefined) return undefined;
+  checkObject('request', request);
+  checkObject('request.message', request.message);
+  return request;
+}
+
+/** The message, with the fields by which it describes these tensors. */
+function annotate(
+  fieldsFor: (tensors: Map<string, Tensor>) => Message,
+  message: Message,
+  tensors: Map<string, Tensor>,
+): Message {
+  const present = presentFields(message);
+  try {
+    return { ...present, ...fieldsFor(tensors) };
+  } catch (thrown) {
+    throw layoutError('the layout', thrown, 'INVALID_ARGUMENT');
+  }
+}
+
+/** Copies out a message that is all in its tail, and converts it. */
+function joinTail(
+  { message, attachment, messageTail }: Packed,
+  convert: (binary: Uint8Array) => Uint8Array,
+): Packed {
+  try {
+    return {
+      message: convert(messageTail === undefined ? message : attachment.cutBytes(messageTail)),
+      attachment,
+    };
+  } catch (thrown) {
+    attachment.dispose();
+    throw thrown;
   }
 }
 

@@ -96,9 +96,12 @@ export class Schema<T extends SchemaTypes = Untyped> {
     const all = [...declarationsIn(root)];
     for (const type of all) if (type instanceof protobuf.Type) this.types.set(fullNameOf(type), type);
     for (const [name, layout] of Object.entries(layouts)) {
-      for (const part of typeof layout === 'object' ? [layout.describe, layout.annotate] : [layout])
-        checkFunction(`layouts[${show(name)}]`, part);
-      this.#layouts.set(found(lookUp('message', this.types, name)), layout);
+      const { describe, annotate = describe } = typeof layout === 'object' ? layout : { describe: layout };
+      for (const part of [describe, annotate]) checkFunction(`layouts[${show(name)}]`, part);
+      const type = found(lookUp('message', this.types, name));
+      this.#layouts.set(type, layout);
+      // That checks the layout's fields now, and not at the first call.
+      this.#wrap(type);
     }
     for (const service of all) {
       if (!(service instanceof protobuf.Service)) continue;

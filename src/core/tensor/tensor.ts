@@ -162,6 +162,11 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     );
   }
 
+  /** @internal Takes what the pool's `allocate` gave, for a spec that has been checked. */
+  static owning<D extends DType>(spec: TensorSpec<D>, bytes: Uint8Array): Tensor<D> {
+    return new Tensor(spec, bytes, 'owned');
+  }
+
   /** @internal Takes memory that the addon gave, for a spec that has been checked. */
   static adopt<D extends DType>(spec: TensorSpec<D>, elements: Elements): Tensor<D> {
     return new Tensor(spec, elements, 'native');

@@ -2,7 +2,7 @@
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { OpaquePlace } from '../../core/buffer/opaque-place.js';
 import type { Place } from '../../core/buffer/place.js';
-import { allocate, free } from '../../core/buffer/pool.js';
+import { allocate, free, type Contents } from '../../core/buffer/pool.js';
 import { checkPlace, type Sink } from '../../core/buffer/sink.js';
 import { copyElements, queueUpload } from '../../core/device/copy.js';
 import type { Device } from '../../core/device/device.js';
@@ -27,13 +27,19 @@ export type Fills<T> = Generator<Elements | undefined, T, void>;
  * yields the memory to fill, in wire order; it resumes once that is full, and returns the decoded value.
  * `message` is valid only until the first yield, but a reader from `meter.open` outlasts the yields that pause.
  */
-export type PayloadReader<T> = (message: Uint8Array, attachment: Placer) => Fills<T>;
+export interface PayloadReader<T> {
+  (message: Uint8Array, attachment: Placer): Fills<T>;
+  /** Whether it can start before the message has come, and read that into place too: see `Placement.messageTail`. */
+  readonly takesMessageTail?: boolean;
+}
 
 export interface Placer {
   /** A reader counts its work here, and what the decoded message holds. The attachment's bytes are charged already. */
   readonly meter: Meter;
   /** The attachment's bytes that no yield has covered yet. */
   readonly remaining: number;
+  /** As the placement gave it. */
+  readonly messageTail: number;
   readonly limits: Required<MessageLimits>;
   /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
   expect(field: string, byteLength: number): void;
@@ -45,6 +51,20 @@ export interface Placer {
   skip(byteLength: number): Iterable<Uint8Array>;
   /** As `tensor`, for one whose elements are in the message. The reader writes them to `host`. */
   inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor };
+  /**
+   * As `inMessage`, but the reader does the charging. `filled` is from `undescribed`, and has the elements already. It
+   * becomes the memory of `host` unless the caller gave some.
+   */
+  onHost(
+    spec: TensorSpec,
+    byteLength: number,
+    name: string,
+    filled?: Uint8Array,
+  ): { tensor: Tensor; host: Tensor };
+  /** Memory for elements that come before the message has said what they are. */
+  undescribed(byteLength: number): Uint8Array;
+  /** Frees what `undescribed` gave and no tensor has taken. */
+  freeUndescribed(): void;
   /** Has it freed along with the tensors, should the value never be taken. */
   own<T extends { dispose(): void }>(thing: T): T;
   /** Memory for bytes that stay bytes. */
@@ -70,6 +90,8 @@ export interface Placement extends Target {
    */
   readonly warmBytes: number;
   readonly account?: Account | undefined;
+  /** How many of the first bytes to fill are the end of the message. Only for a reader that `takesMessageTail`. */
+  readonly messageTail?: number | undefined;
 }
 
 export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
@@ -97,6 +119,7 @@ export class Filling<T> implements Sink, Placer {
   #uploads: Upload[] | undefined;
   /** Tensors from inside the message, on their way to a GPU. */
   #staged: { host: Tensor; target: DeviceSpan }[] | undefined;
+  #undescribed: Set<Uint8Array> | undefined;
   #stop: AbortController | undefined;
   #newest: Tensor | undefined;
   #current: Uint8Array | undefined;
@@ -114,6 +137,10 @@ export class Filling<T> implements Sink, Placer {
 
   get limits(): Required<MessageLimits> {
     return this.#placement.limits;
+  }
+
+  get messageTail(): number {
+    return this.#placement.messageTail ?? 0;
   }
 
   expect(field: string, byteLength: number): void {
@@ -164,14 +191,50 @@ export class Filling<T> implements Sink, Placer {
 
   inMessage(spec: TensorSpec, byteLength: number, name: string): { tensor: Tensor; host: Tensor } {
     this.meter.holdBytes(byteLength);
-    const tensor = this.#place(spec, byteLength, name);
+    return this.onHost(spec, byteLength, name);
+  }
+
+  onHost(
+    spec: TensorSpec,
+    byteLength: number,
+    name: string,
+    filled?: Uint8Array,
+  ): { tensor: Tensor; host: Tensor } {
+    const tensor = this.#place(spec, byteLength, name, this.#placement.device, filled);
     const target = tensor.elements;
-    const host = target instanceof DeviceSpan ? Tensor.allocate(spec, byteLength, 'any') : tensor;
-    if (target instanceof DeviceSpan) (this.#staged ??= []).push({ host, target });
+    if (!(target instanceof DeviceSpan)) return { tensor, host: tensor };
+    const host = this.#allocate(spec, byteLength, 'cpu', filled);
+    (this.#staged ??= []).push({ host, target });
     return { tensor, host };
   }
 
-  #place(spec: TensorSpec, byteLength: number, name: string, device = this.#placement.device): Tensor {
+  undescribed(byteLength: number): Uint8Array {
+    const bytes = allocate(byteLength, this.#contents(byteLength));
+    (this.#undescribed ??= new Set()).add(bytes);
+    return bytes;
+  }
+
+  freeUndescribed(): void {
+    if (this.#undescribed) for (const bytes of this.#undescribed) free(bytes);
+    this.#undescribed = undefined;
+  }
+
+  #contents(byteLength: number): Contents {
+    return byteLength <= this.#placement.warmBytes ? 'any' : 'untouched';
+  }
+
+  #allocate(spec: TensorSpec, byteLength: number, device: Device = 'cpu', filled?: Uint8Array): Tensor {
+    if (filled && device === 'cpu' && this.#undescribed?.delete(filled)) return Tensor.owning(spec, filled);
+    return Tensor.allocate(spec, byteLength, this.#contents(byteLength), device);
+  }
+
+  #place(
+    spec: TensorSpec,
+    byteLength: number,
+    name: string,
+    device: Device | undefined,
+    filled?: Uint8Array,
+  ): Tensor {
     const { maxRank, maxTensors, maxLodOffsets } = this.limits;
     if (spec.shape.length > maxRank) throw limitError('shape.length', spec.shape.length, maxRank, 'maxRank');
     if (++this.#tensorCount > maxTensors)
@@ -182,15 +245,8 @@ export class Filling<T> implements Sink, Placer {
     this.meter.work(TENSOR_STEPS);
     const given = this.#placement.into;
     const into = given instanceof Tensor ? given : given?.get(name);
-    if (into === undefined) {
-      const tensor = Tensor.allocate(
-        spec,
-        byteLength,
-        byteLength <= this.#placement.warmBytes ? 'any' : 'untouched',
-        device,
-      );
-      return this.own((this.#newest = tensor));
-    }
+    if (into === undefined)
+      return this.own((this.#newest = this.#allocate(spec, byteLength, device, filled)));
     checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
     (this.#lods ??= []).push([into, spec.lod]);
     return into;
@@ -264,6 +320,7 @@ export class Filling<T> implements Sink, Placer {
     if (this.#placed) for (const tensor of this.#placed) tensor.dispose();
     if (this.#uploads) for (const upload of this.#uploads) upload.cancel();
     if (this.#staged) for (const { host } of this.#staged) host.dispose();
+    this.freeUndescribed();
     this.#stop?.abort();
     this.#placed = this.#uploads = this.#staged = undefined;
   }
