@@ -5,25 +5,17 @@ import { IOBuf } from '../core/buffer/iobuf.js';
 import { checkObject, checkText, invalid } from '../core/checks.js';
 import type { Device } from '../core/device/device.js';
 import { asError, fieldError, inContext, type TensorwireError } from '../core/errors.js';
-import type { Tensor } from '../core/tensor/tensor.js';
-import { presentFields } from './absent-default.js';
 import { toBrpcJson } from './brpc-json.js';
 import { contentTypeOf, type ContentType } from './content-type.js';
 import { decodeMessage } from './decode.js';
 import { encodeMessage } from './encode.js';
 import { jsonToBinary, type JsonDialect } from './json-to-binary.js';
-import { FieldScanner } from './payload/field-scanner.js';
+import { FieldScanner, type Run } from './payload/field-scanner.js';
 import type { Fills, PayloadReader, Placer } from './payload/filling.js';
-import { layoutError, type BoundLayout } from './payload/layout-parts.js';
+import { bindLayout, type BoundLayout } from './payload/layout-parts.js';
 import { readDescribed } from './payload/layout-read.js';
-import { writeDescribed } from './payload/layout-write.js';
-import {
-  tensorMap,
-  type Layout,
-  type LayoutObject,
-  type LayoutRequest,
-  type Tensors,
-} from './payload/layout.js';
+import { annotated, writeDescribed } from './payload/layout-write.js';
+import { tensorMap, type Layout, type Tensors } from './payload/layout.js';
 import type { MessageLimits } from './payload/limits.js';
 import { atOnce, Meter, type Paced } from './payload/meter.js';
 import {
@@ -34,7 +26,6 @@ import {
   type Packed,
   type Payload,
 } from './payload/raw.js';
-import { TensorFields } from './payload/tensor-fields.js';
 import { planOf, type Message, type Plan } from './plan.js';
 
 /** What goes with a message: raw bytes, or the tensors that its layout describes. Neither is copied or taken. */
@@ -70,7 +61,7 @@ const orEmptyObject = (text: Uint8Array): Uint8Array => (text.length === 0 ? EMP
 export class MessageType<Output = Message, Input = Message> {
   readonly #type: protobuf.Type;
   readonly #plan: Plan;
-  readonly #layout: (BoundLayout & Pick<LayoutObject<Message>, 'annotate'>) | undefined;
+  readonly #layout: BoundLayout | undefined;
   readonly #refusal: (() => TensorwireError) | undefined;
 
   /** @internal With `refusal`, it is the request or the reply of a method that cannot be called. */
@@ -78,12 +69,7 @@ export class MessageType<Output = Message, Input = Message> {
     this.#refusal = refusal;
     this.#type = type;
     this.#plan = planOf(type);
-    const given = typeof layout === 'function' ? { describe: layout } : layout;
-    this.#layout = given && {
-      describe: given.describe,
-      annotate: given.annotate?.bind(given),
-      fields: new TensorFields(this.#plan, given.fields),
-    };
+    this.#layout = layout && bindLayout(layout, this.#plan);
   }
 
   /** With its package. */
@@ -153,15 +139,13 @@ export class MessageType<Output = Message, Input = Message> {
       );
     }
     checkObject('message', message);
-    const annotated =
-      named?.size && layout?.annotate ? annotate(layout.annotate, message as Message, named) : message;
     const plan = this.#plan;
-    const binary = encodeMessage(plan, layout ? layout.fields.encodable(annotated) : annotated);
+    const binary = encodeMessage(plan, layout ? annotated(layout, message as Message, named) : message);
     if (raw || !layout)
       return { message: this.#fromBinary(binary, contentType), attachment: sharedAttachment(attachment) };
     // The layout sees the message as the receiver will.
     const outgoing = { plan, binary, message: this.#asReceived(binary) };
-    const packed = writeDescribed(layout, outgoing, named ?? new Map(), request && new RequestView(request));
+    const packed = writeDescribed(layout, outgoing, named ?? new Map(), request);
     return contentType === 0 ? packed : joinTail(packed, (whole) => this.#fromBinary(whole, contentType));
   }
 
@@ -196,10 +180,10 @@ export class MessageType<Output = Message, Input = Message> {
     request: AnsweredRequest | undefined,
     placer: Placer,
   ): Fills<Payload<Message>> {
-    const { meter, messageTail, limits } = placer;
-    const attachmentSize = placer.remaining - messageTail;
+    const { meter, limits } = placer;
+    const attachmentSize = placer.remaining - placer.messageTail;
     const { tree } = layout.fields;
-    let scanner: FieldScanner | undefined;
+    let runs: readonly Run[] = [];
     let message: Message;
     if (tree.size === 0) {
       message = yield* this.#decode(bytes, contentType, meter, limits.maxNesting);
@@ -208,11 +192,11 @@ export class MessageType<Output = Message, Input = Message> {
       const binary = dialect
         ? yield* this.#inJson(jsonToBinary(this.#plan, orEmptyObject(bytes), meter, dialect))
         : bytes;
-      scanner = new FieldScanner(this.name, binary, messageTail, placer);
+      const scanner = new FieldScanner(this.name, binary, placer);
       message = yield* decodeMessage(this.#plan, yield* scanner.scan(tree), meter, limits.maxNesting);
+      ({ runs } = scanner);
     }
-    const scanned = { message, runs: scanner?.runs ?? [], attachmentSize };
-    const tensors = yield* readDescribed(layout, scanned, request && new RequestView(request), placer);
+    const tensors = yield* readDescribed(layout, { message, runs, attachmentSize }, request, placer);
     return { message, attachment: new IOBuf(), tensors };
   }
 
@@ -254,41 +238,11 @@ export class MessageType<Output = Message, Input = Message> {
   }
 }
 
-/** Most layouts never look at the request, so its tensors are converted only when they are asked for. */
-class RequestView implements LayoutRequest {
-  readonly message: Message;
-  readonly #given: unknown;
-  #tensors: Map<string, Tensor> | undefined;
-
-  constructor({ message, tensors }: AnsweredRequest) {
-    this.message = message as Message;
-    this.#given = tensors;
-  }
-
-  get tensors(): Map<string, Tensor> {
-    return (this.#tensors ??= tensorMap('request.tensors', (this.#given ?? []) as Tensors));
-  }
-}
-
 function requestIn({ request }: Pick<PackOptions, 'request'>): AnsweredRequest | undefined {
   if (request === undefined) return undefined;
   checkObject('request', request);
   checkObject('request.message', request.message);
   return request;
-}
-
-/** The message, with the fields by which it describes these tensors. */
-function annotate(
-  fieldsFor: (tensors: Map<string, Tensor>) => Message,
-  message: Message,
-  tensors: Map<string, Tensor>,
-): Message {
-  const present = presentFields(message);
-  try {
-    return { ...present, ...fieldsFor(tensors) };
-  } catch (thrown) {
-    throw layoutError('the layout', thrown, 'INVALID_ARGUMENT');
-  }
 }
 
 /** Copies out a message that is all in its tail, and converts it. */

@@ -16,6 +16,8 @@ import { pipePair } from '../support/pipes.js';
 import { doubles } from '../support/ps-doubles.js';
 import { listening } from '../support/rpc.js';
 import { everyKind, floats } from '../support/samples.js';
+import { typeIn } from '../support/schemas.js';
+import { batchOf, EVERYWHERE, storePair } from '../support/tensor-fields.js';
 import { shmAddress } from '../support/transports.js';
 
 const MiB = 1024 * 1024;
@@ -84,6 +86,34 @@ export function deviceSuite(device, register) {
 
   test('every kind of variable goes there and back, with its LoD and its ids', async () => {
     for (const variable of everyKind().values()) await same(await placed(variable), variable);
+  });
+
+  test("tensors in a message's fields are sent from there, and received there", async () => {
+    const large = {
+      first: floats(3 * MiB, 1),
+      'only.contents.floats': floats(MiB, 2),
+      last: floats(3 * MiB, 3),
+    };
+    for (const options of [{}, { checksum: true }, { compression: 'snappy' }]) {
+      const { Echo } = await storePair({ device }, options);
+      const tensors = {};
+      for (const [name, tensor] of Object.entries(large)) tensors[name] = await placed(tensor);
+      const into = { first: kept(Tensor.zeros('float32', large.first.shape, { device })) };
+      const reply = await Echo(batchOf(large), { tensors, into, device });
+      for (const [name, tensor] of Object.entries(large)) await same(reply.tensors.get(name), tensor);
+    }
+    const { Echo } = await storePair();
+    const reply = await Echo(batchOf(EVERYWHERE), { tensors: EVERYWHERE, device });
+    for (const [name, tensor] of Object.entries(EVERYWHERE)) await same(reply.tensors.get(name), tensor);
+  });
+
+  test('interleaved records are received there', async () => {
+    const interleave = ['a', 'b'].map((name) => ({ name, dtype: 'float32', shape: [null] }));
+    const M = typeIn('syntax = "proto3"; message M {}', 'M', { layouts: { M: () => [{ interleave }] } });
+    const tensors = { a: floats(MiB, 1), b: floats(MiB, 2) };
+    const { message, attachment } = M.pack({}, { tensors });
+    for (const [name, tensor] of M.unpack(message, kept(attachment), { device }).tensors)
+      await same(tensor, tensors[name]);
   });
 
   test('a copy is always a real one, of any size', async () => {

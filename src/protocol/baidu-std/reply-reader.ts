@@ -29,7 +29,11 @@ export class ReplyReader implements FrameHandler {
     this.#listener = listener;
   }
 
-  openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined {
+  takesMessageTail(meta: RpcMeta): boolean {
+    return this.#listener.exchangeFor(meta)?.call.request.reply(meta.contentType).takesMessageTail ?? false;
+  }
+
+  openRpc(meta: RpcMeta, message: Uint8Array, messageTail = 0): Sink | undefined {
     const exchange = (this.#exchange = this.#listener.exchangeFor(meta));
     if (exchange === undefined) return undefined;
     const { reply, into } = exchange.call.request;
@@ -38,6 +42,7 @@ export class ReplyReader implements FrameHandler {
       limits: this.#listener.connection.settings,
       device: exchange.call.settings.device,
       warmBytes: this.#listener.connection.warmBytes,
+      messageTail,
     }));
   }
 

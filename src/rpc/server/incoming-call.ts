@@ -39,7 +39,11 @@ export class ArrivingCall implements IncomingCall {
     return this.memory.bytes;
   }
 
-  read(message: Uint8Array, sizes: CallSizes): Sink {
+  takesMessageTail(): boolean {
+    return this.method?.reader(this.meta.contentType).takesMessageTail ?? false;
+  }
+
+  read(message: Uint8Array, sizes: CallSizes, messageTail = 0): Sink {
     const { meta, method, memory } = this;
     if (method === undefined) throw this.error as TensorwireError;
     const { settings } = this.#dispatcher;
@@ -53,6 +57,7 @@ export class ArrivingCall implements IncomingCall {
       limits: settings,
       warmBytes: sizes.warmBytes,
       account: memory,
+      messageTail,
     }));
   }
 

@@ -70,11 +70,11 @@ export class FieldScanner {
   /** Where in the message the window starts. */
   #base = 0;
 
-  /** `head` is the start of the message, and `tail` more bytes of it are the first that the placer has to fill. */
-  constructor(name: string, head: Uint8Array, tail: number, placer: Placer) {
+  /** `head` is the start of the message, and the placer's `messageTail` is the rest. */
+  constructor(name: string, head: Uint8Array, placer: Placer) {
     this.#name = name;
     this.#placer = placer;
-    this.#size = head.length + tail;
+    this.#size = head.length + placer.messageTail;
     // One this short may lie in a buffer that the next read reuses.
     this.#window = head.length > PIECE ? head : shortCopy(head, placer.meter);
   }

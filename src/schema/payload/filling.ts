@@ -83,6 +83,8 @@ export interface Target {
 }
 
 export interface Placement extends Target {
+  /** How many bytes of the message are still to come, ahead of the attachment. Only for a reader that `takesMessageTail`. */
+  readonly messageTail?: number | undefined;
   readonly limits: Required<MessageLimits>;
   /**
    * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
@@ -90,8 +92,6 @@ export interface Placement extends Target {
    */
   readonly warmBytes: number;
   readonly account?: Account | undefined;
-  /** How many of the first bytes to fill are the end of the message. Only for a reader that `takesMessageTail`. */
-  readonly messageTail?: number | undefined;
 }
 
 export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
@@ -129,7 +129,7 @@ export class Filling<T> implements Sink, Placer {
   #value: T | undefined;
 
   constructor(reader: PayloadReader<T>, message: Uint8Array, size: number, placement: Placement) {
-    this.remaining = size;
+    this.remaining = (placement.messageTail ?? 0) + size;
     this.#placement = placement;
     this.meter = new Meter(placement.account);
     this.#steps = reader(message, this);

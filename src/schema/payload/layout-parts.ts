@@ -10,22 +10,28 @@ import {
 } from '../../core/errors.js';
 import { checkLodSize, NO_LOD, offsetCount, type Lod } from '../../core/tensor/lod.js';
 import { MAX_RANK } from '../../core/tensor/shape.js';
+import type { Tensor } from '../../core/tensor/tensor.js';
 import { show } from '../../core/text.js';
-import type { Message } from '../plan.js';
+import type { Message, Plan } from '../plan.js';
 import {
   checkDescription,
   exact,
+  tensorMap,
   type CheckedTensor,
   type Describe,
   type Integers,
   type Interleaved,
+  type Layout,
+  type LayoutObject,
   type LayoutRequest,
   type TensorDescription,
+  type Tensors,
 } from './layout.js';
 import { MESSAGE_LIMITS } from './limits.js';
 import { HEAP_COST, type Meter, type Paced } from './meter.js';
 import { newLevel, pushOffset, sealLod } from './paced-lod.js';
-import type { FieldPath, TensorFields } from './tensor-fields.js';
+import type { AnsweredRequest } from './raw.js';
+import { TensorFields, type FieldPath } from './tensor-fields.js';
 
 const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 /** The work of checking a part, in a meter's steps. */
@@ -34,7 +40,34 @@ const PART_STEPS = 16;
 /** A layout as one message type uses it. */
 export interface BoundLayout {
   readonly describe: Describe<Message>;
+  readonly annotate: LayoutObject<Message>['annotate'];
   readonly fields: TensorFields;
+}
+
+/** Throws unless the layout's fields are the plan's, and can hold tensors. */
+export function bindLayout(layout: Layout<Message>, plan: Plan): BoundLayout {
+  const given = typeof layout === 'function' ? { describe: layout } : layout;
+  return {
+    describe: given.describe,
+    annotate: given.annotate?.bind(given),
+    fields: new TensorFields(plan, given.fields),
+  };
+}
+
+/** Most layouts never look at the request, so its tensors are converted only when they are asked for. */
+class RequestView implements LayoutRequest {
+  readonly message: Message;
+  readonly #given: unknown;
+  #tensors: Map<string, Tensor> | undefined;
+
+  constructor({ message, tensors }: AnsweredRequest) {
+    this.message = message as Message;
+    this.#given = tensors;
+  }
+
+  get tensors(): Map<string, Tensor> {
+    return (this.#tensors ??= tensorMap('request.tensors', (this.#given ?? []) as Tensors));
+  }
 }
 
 export interface TensorPart {
@@ -125,10 +158,10 @@ export class Parts {
     this.#meter = meter;
   }
 
-  *describe(message: Message, request: LayoutRequest | undefined): Paced<this> {
+  *describe(message: Message, request: AnsweredRequest | undefined): Paced<this> {
     const { describe } = this.#layout;
     try {
-      for (const given of describe(message, request)) {
+      for (const given of describe(message, request && new RequestView(request))) {
         if (this.#due()) yield;
         if ('padding' in given) this.#pad(checkSize(this.#code, 'padding', given.padding));
         else if ('interleave' in given) yield* this.#addRecords(given);

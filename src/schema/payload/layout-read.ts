@@ -9,9 +9,10 @@ import type { Message } from '../plan.js';
 import type { Run } from './field-scanner.js';
 import type { Fills, Placer } from './filling.js';
 import { Parts, prefixOf, prefixSize, setRows, type BoundLayout, type TensorPart } from './layout-parts.js';
-import type { CheckedTensor, LayoutRequest } from './layout.js';
+import type { CheckedTensor } from './layout.js';
 import type { Meter, Paced } from './meter.js';
 import { copyInto, PIECE } from './paced-fields.js';
+import type { AnsweredRequest } from './raw.js';
 import { readRecords } from './records.js';
 import {
   leafOf,
@@ -154,7 +155,7 @@ function* checkPrefix(spec: CheckedTensor): Fills<void> {
 export function* readDescribed(
   layout: BoundLayout,
   scanned: Scanned,
-  request: LayoutRequest | undefined,
+  request: AnsweredRequest | undefined,
   placer: Placer,
 ): Fills<Map<string, Tensor>> {
   const { meter } = placer;

@@ -9,12 +9,12 @@ import { DELIMITED, ProtoReader } from '../../core/protobuf/reader.js';
 import { sameShape, typeText } from '../../core/tensor/shape.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { show } from '../../core/text.js';
+import { presentFields } from '../absent-default.js';
 import { encodeMessage } from '../encode.js';
 import type { Message, Plan } from '../plan.js';
-import { Parts, prefixOf, setRows, type BoundLayout, type TensorPart } from './layout-parts.js';
-import type { LayoutRequest } from './layout.js';
+import { layoutError, Parts, prefixOf, setRows, type BoundLayout, type TensorPart } from './layout-parts.js';
 import { atOnce, Meter } from './meter.js';
-import type { Packed } from './raw.js';
+import type { AnsweredRequest, Packed } from './raw.js';
 import { appendRecords } from './records.js';
 import {
   leafOf,
@@ -30,6 +30,22 @@ import {
 
 const CODE = 'INVALID_ARGUMENT';
 const MAX_SIZE = 2 ** 31 - 1;
+
+/** A sender's message, with the fields by which it describes these tensors, and ready to encode without them. */
+export function annotated(
+  { annotate, fields }: BoundLayout,
+  message: Message,
+  tensors: ReadonlyMap<string, Tensor> | undefined,
+): unknown {
+  if (!annotate || !tensors?.size) return fields.encodable(message);
+  let described: Message;
+  try {
+    described = annotate(tensors);
+  } catch (thrown) {
+    throw layoutError('the layout', thrown, CODE);
+  }
+  return fields.encodable({ ...presentFields(message), ...described });
+}
 
 /** Throws unless the tensors are the ones that are described. Those with open rows set their number. */
 function matchTensors(parts: Parts, tensors: ReadonlyMap<string, Tensor>): void {
@@ -120,7 +136,7 @@ export function writeDescribed(
   layout: BoundLayout,
   { plan, binary, message }: Outgoing,
   tensors: ReadonlyMap<string, Tensor>,
-  request: LayoutRequest | undefined,
+  request: AnsweredRequest | undefined,
 ): Packed {
   const meter = new Meter();
   const { tree } = layout.fields;

@@ -5,7 +5,7 @@ import { awaited, sinkFrom, type Sink, type Steps } from '../../../core/buffer/s
 import { asError, fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
 import { ProtoReader } from '../../../core/protobuf/reader.js';
 import { AttachmentReader } from '../../attachment-reader.js';
-import { hasChecksum, verifyChecksum } from '../../checksum.js';
+import { CRC32C, hasChecksum, verifyChecksum } from '../../checksum.js';
 import { MAX_BODY_SIZE, type FrameLimits } from '../../limits.js';
 import { crcOfMessage, unpack } from './body.js';
 import { HEADER_SIZE, RPC_MAGIC, STREAM_MAGIC } from './frame-head.js';
@@ -18,7 +18,12 @@ export interface FrameHandler {
    * this call. Returns where the attachment goes, or undefined to drop it. Throwing fails this frame only.
    * A reply with an error code is not opened, since its payload means nothing.
    */
-  openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined;
+  openRpc(meta: RpcMeta, message: Uint8Array, messageTail?: number): Sink | undefined;
+  /**
+   * Asked before a large message. With true, `openRpc` follows at once with none of it, and the sink takes its
+   * `messageTail` bytes ahead of the attachment.
+   */
+  takesMessageTail?(meta: RpcMeta): boolean;
   /** Once for every PRPC frame, after its last byte, whether or not it was opened. */
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void;
   /** A STRM frame, before and after its data. Without these, such frames are dropped. One that is too large is not opened. */
@@ -304,6 +309,9 @@ export class FrameReader {
       this.#beginAttachment(payloadSize);
       const rule = `it must be from 0 to the ${payloadSize} bytes after the meta`;
       this.attachment.fail(fieldError('BAD_FRAME', 'attachment_size', attachmentSize, rule, payloadSize));
+    } else if (payloadSize - attachmentSize >= LARGE_MESSAGE && this.#readsInPlace()) {
+      this.#openRpc(NO_BYTES, payloadSize - attachmentSize);
+      return;
     } else {
       this.#expect('message', payloadSize - attachmentSize);
       return;
@@ -311,13 +319,27 @@ export class FrameReader {
     this.#closeIfWhole();
   }
 
-  #openRpc(payload: Uint8Array): void {
+  /** One running checksum can cover the message and the attachment, but cannot stop between them. */
+  #readsInPlace(): boolean {
     const meta = this.#meta;
-    this.#beginAttachment(meta.attachmentSize);
+    const summed = meta.checksumType === CRC32C && (meta.checksumWithAttachment || meta.attachmentSize === 0);
+    if (meta.compressType !== 0 || (meta.checksumType !== 0 && !summed)) return false;
     try {
-      const plain = meta.checksumType === 0 && meta.compressType === 0;
+      return this.#handler.takesMessageTail?.(meta) ?? false;
+    } catch {
+      // Opening the frame meets the same fault, and reports it.
+      return false;
+    }
+  }
+
+  #openRpc(payload: Uint8Array, messageTail = 0): void {
+    const meta = this.#meta;
+    this.#beginAttachment(messageTail + meta.attachmentSize);
+    if (messageTail > 0 && meta.checksumType !== 0) this.attachment.crc = 0;
+    try {
+      const plain = messageTail > 0 || (meta.checksumType === 0 && meta.compressType === 0);
       this.attachment.fillInto(
-        plain ? this.#handler.openRpc(meta, payload) : sinkFrom(this.#unseal(meta, payload)),
+        plain ? this.#handler.openRpc(meta, payload, messageTail) : sinkFrom(this.#unseal(meta, payload)),
       );
     } catch (thrown) {
       this.attachment.fail(thrown);
