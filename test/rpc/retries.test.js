@@ -1,89 +1,14 @@
 // When a call is sent again, and what happens to connections that carry nothing.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Channel, loadProto, rpcError, Server } from 'tensorwire/rpc';
-import { fileOf } from '../support/commands.js';
-import { defer, failure, test } from '../support/harness.js';
+import { rpcError } from 'tensorwire/rpc';
+import { failure, test } from '../support/harness.js';
 import { inNamespace, testWhereAllowed } from '../support/namespace.js';
 import { rawServer } from '../support/network.js';
 import { frame } from '../support/oracle.js';
-import { gate, listening, matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
-import { TRANSPORTS } from '../support/transports.js';
+import { matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
 
 const MiB = 1 << 20;
-const BANK = `syntax = "proto3";
-  message Nothing {}
-  service Bank {
-    rpc Pay(Nothing) returns (Nothing);
-    rpc Set(Nothing) returns (Nothing) { option idempotency_level = IDEMPOTENT; }
-    rpc Get(Nothing) returns (Nothing) { option idempotency_level = NO_SIDE_EFFECTS; }
-  }`;
-
-for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
-  check(`${name}: when replies are lost, a handler runs again only if that was allowed`, async () => {
-    const service = loadProto(fileOf(BANK, 'bank.proto')).service('Bank');
-    const runsOf = async (method, options) => {
-      let runs = 0;
-      const addresses = [];
-      while (addresses.length < 4) {
-        const [{ listen, ...serverOptions }] = optionsFor();
-        const server = new Server(serverOptions);
-        server.addService(service, { [method]: () => (runs++, server.close({ graceMs: 0 }), gate()) });
-        addresses.push(await listening(server, listen));
-      }
-      const channel = new Channel(addresses, optionsFor()[1]);
-      defer(() => channel.close());
-      await assert.rejects(channel.client(service)[method]({}, options), failure('CONNECTION'));
-      return runs;
-    };
-    const runs = await Promise.all([
-      runsOf('Pay'),
-      runsOf('Set', { repeatable: false }),
-      runsOf('Set'),
-      runsOf('Get'),
-      runsOf('Pay', { repeatable: true }),
-      runsOf('Pay', { backupRequestMs: 30_000 }),
-      runsOf('Pay', { shouldRetry: () => true }),
-    ]);
-    assert.deepEqual(runs, [1, 1, 4, 4, 4, 4, 4]);
-  });
-
-  check(
-    `${name}: a call over the server's limit is sent once, is told both sizes, and harms no other`,
-    async () => {
-      const [serverOptions, clientOptions] = optionsFor();
-      let runs = 0;
-      const held = gate();
-      const handlers = { Act: () => (runs++, held) };
-      const { Act, Echo, channel } = await matrixPair(
-        { ...serverOptions, maxBodySize: MiB, handlers },
-        clientOptions,
-      );
-      const neighbours = [Act({})];
-      const refused = Echo({}, { attachment: new Uint8Array(20 * MiB), repeatable: true });
-      neighbours.push(Act({}));
-      await assert.rejects(
-        refused,
-        failure('REMOTE', /body_size is 2097\d{4}; the limit is 1048576 \(maxBodySize\)/, { rpcCode: 1003 }),
-      );
-      held.open({ message: {} });
-      await Promise.all(neighbours);
-      assert.deepEqual([runs, Math.round(channel.traffic.sentBytes / MiB)], [2, 20]);
-    },
-  );
-
-  check(`${name}: a reply over the client's limit fails that call alone`, async () => {
-    const [serverOptions, clientOptions] = optionsFor();
-    const Echo = () => ({ message: {}, attachment: new Uint8Array(2 * MiB) });
-    const pair = await matrixPair(
-      { ...serverOptions, handlers: { Echo } },
-      { ...clientOptions, maxBodySize: MiB },
-    );
-    const slow = pair.Act({ sleepMs: 100 });
-    await assert.rejects(pair.Echo({}), failure('LIMIT_EXCEEDED', /maxBodySize/, { limit: MiB }));
-    await slow;
-  });
-}
 
 test("a handler's own error is not retried, even with a number that brpc retries", async () => {
   let runs = 0;

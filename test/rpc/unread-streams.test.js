@@ -1,21 +1,14 @@
 // A stream that nobody reads holds up nothing else, and holds a bounded amount.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { memoryStats } from 'tensorwire';
 import { defer, failure, test, until } from '../support/harness.js';
 import { rawClient } from '../support/network.js';
 import { frame, streamFrame } from '../support/oracle.js';
-import { gate, matrixPair, matrixServer } from '../support/rpc.js';
+import { gate, matrixServer } from '../support/rpc.js';
 import { pattern } from '../support/samples.js';
-import { TRANSPORTS } from '../support/transports.js';
 
 const MiB = 1 << 20;
 const [CHUNK, DATA] = [pattern(MiB), 3];
-
-async function writeAll(stream) {
-  for (let count = 0; count < 4; count++) await stream.write(CHUNK);
-  await stream.close();
-}
 
 async function countWhole(stream) {
   let count = 0;
@@ -24,23 +17,6 @@ async function countWhole(stream) {
     message.dispose();
   }
   return count;
-}
-
-for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
-  check(`${name}: forty full streams, read one after another at either end, hold up no call`, async () => {
-    for (const serverWrites of [true, false]) {
-      const [[server, client], accepted] = [optionsFor(), gate()];
-      const Act = () => ({ message: {}, onStream: (...streams) => (accepted.open(streams), gate()) });
-      const pair = await matrixPair({ ...server, handlers: { Act } }, client);
-      const ends = [(await pair.Act({}, { streams: 40 })).streams, await accepted];
-      const [readers, writers] = serverWrites ? ends : ends.reverse();
-      const written = Promise.all(writers.map(writeAll));
-      await until(() => memoryStats().liveBytes >= 79 * MiB);
-      await pair.Echo({});
-      for (const stream of readers.reverse()) assert.equal(await countWhole(stream), 4);
-      await written;
-    }
-  });
 }
 
 /** A plain socket, which keeps to no window, with a stream to a handler that does not read. */

@@ -1,11 +1,10 @@
-// What becomes of a caller's own memory, over every transport.
+// What becomes of a caller's own memory.
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
 import { IOBuf, Tensor } from 'tensorwire';
-import { detach, failure, kept, test, until } from '../support/harness.js';
-import { matrixPair } from '../support/rpc.js';
-import { floats, pattern } from '../support/samples.js';
-import { TRANSPORTS } from '../support/transports.js';
+import { detach, failure, kept, until } from '../../support/harness.js';
+import { matrixPair } from '../../support/rpc.js';
+import { floats, pattern } from '../../support/samples.js';
 
 const SIZE = 2 << 20;
 
@@ -25,8 +24,8 @@ const LOSSES = {
   },
 };
 
-for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
-  check(`${name}: losing one call's destination, in any way at any time, fails no other call`, async () => {
+export function ownership(check, optionsFor) {
+  check("losing one call's destination, in any way at any time, fails no other call", async () => {
     const w = floats(SIZE);
     const [server, client] = optionsFor();
     const Relay = () => ({ message: {}, tensors: { w } });
@@ -55,7 +54,7 @@ for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
   });
 
   check(
-    `${name}: onRelease runs while the caller keeps its IOBuf, or another call has the memory`,
+    'onRelease runs while the caller keeps its IOBuf, or another call has the memory',
     async () => {
       const { Act } = await matrixPair(...optionsFor());
       for (const attachment of [new IOBuf().appendRef(pattern(SIZE)), new IOBuf().appendCopy('small')]) {
@@ -69,5 +68,3 @@ for (const [name, [check, optionsFor]] of Object.entries(TRANSPORTS)) {
     { leavesGarbage: true },
   );
 }
-
-test.run();

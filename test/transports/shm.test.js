@@ -1,0 +1,4 @@
+import { shmAddress } from '../support/transports.js';
+import { runSuite } from './suite/index.js';
+
+runSuite(() => [{ listen: { address: shmAddress() } }, {}]);

@@ -1,0 +1,3 @@
+import { runSuite } from './suite/index.js';
+
+runSuite(() => [{}, { sharedMemory: false }]);

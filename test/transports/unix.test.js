@@ -1,0 +1,4 @@
+import { unixAddress } from '../support/transports.js';
+import { runSuite } from './suite/index.js';
+
+runSuite(() => [{ listen: { address: unixAddress() } }, { sharedMemory: false }]);
