@@ -55,7 +55,7 @@ test('the kernel copies nothing: a change after the write shows, and without the
   }
 });
 
-test('after a timeout the memory stays on loan until the late reply', async () => {
+test('after a timeout the memory stays in use until the late reply', async () => {
   const { client, peer, tensor, call, state } = await sentToIdleServer({}, { timeoutMs: 1000 });
   client.notify('keeps the connection open').catch(() => {});
   tensor.dispose();
@@ -68,7 +68,7 @@ test('after a timeout the memory stays on loan until the late reply', async () =
   await until(() => state.released);
 });
 
-test('after a close it stays on loan until the server has closed too, and then no descriptor is left', async () => {
+test('after a close it stays in use until the server has closed too, and then no descriptor is left', async () => {
   const before = descriptors();
   const { client, peer, tensor, state } = await sentToIdleServer();
   tensor.dispose();
@@ -82,7 +82,8 @@ test('after a close it stays on loan until the server has closed too, and then n
 });
 
 test('a reply frees the calls before its own, and not those after', async () => {
-  const { client, peer, tensor, state } = await sentToIdleServer();
+  // A call that may be sent again keeps its memory until it ends, whatever the socket does.
+  const { client, peer, tensor, state } = await sentToIdleServer({ repeatable: false });
   const released = [];
   for (const id of [2, 3]) client.send('w', tensor, { onRelease: () => released.push(id) }).catch(() => {});
   tensor.dispose();
