@@ -1,6 +1,6 @@
 // Two ends of a shared-memory channel. While both are honest the bytes must arrive as they were written. Once
-// the input has scribbled on the shared header or sent notes of its own, an end may refuse, and must do no
-// worse.
+// the input has scribbled on the shared header or sent control messages of its own, an end may refuse, and
+// must do no worse.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,21 +8,20 @@
 #include <array>
 #include <cassert>
 #include <cstring>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "shm/channel.h"
-#include "shm/notes.h"
+#include "shm/control.h"
 
 namespace {
 
 using tensorwire::IOBuf;
 using tensorwire::shm::Channel;
-using tensorwire::shm::Note;
-using tensorwire::shm::ParcelPolicy;
-using tensorwire::shm::Piece;
+using tensorwire::shm::ControlMessage;
+using tensorwire::shm::Region;
 using tensorwire::shm::Segment;
+using tensorwire::shm::SlabPolicy;
 using tensorwire::shm::Violation;
 
 constexpr size_t kMaxSteps = 200;
@@ -43,11 +42,11 @@ class Pair {
   explicit Pair(FuzzedDataProvider& input) : input_(input) {
     // The rings pass through here on their way, which gives the input its own view of them.
     assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets_.data()) == 0);
-    writer_.emplace(sockets_[0], true, ParcelPolicy{.least = size_t{1} << 14, .price = 0});
-    rings_ = tensorwire::shm::receive_note(sockets_[1])->segment;
-    assert(tensorwire::shm::send_note(sockets_[0], {Note::kRings, 0}, rings_.get()));
+    writer_.emplace(sockets_[0], true, SlabPolicy{.least = size_t{1} << 14, .price = 0});
+    rings_ = tensorwire::shm::receive_control_message(sockets_[1])->segment;
+    assert(tensorwire::shm::send_control_message(sockets_[0], {ControlMessage::kRings, 0}, rings_.get()));
     reader_.emplace(sockets_[1], false);
-    reader_->take_notes();
+    reader_->receive_control();
   }
 
   ~Pair() {
@@ -55,7 +54,7 @@ class Pair {
   }
 
   void step() {
-    switch (input_.ConsumeIntegralInRange(0, 9)) {
+    switch (input_.ConsumeIntegralInRange(0, 8)) {
       case 0:
         return queue();
       case 1:
@@ -63,7 +62,7 @@ class Pair {
       case 2:
         return read();
       case 3:
-        return lend();
+        return release();
       case 4:
         return wait();
       case 5:
@@ -72,8 +71,6 @@ class Pair {
         return forge();
       case 7:
         return write_bytes();
-      case 8:
-        return release();
       default:
         return read();
     }
@@ -114,7 +111,7 @@ class Pair {
 
   void write() {
     const size_t before = unsent_.size();
-    const ssize_t count = writer_->write(unsent_);
+    const ssize_t count = writer_->write(unsent_, input_.ConsumeBool());
     assert(count >= 0 && static_cast<size_t>(count) == before - unsent_.size());
   }
 
@@ -132,9 +129,9 @@ class Pair {
     received_ += bytes.size();
   }
 
-  void keep(const Piece& piece) {
-    kept_.emplace_back(received_, piece);
-    accept(piece.bytes);
+  void keep(const Region& region) {
+    kept_.emplace_back(received_, region);
+    accept(region.bytes);
   }
 
   // Nothing that was sent later, nor the end of the channel, may have changed it.
@@ -151,8 +148,9 @@ class Pair {
     const std::unique_ptr<uint8_t[]> first(new uint8_t[first_size]);
     const std::unique_ptr<uint8_t[]> second(new uint8_t[second_size]);
     const ssize_t result = reader_->read({first.get(), first_size}, {second.get(), second_size});
-    if (result == Channel::kPieceNext && takes) keep(reader_->take_next_piece());
-    if (result <= 0) return result == Channel::kPieceNext;
+    if (result == Channel::kRegionNews && takes && reader_->next_region_size() > 0)
+      keep(reader_->take_next_region());
+    if (result <= 0) return result == Channel::kRegionNews;
     const auto count = static_cast<size_t>(result);
     assert(count <= first_size + second_size);
     accept({first.get(), std::min(count, first_size)});
@@ -171,19 +169,10 @@ class Pair {
     }
   }
 
-  void lend() {
-    const auto segment = Segment::create(size());
-    if (const uint64_t id = writer_->lend(*segment); id != 0) lent_.emplace_back(id, segment->bytes().size());
-    if (lent_.empty() || input_.ConsumeBool()) return;
-    const auto claimed = reader_->claim(lent_.front().first);
-    assert(!honest || claimed->bytes().size() == lent_.front().second);
-    lent_.pop_front();
-  }
-
   void wait() {
     Channel& end = input_.ConsumeBool() ? *reader_ : *writer_;
     const int events = input_.ConsumeIntegralInRange(0, 3);
-    end.take_notes();
+    end.receive_control();
     assert(end.sleep(events) == (end.ready(events) == 0) || !honest);
   }
 
@@ -197,11 +186,11 @@ class Pair {
   void forge() {
     honest = false;
     const size_t length =
-        input_.PickValueInArray({size(), Channel::kSegmentSize, tensorwire::shm::kShelfSize});
+        input_.PickValueInArray({size(), Channel::kSegmentSize, tensorwire::shm::kSlabSize});
     const auto segment = input_.ConsumeBool() ? Segment::create(length) : nullptr;
-    const Note note{input_.ConsumeIntegralInRange<uint64_t>(0, 5), number(), static_cast<uint32_t>(number()),
-                    static_cast<uint32_t>(number())};
-    tensorwire::shm::send_note(sockets_[input_.ConsumeBool() ? 1 : 0], note, segment.get());
+    const ControlMessage message{input_.ConsumeIntegralInRange<uint64_t>(0, 4), number(),
+                                 static_cast<uint32_t>(number()), static_cast<uint32_t>(number())};
+    tensorwire::shm::send_control_message(sockets_[input_.ConsumeBool() ? 1 : 0], message, segment.get());
   }
 
   FuzzedDataProvider& input_;
@@ -212,9 +201,8 @@ class Pair {
   IOBuf unsent_;
   size_t queued_ = 0;
   size_t received_ = 0;
-  std::deque<std::pair<uint64_t, size_t>> lent_;
   // Each with its position in the stream.
-  std::vector<std::pair<size_t, Piece>> kept_;
+  std::vector<std::pair<size_t, Region>> kept_;
 };
 
 }  // namespace

@@ -43,18 +43,6 @@ int prepare(int fd) {
   return fd;
 }
 
-// A system whose default is BBR paces packets with timers even on loopback, where there is no network to
-// protect, and that costs a fifth of the throughput. Reno does not pace, and every Linux allows it.
-void stop_pacing_on_loopback([[maybe_unused]] int fd, [[maybe_unused]] const Endpoint& endpoint) {
-#if defined(TCP_CONGESTION)
-  constexpr std::string_view kReno = "reno";
-  const std::string& ip = endpoint.host;
-  if (ip.starts_with("127.") || ip == "::1") {
-    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kReno.data(), kReno.size());
-  }
-#endif
-}
-
 // Where the system can, close-on-exec is set at creation, since another thread may be spawning a process.
 #if defined(SOCK_CLOEXEC)
 int new_socket(int family) { return socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0); }
@@ -103,8 +91,6 @@ int open_socket(const Endpoint& endpoint, const Start& start) {
   if (!address) return -EINVAL;
   const int fd = prepare(retry([&] { return new_socket(address->storage.ss_family); }));
   if (fd < 0) return fd;
-  // Accepted sockets inherit this from their listener.
-  stop_pacing_on_loopback(fd, endpoint);
   if (start(fd, *address)) return fd;
   const int error = errno;
   close(fd);

@@ -10,12 +10,14 @@ namespace {
 
 // Progress is published this often, so that both ends copy at once.
 constexpr size_t kSlice = size_t{128} << 10;
+// Only these go back to the start of the ring, whose lines the reader may still have.
+constexpr size_t kSmallWrite = size_t{32} << 10;
 // What one call may copy before the event loop gets a turn.
 constexpr size_t kMaxCopy = size_t{8} << 20;
 // A tensor this large would not stay in the cache.
 constexpr size_t kBulk = size_t{4} << 20;
 // More than an honest peer can have sent. A flood is taken a batch at a time.
-constexpr int kMaxNotes = 512;
+constexpr int kMaxControlMessages = 512;
 
 }  // namespace
 
@@ -24,14 +26,14 @@ std::shared_ptr<Segment> whole_segment(const BlockRef& ref) {
   return held != nullptr ? Segment::covering({ref.data(), ref.length}) : nullptr;
 }
 
-Channel::Channel(int socket, bool connects, ParcelPolicy policy) : socket_(socket), parcels_(policy) {
+Channel::Channel(int socket, bool connects, SlabPolicy policy) : socket_(socket), slab_writer_(policy) {
   if (!connects) return;
   attach(Segment::create(kSegmentSize), true);
-  peer_gone_ = !send_note(socket_, {Note::kRings, 0}, rings_.get());
+  peer_gone_ = !send_control_message(socket_, {ControlMessage::kRings, 0}, rings_.get());
 }
 
 Channel::~Channel() {
-  if (their_shelf_) their_shelf_->close();
+  if (their_slab_) their_slab_->close();
 }
 
 void Channel::attach(std::shared_ptr<Segment> rings, bool connected) {
@@ -45,67 +47,66 @@ void Channel::attach(std::shared_ptr<Segment> rings, bool connected) {
   rings_ = std::move(rings);
 }
 
-void Channel::take_notes() {
-  for (int count = 0; count < kMaxNotes && !peer_gone_; ++count) {
-    std::optional<Delivery> delivery = receive_note(socket_);
-    if (!delivery) return;
-    auto& [closed, note, segment] = *delivery;
+void Channel::receive_control() {
+  for (int count = 0; count < kMaxControlMessages && !peer_gone_; ++count) {
+    std::optional<Received> received = receive_control_message(socket_);
+    if (!received) return;
+    auto& [closed, message, segment] = *received;
     if (closed) {
       peer_gone_ = true;
-    } else if (note.kind == Note::kRings && segment) {
+    } else if (message.kind == ControlMessage::kRings && segment) {
       attach(std::move(segment), false);
-    } else if ((note.kind == Note::kParcel || (note.kind == Note::kInline && segment)) && rings_ &&
-               inline_.size() < kMaxInline) {
-      take_piece(note, std::move(segment));
-    } else if (note.kind == Note::kLent && segment && rings_ && lent_.size() < kMaxLent) {
-      lent_[note.value] = std::move(segment);
-    } else if (note.kind != Note::kWake || segment) {
-      throw Violation("it sent a note that is unknown, or one segment too many");
+    } else if ((message.kind == ControlMessage::kExtent ||
+                (message.kind == ControlMessage::kSegment && segment)) &&
+               rings_ && pending_.size() < kMaxRegions) {
+      queue_region(message, std::move(segment));
+    } else if (message.kind != ControlMessage::kWake || segment) {
+      throw Violation("it sent a control message that is unknown, or one segment too many");
     }
   }
 }
 
-void Channel::take_piece(const Note& note, std::shared_ptr<Segment> segment) {
-  const uint64_t least = inline_.empty() ? in_.position() : inline_.back().position;
-  if (note.value < least || note.value - in_.position() > kRingSize)
+void Channel::queue_region(const ControlMessage& message, std::shared_ptr<Segment> segment) {
+  const uint64_t least = pending_.empty() ? in_.position() : pending_.back().position;
+  if (message.value < least || message.value - in_.position() > kRingSize)
     throw Violation("a segment's position is outside the ring");
-  if (note.kind == Note::kInline) {
-    inline_.push_back({note.value, {segment->bytes(), segment}, nullptr});
+  if (message.kind == ControlMessage::kSegment) {
+    pending_.push_back({message.value, {segment->bytes(), segment}, nullptr});
   } else {
-    if ((segment == nullptr) == (their_shelf_ == nullptr)) throw Violation("it sent no shelf, or two");
-    if (segment) their_shelf_ = std::make_shared<Shelf>(std::move(segment));
-    const auto parcel = std::make_shared<Parcel>(their_shelf_, note.slot, note.length);
-    inline_.push_back({note.value, {parcel->bytes(), parcel}, parcel.get()});
+    if ((segment == nullptr) == (their_slab_ == nullptr)) throw Violation("it sent no shelf, or two");
+    if (segment) their_slab_ = std::make_shared<Slab>(std::move(segment));
+    const auto extent = std::make_shared<Extent>(their_slab_, message.slot, message.length);
+    pending_.push_back({message.value, {extent->bytes(), extent}, extent.get()});
   }
-  ++inline_received_;
+  ++regions_received_;
   pending_grew_ = true;
 }
 
 size_t Channel::pending_bytes() const {
   size_t total = 0;
-  for (const Inline& each : inline_) total += each.piece.bytes.size();
-  return total - inline_offset_;
+  for (const PendingRegion& each : pending_) total += each.region.bytes.size();
+  return total - region_offset_;
 }
 
 void Channel::wake_peer(const RingEnd& end) {
   // A socket that is too full to take this will wake the peer anyway.
-  if (end.must_wake()) send_note(socket_, {});
+  if (end.must_wake()) send_control_message(socket_, {});
 }
 
 size_t Channel::readable() {
   if (!rings_) return 0;
-  // In this order: a piece is counted before the bytes that follow it are published.
+  // In this order: a region is counted before the bytes that follow it are published.
   const size_t count = in_.available();
-  if (const uint64_t sent = in_.theirs->inline_pieces.load(); sent > inline_received_) {
-    take_notes();
-    if (sent > inline_received_) throw Violation("it counts a segment that it has not sent");
+  if (const uint64_t sent = in_.theirs->regions.load(); sent > regions_received_) {
+    receive_control();
+    if (sent > regions_received_) throw Violation("it counts a segment that it has not sent");
   }
-  return inline_.empty() ? count : std::min<size_t>(count, inline_.front().position - in_.position());
+  return pending_.empty() ? count : std::min<size_t>(count, pending_.front().position - in_.position());
 }
 
-bool Channel::at_piece() const {
-  if (inline_.empty() || inline_.front().position != in_.position()) return false;
-  return inline_.front().parcel == nullptr || inline_.front().parcel->full();
+bool Channel::at_region() const {
+  if (pending_.empty() || pending_.front().position != in_.position()) return false;
+  return pending_.front().extent == nullptr || pending_.front().extent->full();
 }
 
 size_t Channel::read_ring(std::span<uint8_t> out) {
@@ -125,49 +126,50 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   return done;
 }
 
-size_t Channel::read_piece(std::span<uint8_t> out) {
-  const std::span<uint8_t> rest = inline_.front().piece.bytes.subspan(inline_offset_);
-  if (Parcel* parcel = inline_.front().parcel) parcel->note_copied();
+size_t Channel::read_region(std::span<uint8_t> out) {
+  const std::span<uint8_t> rest = pending_.front().region.bytes.subspan(region_offset_);
+  if (Extent* extent = pending_.front().extent) extent->mark_copied();
   const size_t count = std::min({rest.size(), out.size(), kMaxCopy});
   // The destination may be another mapping of this very segment.
   if (count > 0) std::memmove(out.data(), rest.data(), count);
-  inline_offset_ += count;
-  if (count == rest.size()) take_next_piece();
+  region_offset_ += count;
+  if (count == rest.size()) take_next_region();
   return count;
 }
 
 ssize_t Channel::read(std::span<uint8_t> first, std::span<uint8_t> second) {
   // Looked at first, since all that the peer wrote before it went is in the ring by then.
   const bool gone = peer_gone_;
-  pending_grew_ = false;
+  if (std::exchange(pending_grew_, false)) return kRegionNews;
   if (readable() > 0) {
     const size_t count = read_ring(first);
     return static_cast<ssize_t>(count + (count == first.size() ? read_ring(second) : 0));
   }
-  if (!at_piece()) return gone ? kEnd : 0;
-  if (!std::exchange(announced_, true) && hands_over_) return kPieceNext;
-  return static_cast<ssize_t>(read_piece(first.empty() ? second : first));
+  if (!at_region()) return gone ? kEnd : 0;
+  if (!std::exchange(announced_, true)) return kRegionNews;
+  return static_cast<ssize_t>(read_region(first.empty() ? second : first));
 }
 
-Piece Channel::take_next_piece() {
+Region Channel::take_next_region() {
   if (!announced_) return {};
-  Piece piece = std::move(inline_.front().piece);
-  inline_.pop_front();
+  Region region = std::move(pending_.front().region);
+  pending_.pop_front();
   announced_ = false;
-  inline_offset_ = 0;
-  in_.ours->inline_pieces.store(++inline_taken_);
+  region_offset_ = 0;
+  in_.ours->regions.store(++regions_taken_);
   wake_peer(in_);
-  return piece;
+  return region;
 }
 
-template <typename Fill>
-size_t Channel::write_ring(size_t most, const Fill& fill) {
+size_t Channel::write_ring(IOBuf& bytes, size_t most) {
   size_t done = 0;
   while (done < most) {
     const size_t wanted = std::min(most - done, kSlice);
     const std::span<uint8_t> part = out_.next(std::min(wanted, out_.available(wanted)));
     if (part.empty()) break;
-    fill(part, done);
+    const bool bulk = bytes.refs().front().block->size() >= kBulk;
+    ring_left_ -= std::min(ring_left_, part.size());
+    bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy_across : nullptr));
     out_.advance(part.size());
     wake_peer(out_);
     done += part.size();
@@ -177,39 +179,40 @@ size_t Channel::write_ring(size_t most, const Fill& fill) {
 
 ssize_t Channel::write(std::span<const uint8_t> bytes) {
   if (peer_gone_) return kEnd;
-  awaiting_takes_ = false;
-  const auto fill = [&](std::span<uint8_t> part, size_t done) {
-    std::memcpy(part.data(), bytes.data() + done, part.size());
-  };
-  if (!rings_) return 0;
+  if (!rings_ || bytes.empty()) return 0;
   out_.rewind_if_empty();
-  return static_cast<ssize_t>(write_ring(bytes.size(), fill));
+  const std::span<uint8_t> part = out_.next(std::min(bytes.size(), out_.available(bytes.size())));
+  std::memcpy(part.data(), bytes.data(), part.size());
+  out_.advance(part.size());
+  wake_peer(out_);
+  return static_cast<ssize_t>(part.size());
 }
 
-bool Channel::announce(Note note, const Segment* segment) {
-  note.value = out_.position();
-  if (!send_note(socket_, note, segment)) return false;
-  out_.ours->inline_pieces.store(++inline_sent_);
+bool Channel::announce(ControlMessage message, const Segment* segment) {
+  message.value = out_.position();
+  if (!send_control_message(socket_, message, segment)) return false;
+  out_.ours->regions.store(++regions_sent_);
   return true;
 }
 
-bool Channel::begin_parcel(size_t length) {
-  if (!hands_over_ || ring_left_ > 0 || !parcels_.suits(length)) return false;
-  if (may_announce() && parcels_.begin(length)) {
-    const Note note{Note::kParcel, 0, static_cast<uint32_t>(parcels_.first_slot()),
-                    static_cast<uint32_t>(length)};
-    if (announce(note, shelf_sent_ ? nullptr : &parcels_.shelf())) return shelf_sent_ = true;
-    parcels_.cancel();
+bool Channel::begin_extent(size_t length) {
+  if (ring_left_ > 0 || !slab_writer_.suits(length)) return false;
+  if (may_announce() && slab_writer_.begin(length)) {
+    const ControlMessage message{ControlMessage::kExtent, 0, static_cast<uint32_t>(slab_writer_.first_slot()),
+                                 static_cast<uint32_t>(length)};
+    if (announce(message, slab_sent_ ? nullptr : &slab_writer_.slab())) return slab_sent_ = true;
+    slab_writer_.cancel();
   }
   ring_left_ = length;
   return false;
 }
 
-size_t Channel::fill_parcel(IOBuf& bytes, size_t most) {
-  const std::span<uint8_t> part = parcels_.unfilled().first(std::min(most, parcels_.unfilled().size()));
+size_t Channel::fill_extent(IOBuf& bytes, size_t most) {
+  const std::span<uint8_t> part =
+      slab_writer_.unfilled().first(std::min(most, slab_writer_.unfilled().size()));
   const size_t count = bytes.pop_front(bytes.copy_to(part, 0, bulk_copy));
-  parcels_.advance(count);
-  if (parcels_.unfilled().empty()) wake_peer(out_);
+  slab_writer_.advance(count);
+  if (slab_writer_.unfilled().empty()) wake_peer(out_);
   return count;
 }
 
@@ -217,36 +220,33 @@ size_t Channel::fill_parcel(IOBuf& bytes, size_t most) {
 size_t Channel::ring_run(const IOBuf& bytes) const {
   size_t run = bytes.refs().front().length;
   for (const BlockRef& ref : bytes.refs().subspan(1)) {
-    if (run >= kSlice || parcels_.suits(ref.length) || ref.block->locate() == nullptr || whole_segment(ref))
+    if (run >= kSlice || slab_writer_.suits(ref.length) || ref.block->locate() == nullptr ||
+        whole_segment(ref))
       break;
     run += ref.length;
   }
   return run;
 }
 
-ssize_t Channel::write(IOBuf& bytes) {
+ssize_t Channel::write(IOBuf& bytes, bool shares) {
   if (peer_gone_) return kEnd;
-  awaiting_takes_ = false;
-  const auto fill = [&](std::span<uint8_t> part, size_t /*done*/) {
-    const bool bulk = bytes.refs().front().block->size() >= kBulk;
-    ring_left_ -= std::min(ring_left_, part.size());
-    bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy_across : nullptr));
-  };
+  awaiting_reader_ = false;
+  if (rings_ && bytes.size() < kSmallWrite) out_.rewind_if_empty();
   size_t done = 0;
   for (size_t copied = 0; rings_ && !bytes.empty() && copied < kMaxCopy;) {
     const BlockRef& front = bytes.refs().front();
     if (done > 0 && front.block->locate() == nullptr) break;
-    if (const std::shared_ptr<Segment> segment = hands_over_ ? whole_segment(front) : nullptr) {
-      awaiting_takes_ = !may_announce();
-      if (awaiting_takes_) break;
-      if (announce({Note::kInline}, segment.get())) {
-        done += bytes.pop_front(front.length);
-        continue;
-      }
+    if (const std::shared_ptr<Segment> segment = shares ? whole_segment(front) : nullptr) {
+      awaiting_reader_ = !may_announce();
+      if (awaiting_reader_) break;
+      if (!announce({ControlMessage::kSegment}, segment.get()))
+        return done > 0 ? static_cast<ssize_t>(done) : kEnd;
+      done += bytes.pop_front(front.length);
+      continue;
     }
-    const bool parcel = !parcels_.unfilled().empty() || begin_parcel(front.length);
-    const size_t wanted = std::min(parcel ? front.length : ring_run(bytes), kMaxCopy - copied);
-    const size_t count = parcel ? fill_parcel(bytes, wanted) : write_ring(wanted, fill);
+    const bool extent = !slab_writer_.unfilled().empty() || (shares && begin_extent(front.length));
+    const size_t wanted = std::min(extent ? front.length : ring_run(bytes), kMaxCopy - copied);
+    const size_t count = extent ? fill_extent(bytes, wanted) : write_ring(bytes, wanted);
     done += count;
     copied += count;
     if (count < wanted) break;
@@ -254,27 +254,14 @@ ssize_t Channel::write(IOBuf& bytes) {
   return static_cast<ssize_t>(done);
 }
 
-uint64_t Channel::lend(const Segment& segment) {
-  if (!rings_ || lent_sent_ - out_.theirs->lent_segments.load() >= kMaxLent) return 0;
-  return send_note(socket_, {Note::kLent, lent_sent_ + 1}, &segment) ? ++lent_sent_ : 0;
-}
-
-std::shared_ptr<Segment> Channel::claim(uint64_t id) {
-  if (!lent_.contains(id)) take_notes();
-  auto entry = lent_.extract(id);
-  if (entry.empty()) return nullptr;
-  in_.ours->lent_segments.store(++lent_taken_);
-  return std::move(entry.mapped());
-}
-
 int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
   in_.prefetch();
-  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_piece() || pending_grew_);
+  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_region() || pending_grew_);
   const bool writes =
       (events & kWritable) != 0 &&
-      (awaiting_takes_ ? may_announce() : !parcels_.unfilled().empty() || out_.available() > 0);
+      (awaiting_reader_ ? may_announce() : !slab_writer_.unfilled().empty() || out_.available() > 0);
   return (reads ? kReadable : 0) | (writes ? kWritable : 0);
 }
 

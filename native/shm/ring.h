@@ -16,9 +16,8 @@ namespace tensorwire::shm {
 // What one end publishes. Counts only grow.
 struct alignas(128) EndState {
   std::atomic<uint64_t> position;
-  // What the writer has sent, and the reader has taken: pieces in the stream, and segments beside it.
-  std::atomic<uint64_t> inline_pieces;
-  std::atomic<uint64_t> lent_segments;
+  // What the writer has sent, and the reader has taken: regions.
+  std::atomic<uint64_t> regions;
   // The writer's: a position that falls on the ring's first byte. It changes only while the ring is empty.
   std::atomic<uint64_t> origin;
   // On a line of its own, since the other end reads it at every step and it rarely changes.

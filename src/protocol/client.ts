@@ -88,7 +88,6 @@ export interface ClientSettings extends ConnectionSettings, ConnectSettings {
   readonly connectionType: 'single' | 'pooled' | 'short';
   /** Asked once for each connection. */
   readonly credential: (() => Promise<Uint8Array>) | undefined;
-  readonly lendPages: boolean;
 }
 
 export interface ClientProtocol {

@@ -1,7 +1,7 @@
 import { checkDuration, checkFunction } from '../core/checks.js';
 import type { TensorwireError } from '../core/errors.js';
 import { checkMessageLimits, type MessageLimits } from '../schema/payload/limits.js';
-import { checkSharedMemory } from '../transport/connect.js';
+import { checkSharedMemory } from '../transport/upgrade.js';
 import { checkLimits, type FrameLimits } from './limits.js';
 
 export interface ConnectionOptions extends FrameLimits, MessageLimits {

@@ -3,8 +3,7 @@ import { IOBuf } from '../core/buffer/iobuf.js';
 import { LinkedList, type Link as ListLink } from '../core/collections.js';
 import { Download } from '../core/device/download.js';
 import { TensorwireError } from '../core/errors.js';
-import type { Link } from '../transport/link.js';
-import type { Loan } from './loan.js';
+import type { Link, WriteMode } from '../transport/link.js';
 
 /** A frame on its way out. */
 export interface Outgoing {
@@ -13,13 +12,15 @@ export interface Outgoing {
   readonly attachment: IOBuf | undefined;
   /** Head and attachment together. */
   readonly size: number;
+  /** Whether the peer may get the attachment's memory by reference, and keep it. */
+  readonly shares?: boolean | undefined;
   /** The queue's own: its place there, until it is committed or withdrawn. */
   waiting?: ListLink<Outgoing> | undefined;
   /** The attachment's memory was taken away before it was written, or could not be copied from its GPU. */
   onDetached?(error: TensorwireError): void;
   /** It can no longer be withdrawn, and its bytes may leave at any moment. `end` is its end in the stream. */
   onCommitted?(end: number): void;
-  /** The kernel has its last byte. */
+  /** Its last byte has been written, and its memory is free. */
   readonly onWritten?: (() => void) | undefined;
 }
 
@@ -27,12 +28,13 @@ export function plainFrame(head: Uint8Array): Outgoing {
   return { head, attachment: undefined, size: head.length, waiting: undefined };
 }
 
+const modeOf = ({ shares, onWritten }: Outgoing): WriteMode =>
+  shares ? 'share' : onWritten ? 'copy' : 'lend';
+
 /** Frames are committed to the stream only this far ahead, so that the rest can still be withdrawn. */
 const COMMIT_BYTES = 256 * 1024;
 /** What one flush may write before the event loop gets a turn. */
 const FLUSH_BYTES = 8 * 1024 * 1024;
-/** Fewer bytes than this are copied faster than they are lent. */
-const LEND_FROM = 32 * 1024;
 /** A larger copy would stop the event loop for too long. */
 const MAX_COPY = 64 * 1024 * 1024;
 
@@ -47,19 +49,19 @@ export class SendQueue {
   written = 0;
   readonly #waiting = new LinkedList<Outgoing>();
   readonly #committed = new IOBuf();
-  readonly #onUnfinished: (cause: TensorwireError) => void;
+  readonly #onMemoryLost: (cause: TensorwireError) => void;
   /** The committed frames that have attachments or want to hear of their end, and where each ends in the stream. */
-  readonly #lent: { frame: Outgoing; end: number }[] = [];
-  /** Set on a client that sends large calls with no copy. */
-  loan: Loan | undefined;
+  readonly #unfinished: { frame: Outgoing; end: number }[] = [];
+  /** That of every attachment in `#committed`, since one write has one mode. */
+  #mode: WriteMode = 'lend';
   #download: Download | undefined;
   #cleared = false;
   /** Set by a flush that stopped for a GPU and not for the link. Flush again when it resolves. */
   awaited: Promise<void> | undefined;
 
-  /** `onUnfinished` runs when the memory of the frame being written has gone, and must truncate or clear the queue. */
-  constructor(onUnfinished: (cause: TensorwireError) => void) {
-    this.#onUnfinished = onUnfinished;
+  /** `onMemoryLost` runs when the memory of the frame being written has gone, and must truncate or clear the queue. */
+  constructor(onMemoryLost: (cause: TensorwireError) => void) {
+    this.#onMemoryLost = onMemoryLost;
   }
 
   /** Frames that no flush has committed yet. */
@@ -69,7 +71,7 @@ export class SendQueue {
 
   /** Whether a frame that can no longer be withdrawn refers to its sender's memory. */
   get lends(): boolean {
-    return this.#lent.some(({ frame }) => frame.attachment !== undefined);
+    return this.#unfinished.some(({ frame }) => frame.attachment !== undefined);
   }
 
   push(frame: Outgoing): void {
@@ -90,7 +92,7 @@ export class SendQueue {
    * cannot be done at once.
    */
   copyUnwritten(frame: Outgoing): boolean {
-    const end = frame.attachment && this.#lent.find((each) => each.frame === frame)?.end;
+    const end = frame.attachment && this.#unfinished.find((each) => each.frame === frame)?.end;
     if (end === undefined) return true;
     const committed = this.#committed;
     const before = Math.max(0, end - frame.size - this.written);
@@ -106,7 +108,7 @@ export class SendQueue {
     for (const frame of this.#waiting.values()) this.withdraw(frame);
     this.#download?.cancel();
     this.#committed.popBack(Math.max(0, this.written + this.#committed.length - position));
-    while ((this.#lent.at(-1)?.end ?? 0) > position) this.#lent.pop();
+    while ((this.#unfinished.at(-1)?.end ?? 0) > position) this.#unfinished.pop();
     this.bytes = this.#committed.length;
   }
 
@@ -114,36 +116,36 @@ export class SendQueue {
   flush(link: Link): void {
     this.awaited = undefined;
     for (const limit = this.written + FLUSH_BYTES; this.bytes > 0 && this.written < limit;) {
-      const staged = this.#commit();
+      this.#commit();
       if (this.#cleared) return;
       const mixed = this.#committed.onDevice;
-      const count = this.#write(link, staged, mixed);
+      const count = this.#write(link, mixed);
       this.written += count;
       this.bytes -= count;
-      while ((this.#lent[0]?.end ?? Infinity) <= this.written) this.#lent.shift()?.frame.onWritten?.();
+      while ((this.#unfinished[0]?.end ?? Infinity) <= this.written)
+        this.#unfinished.shift()?.frame.onWritten?.();
       // A write stops at memory that is not on the host, which does not mean that the link is full.
       if (this.#committed.length > 0 && !(count > 0 && mixed)) return;
     }
   }
 
-  /** As `push`, but a frame that is only a head, and has none before it, is written now if it can be. */
+  /** As `push`, but a frame that is only a short head, and has none before it, is written now if it can be. */
   pushEagerly(frame: Outgoing, link: Link): void {
-    if (this.bytes > 0 || frame.attachment || frame.onWritten || this.loan || !link.writeBytes) {
+    const { head, size } = frame;
+    if (this.bytes > 0 || frame.attachment || frame.onWritten || size > staging.length) {
       this.push(frame);
       return;
     }
-    const { head, size } = frame;
     frame.onCommitted?.(this.written + size);
     let count = 0;
     try {
-      count = link.writeBytes(head, size);
+      count = link.write(head, 'copy');
     } catch {
       // The flush will meet the same failure.
     }
     this.written += count;
-    if (count === size) return;
-    this.#committed.appendCopy(head.subarray(count));
     this.bytes = size - count;
+    if (count < size) this.#committed.appendCopy(head.subarray(count));
   }
 
   /** Drops everything, which releases all borrowed memory. */
@@ -160,8 +162,7 @@ export class SendQueue {
     return true;
   }
 
-  /** Returns how many bytes it has left in `staging`, which follow those in `#committed`. */
-  #commit(): number {
+  #commit(): void {
     const out = this.#committed;
     let staged = 0;
     for (let frame; out.length + staged < COMMIT_BYTES && (frame = this.#waiting.first);) {
@@ -173,6 +174,9 @@ export class SendQueue {
         frame.onDetached?.(detachedError('the attachment'));
         continue;
       }
+      const mode = attachment ? modeOf(frame) : this.#mode;
+      if (mode !== this.#mode && out.length > 0) break;
+      this.#mode = mode;
       this.#unlink(frame);
       frame.onCommitted?.(this.written + out.length + staged + frame.size);
       if (staged + head.length > staging.length) staged = this.#unstage(staged);
@@ -186,9 +190,10 @@ export class SendQueue {
         staged = this.#unstage(staged);
         out.appendMove(attachment);
       }
-      if (attachment ?? frame.onWritten) this.#lent.push({ frame, end: this.written + out.length + staged });
+      if (attachment ?? frame.onWritten)
+        this.#unfinished.push({ frame, end: this.written + out.length + staged });
     }
-    return staged;
+    this.#unstage(staged);
   }
 
   /** Returns what is staged then. */
@@ -197,26 +202,17 @@ export class SendQueue {
     return 0;
   }
 
-  #writeFromHost(link: Link): number {
-    const { loan } = this;
-    const bytes = this.#committed;
-    if (loan === undefined || link.lending === undefined) return link.write(bytes);
-    // A stream's writer is told that its memory is free once it is written.
-    const mayLend = bytes.length >= LEND_FROM && this.#lent.every(({ frame }) => !frame.onWritten);
-    return loan.write(link.lending, bytes, this.written, mayLend);
-  }
-
   #writeFromDevice(link: Link): number {
     const download = (this.#download ??= new Download(this.#committed));
     const front = download.front();
-    if (front === undefined) return this.#writeFromHost(link);
+    if (front === undefined) return link.write(this.#committed, this.#mode);
     if (front instanceof Promise) {
       this.awaited = front;
       return 0;
     }
     const staged = new IOBuf().appendRef(front);
     try {
-      const count = link.write(staged);
+      const count = link.write(staged, 'copy');
       download.consume(count);
       return count;
     } finally {
@@ -224,20 +220,14 @@ export class SendQueue {
     }
   }
 
-  #write(link: Link, staged: number, mixed: boolean): number {
-    if (staged > 0 && this.#committed.length === 0 && link.writeBytes && !this.loan) {
-      const count = link.writeBytes(staging, staged);
-      if (count < staged) this.#committed.appendCopy(staging.subarray(count, staged));
-      return count;
-    }
-    this.#unstage(staged);
+  #write(link: Link, mixed: boolean): number {
     try {
-      return mixed ? this.#writeFromDevice(link) : this.#writeFromHost(link);
+      return mixed ? this.#writeFromDevice(link) : link.write(this.#committed, this.#mode);
     } catch (thrown) {
       if (!(thrown instanceof TensorwireError) || thrown.code === 'CONNECTION') throw thrown;
       // A write stops short of lost memory and fails only when that is next, so the frame at the front owns it.
-      this.#lent[0]?.frame.onDetached?.(thrown);
-      this.#onUnfinished(thrown);
+      this.#unfinished[0]?.frame.onDetached?.(thrown);
+      this.#onMemoryLost(thrown);
       return 0;
     }
   }

@@ -6,10 +6,11 @@ import { NO_BYTES } from '../core/buffer/bytes.js';
 import { asError, inContext, limitError, TensorwireError } from '../core/errors.js';
 import { timerDelay } from '../core/time.js';
 import { addressText } from './address.js';
+import { streamError } from './errors.js';
 import type { AcceptListener, Link } from './link.js';
-import type { UpgradeListener } from './shm/upgrade.js';
 import { SocketLink } from './socket/socket-link.js';
-import { streamError, StreamLink } from './tls/stream-link.js';
+import { StreamLink } from './tls/stream-link.js';
+import type { UpgradeListener } from './upgrade.js';
 
 const TLS_HANDSHAKE = 0x16;
 const HANDSHAKE_MS = 10_000;
@@ -60,7 +61,7 @@ export class Admission implements AcceptListener, UpgradeListener {
   readonly #settings: AdmissionSettings;
   readonly #route: Router;
   readonly #tls: Server | undefined;
-  readonly #undecided = new Map<SocketLink | StreamLink, Undecided>();
+  readonly #undecided = new Map<Link, Undecided>();
   /** The open connections: those that are Node's, and the rest. */
   readonly #sockets = new Set<Socket>();
   readonly #links = new Set<Link>();
@@ -210,8 +211,8 @@ export class Admission implements AcceptListener, UpgradeListener {
   }
 
   #stopWaiting(link: Link): void {
-    clearTimeout(this.#undecided.get(link as SocketLink)?.timer);
-    this.#undecided.delete(link as SocketLink);
+    clearTimeout(this.#undecided.get(link)?.timer);
+    this.#undecided.delete(link);
   }
 
   #close(link: Link, error?: TensorwireError): void {

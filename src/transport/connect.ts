@@ -1,6 +1,6 @@
 // Makes links: by name, or over a socket with or without TLS.
 import { once } from 'node:events';
-import { isIP } from 'node:net';
+import { isIP, type Socket } from 'node:net';
 import { connect, createSecureContext, type ConnectionOptions } from 'node:tls';
 import { abortError } from '../core/abort.js';
 import { checkObject, invalid } from '../core/checks.js';
@@ -8,13 +8,13 @@ import { asError, inContext, TensorwireError } from '../core/errors.js';
 import { RpcCode } from '../core/rpc-codes.js';
 import { timerDelay } from '../core/time.js';
 import { addressText, type Address } from './address.js';
+import { streamError } from './errors.js';
 import type { Link } from './link.js';
-import { upgrade, type SharedMemorySettings } from './shm/upgrade.js';
+import { SocketLink } from './socket/socket-link.js';
 import { connectSocket, type SocketSettings } from './socket/sockets.js';
-import { streamError, StreamLink } from './tls/stream-link.js';
+import { StreamLink } from './tls/stream-link.js';
 import { TRANSPORTS } from './transports.js';
-
-export { checkSharedMemory } from './shm/upgrade.js';
+import { upgrade, type SharedMemorySettings } from './upgrade.js';
 
 /** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
 export type ClientTlsOptions = Omit<
@@ -56,7 +56,7 @@ async function open(
 ): Promise<Link> {
   const { tls, sharedMemory, connectTimeoutMs } = settings;
   if (tls && 'scheme' in address) throw invalid('tls', tls, `it cannot be used with ${addressText(address)}`);
-  if ('scheme' in address) return TRANSPORTS[address.scheme].connect(address.name, settings.handsOver);
+  if ('scheme' in address) return TRANSPORTS[address.scheme].connect(address.name);
   const link = await connectSocket(address, settings, signal, keepAlive);
   if (tls === undefined) {
     const chosen = sharedMemory
@@ -118,3 +118,7 @@ export function connectLink(
       });
   });
 }
+
+/** Gives a link's socket to Node, which ends the link. One that has no socket is left as it is. */
+export const toNodeSocket = (link: Link): Socket | undefined =>
+  link instanceof SocketLink || link instanceof StreamLink ? link.toNodeSocket() : undefined;

@@ -1,8 +1,8 @@
 import type { Address } from './address.js';
 import type { AcceptListener, Acceptor } from './link.js';
-import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './shm/upgrade.js';
 import { listenSocket, type SocketSettings } from './socket/sockets.js';
 import { TRANSPORTS } from './transports.js';
+import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './upgrade.js';
 
 export interface ListenSettings extends SocketSettings, SharedMemorySettings {
   readonly reusePort: boolean;
@@ -14,7 +14,7 @@ export async function listenOn(
   listener: AcceptListener & UpgradeListener,
 ): Promise<Acceptor> {
   if ('scheme' in address) {
-    const close = TRANSPORTS[address.scheme].listen(address.name, settings.handsOver, listener);
+    const close = TRANSPORTS[address.scheme].listen(address.name, listener);
     return { address, shared: false, close };
   }
   const socket = await listenSocket(address, settings, listener);

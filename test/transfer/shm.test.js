@@ -1,4 +1,4 @@
-// What is particular to shm:// addresses. rpc/transports and transfer/pipe run their suites over it too.
+// What is particular to shm:// addresses. transports/shm.test.js runs the common suite over them.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -21,7 +21,7 @@ const on = { sharedMemory: true };
 const overShm = () => ({ listen: { address: shmAddress() } });
 const shared = (size) => kept(Tensor.zeros('uint8', [size], { shared: true }));
 const descriptors = () => readdirSync('/proc/self/fd').length;
-const socketOf = (address) => `tensorwire/1/${process.geteuid()}/${address.slice('shm://'.length)}`;
+const socketOf = (address) => `tensorwire/2/${process.geteuid()}/${address.slice('shm://'.length)}`;
 
 function assertAliased(first, second) {
   assert.ok(second.shared);
@@ -45,8 +45,8 @@ test('a client that is refused loses its connection, though it stays', async () 
   const frame = encodeFrame({ meta: { request: { service: 'Matrix', method: 'Act' } } }).cutBytes(Infinity);
   const { code, stderr } = await rogue(
     address,
-    `fd = segment(); ring = mmap.mmap(fd, SIZE); note(1, 0, fd); s.settimeout(5)
-    ring[4096:${4096 + frame.length}] = bytes.fromhex('${hex(frame)}'); ring[0] = ${frame.length}; note(0)`,
+    `fd = segment(); ring = mmap.mmap(fd, SIZE); send(1, 0, fd); s.settimeout(5)
+    ring[4096:${4096 + frame.length}] = bytes.fromhex('${hex(frame)}'); ring[0] = ${frame.length}; send(0)`,
   );
   assert.equal(code, 0, stderr);
 });
@@ -111,6 +111,27 @@ test('segments that nobody takes are bounded, and over a socket a shared tensor 
   assert.ok(copy.equals(tensor) && !copy.shared);
 });
 
+test('a pipe hands over again once its segments have been read, and frees those that it drops', async () => {
+  const [[near, far], tensor] = [await pipePair(overShm()), shared(5000)];
+  const before = descriptors();
+  const writeAll = async () => {
+    for (let count = 0; count < 128; count++) await near.write({ tensors: [tensor] });
+    await until(() => descriptors() - before === 128);
+  };
+  await writeAll();
+  for (let count = 0; count < 128; count++) {
+    const [received] = (await far.receive()).tensors;
+    assertAliased(tensor, received);
+    received.dispose();
+  }
+  // This follows the feedback for all of those.
+  await new Promise(setImmediate);
+  await Promise.all([far.write({}), near.receive()]);
+  await writeAll();
+  await far.close();
+  assert.ok(descriptors() <= before);
+});
+
 test('serve, send and get take shm://; idle, it uses no CPU; killed, it leaves nothing', async () => {
   const [address, input, output] = [shmAddress(), scratch(), scratch()];
   const server = await served('--listen', address);
@@ -150,9 +171,11 @@ def segment(size=SIZE, seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_S
     os.ftruncate(fd, size)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
     return fd
-def note(kind, value=0, *fds, slot=0, length=0):
+def send(kind, value=0, *fds, slot=0, length=0):
     socket.send_fds(s, [struct.pack('QQII', kind, value, slot, length)], fds)
-def shelf():
+def taken(ring, count):
+    while struct.unpack('Q', ring[136:144])[0] < count: pass
+def slab():
     return segment(4096 + 2 ** 28)
 ${options?.before ?? ''}
 s = socket.socket(socket.AF_UNIX)
@@ -168,30 +191,34 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
   const { address, errors, Act } = await matrixPair(overShm());
   await Act({});
   const [files, mapped] = [descriptors(), memoryStats().sharedBytes];
-  const rings = 'fd = segment(); ring = mmap.mmap(fd, SIZE); note(1, 0, fd)';
+  const rings = 'fd = segment(); ring = mmap.mmap(fd, SIZE); send(1, 0, fd)';
   for (const [body, complaint] of [
-    ['note(1, 0, segment(seals=0))', /not sealed memory/],
-    ["note(1, 0, os.open('/dev/null', os.O_RDWR))", /not sealed memory/],
-    ['note(1, 0, segment(4096))', /of the wrong size/],
-    ['note(1, 0, segment(), segment())', /several at once/],
+    ['send(1, 0, segment(seals=0))', /not sealed memory/],
+    ["send(1, 0, os.open('/dev/null', os.O_RDWR))", /not sealed memory/],
+    ['send(1, 0, segment(4096))', /of the wrong size/],
+    ['send(1, 0, segment(), segment())', /several at once/],
     ["s.send(b'PRPC')", /part of a note/],
     [
-      `${rings}; ring[0:8] = struct.pack('Q', 2 ** 22 + 1); note(0)`,
+      `${rings}; ring[0:8] = struct.pack('Q', 2 ** 22 + 1); send(0)`,
       /leaves 4194305 bytes in a ring of 4194304/,
     ],
-    [`${rings}; ring[8:16] = struct.pack('Q', 1); note(0)`, /a segment that it has not sent/],
-    [`${rings}; note(2, 2 ** 40, segment(8))`, /outside the ring/],
-    [`${rings}; [note(3, id, segment(8)) for id in range(129)]`, /one segment too many/],
-    [`${rings}; note(4, length=1)`, /no shelf, or two/],
-    [`${rings}; note(4, 0, shelf(), length=1); note(4, 0, shelf(), slot=1, length=1)`, /no shelf, or two/],
-    [`${rings}; note(4, 0, segment(), length=1)`, /a shelf of the wrong size/],
+    [`${rings}; ring[8:16] = struct.pack('Q', 1); send(0)`, /a segment that it has not sent/],
+    [`${rings}; send(2, 2 ** 40, segment(8))`, /outside the ring/],
+    [`${rings}; [send(2, 1000, segment(8)) for _ in range(65)]`, /one segment too many/],
     [
-      `${rings}; note(4, 0, shelf(), slot=255, length=2 ** 20 + 1)`,
+      `${rings}; [(taken(ring, count), send(2, 0, segment(8))) for count in range(129)]`,
+      /a message's segments is 129/,
+    ],
+    [`${rings}; send(3, length=1)`, /no shelf, or two/],
+    [`${rings}; send(3, 0, slab(), length=1); send(3, 0, slab(), slot=1, length=1)`, /no shelf, or two/],
+    [`${rings}; send(3, 0, segment(), length=1)`, /a shelf of the wrong size/],
+    [
+      `${rings}; send(3, 0, slab(), slot=255, length=2 ** 20 + 1)`,
       /1048577 bytes at slot 255 is not on a shelf/,
     ],
-    [`${rings}; note(4, 0, shelf(), slot=2 ** 32 - 1, length=1)`, /not on a shelf of 256 slots/],
-    [`${rings}; note(4, 0, shelf(), length=2 ** 21); note(4, slot=1, length=1)`, /slot 1, which is in use/],
-    [`${rings}; ring[4096:4108] = b'not a frame!'; ring[0] = 12; note(0)`, /magic is "not "/],
+    [`${rings}; send(3, 0, slab(), slot=2 ** 32 - 1, length=1)`, /not on a shelf of 256 slots/],
+    [`${rings}; send(3, 0, slab(), length=2 ** 21); send(3, slot=1, length=1)`, /slot 1, which is in use/],
+    [`${rings}; ring[4096:4108] = b'not a frame!'; ring[0] = 12; send(0)`, /magic is "not "/],
   ]) {
     errors.length = 0;
     const { code, stderr } = await rogue(address, body);
@@ -205,8 +232,8 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
 
 test('segments that come ahead of a frame that never ends count against maxReceivingBytes', async () => {
   const { address, errors, Act, server } = await matrixPair({ ...overShm(), maxReceivingBytes: 8 * MiB });
-  const body = `fd = segment(); ring = mmap.mmap(fd, SIZE); note(1, 0, fd); s.settimeout(20)
-    [note(2, 1000, segment(2 ** 25)) for _ in range(20)]; ring[8:16] = struct.pack('Q', 20); ring[4096:4098] = b'PR'; ring[0] = 2; note(0)`;
+  const body = `fd = segment(); ring = mmap.mmap(fd, SIZE); send(1, 0, fd); s.settimeout(20)
+    [send(2, 1000, segment(2 ** 25)) for _ in range(20)]; ring[8:16] = struct.pack('Q', 20); ring[4096:4098] = b'PR'; ring[0] = 2; send(0)`;
   const rogues = [rogue(address, body), rogue(address, body)];
   await until(() => errors.length > 0);
   assert.match(errors[0].message, /with 67108864\d bytes unfinished.*maxReceivingBytes/);

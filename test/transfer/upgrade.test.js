@@ -136,12 +136,12 @@ for (const behaviour of ['closes', 'is silent', 'answers']) {
         const count = link.read(bytes, 0, Buffer.alloc(0), 0);
         if (count > 0) heard = Buffer.concat([heard, bytes.subarray(0, count)]);
         if (count < 0 || (count > 0 && behaviour === 'closes')) link.close();
-        else if (count > 0 && behaviour === 'answers') link.writeBytes(bytes.subarray(32), 32);
+        else if (count > 0 && behaviour === 'answers') link.write(bytes.subarray(32, 64), 'copy');
       };
       link.listener = { onReadable, onWritable() {}, onError() {} };
       link.watch(true, false);
     };
-    defer(shmTransport.listen(`tcp/${address}`, false, { onLink, onError: assert.ifError }));
+    defer(shmTransport.listen(`tcp/${address}`, { onLink, onError: assert.ifError }));
     const { Act } = matrixClient(address, { ...on, credential: 'the secret' });
     assert.equal((await Act({})).message.user, 'the secret');
     // A digest of the two addresses, and a challenge.
@@ -152,11 +152,11 @@ for (const behaviour of ['closes', 'is silent', 'answers']) {
 test("a process that claims another's connection is not served in its place", async () => {
   const { address } = await OURS.serve();
   const { socket } = await rawClient(address);
-  const link = shmTransport.connect(`tcp/${address}`, false);
+  const link = shmTransport.connect(`tcp/${address}`);
   defer(() => link.close());
   const digest = createHash('sha256').update(`127.0.0.1:${socket.localPort} ${address}`).digest();
   const claim = Buffer.concat([digest, Buffer.alloc(16), Buffer.alloc(16, 'a guess')]);
-  link.writeBytes(claim, claim.length);
+  link.write(claim, 'copy');
   await until(() => link.read(Buffer.alloc(1), 0, Buffer.alloc(0), 0) < 0, 'the link to be closed');
 });
 

@@ -14,7 +14,6 @@ import {
   type ConnectionOwner,
 } from '../client.js';
 import { DEFAULT_BODY_SIZE } from '../limits.js';
-import { Loan } from '../loan.js';
 import { Connection, type Role } from './connection.js';
 import { RequestFrame } from './exchange.js';
 import { ReplyReader, type ReplyListener } from './reply-reader.js';
@@ -61,6 +60,8 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
   /** For each exchange that opens streams, the reader of its wrapped reply. */
   readonly #wrapped = new Map<RequestFrame, ReplyReader>();
   readonly #streams: StreamTable;
+  /** By id, the end in the stream of each call that nobody waits for, since its late reply still frees lent pages. */
+  readonly #abandoned = new Map<number, number>();
   #busy = false;
   /** The largest frame that the server has answered. */
   #largestAnswered = 0;
@@ -73,7 +74,6 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
     this.#endpoint = addressText(destination.address);
     this.#owner = owner;
     this.connection = new Connection(this, settings);
-    if (settings.lendPages) this.connection.queue.loan = new Loan();
     this.#streams = new StreamTable(this.connection, this.#checkIdle.bind(this));
     this.#connect(destination).catch((thrown: unknown) => {
       this.connection.close(asError(thrown));
@@ -110,7 +110,7 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
     if (this.#wrapped.get(exchange)?.forget(exchange)) exchange.handshake?.discardReply();
     this.#wrapped.delete(exchange);
     const owed = !this.connection.queue.withdraw(exchange) && !answered;
-    if (owed) this.connection.queue.loan?.onAbandoned(exchange.id, exchange.end);
+    if (owed && this.#settings.lendPages) this.#abandoned.set(exchange.id, exchange.end);
     // Once a call has ended its caller may change its memory, and the server must not get a mixture.
     if (!this.connection.queue.copyUnwritten(exchange))
       this.connection.cut(exchange.end - exchange.size, error ?? closedError());
@@ -151,7 +151,7 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
     filling: Filling<unknown> | undefined,
     fault: TensorwireError | undefined,
   ): void {
-    this.connection.queue.loan?.onReply(Number(meta.correlationId), exchange?.end);
+    this.#onServerRead(exchange?.end ?? this.#abandoned.get(Number(meta.correlationId)) ?? 0);
     if (exchange && exchange.size > this.#largestAnswered) this.#largestAnswered = exchange.size;
     let error = remoteError(meta) ?? (fault && replyError(fault));
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
@@ -224,6 +224,16 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
       this.fail(exchange, this.#withSizeHint(reason, exchange), true);
     this.#streams.failAll(reason);
     this.#owner.onDrained();
+  }
+
+  /** A server reads in order, so a reply shows that it has read all up to the end of that call. */
+  #onServerRead(end: number): void {
+    this.connection.link?.onPeerRead(end);
+    if (this.#abandoned.size === 0) return;
+    for (const [id, itsEnd] of this.#abandoned) {
+      if (itsEnd > end) break;
+      this.#abandoned.delete(id);
+    }
   }
 
   /** brpc's only answer to a frame over its limit is to close, which on its own explains nothing. */

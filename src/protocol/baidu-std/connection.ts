@@ -1,9 +1,10 @@
 // Not the global, which a user's fake timers would replace, leaving the process unable to end.
 import { setTimeout } from 'node:timers';
 import { NO_BYTES } from '../../core/buffer/bytes.js';
-import { asError, TensorwireError } from '../../core/errors.js';
+import { free } from '../../core/buffer/pool.js';
+import { asError, limitError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { END, SEGMENT_NEXT, type Link, type LinkListener } from '../../transport/link.js';
+import { END, type Link, type LinkListener } from '../../transport/link.js';
 import { Announcements } from '../announcements.js';
 import type { ConnectionSettings } from '../connection-options.js';
 import type { ReceiveBudget, Receiver, Share } from '../receive-budget.js';
@@ -37,6 +38,8 @@ const BURST_FRAMES = 32;
 /** More than a kernel buffers. A peer whose end still works could otherwise keep a failed connection reading. */
 const MAX_SALVAGE_BYTES = 64 * 1024 * 1024;
 const MIN_WARM_BYTES = 128 * 1024;
+/** Each keeps a descriptor open, so a stream may have only this many that its reader has not asked for. */
+export const MAX_SEGMENTS = 128;
 const RESOLVED = Promise.resolve();
 
 /** Frames over a link, in both directions. Frames can be queued before there is a link. */
@@ -48,6 +51,8 @@ export class Connection implements LinkListener, Receiver {
   readonly settings: ConnectionSettings;
   /** Bytes of stream messages that have begun and not ended, counting the whole of a frame that is being read. */
   partialBytes = 0;
+  /** Segments that have come between frames. They belong to the stream message that follows, which takes them. */
+  readonly segments: Uint8Array[] = [];
   /** The most of the stream that the peer can have got, which is known once it has been cut or closed. */
   delivered = Infinity;
   readonly #role: Role;
@@ -68,6 +73,8 @@ export class Connection implements LinkListener, Receiver {
   #inRead = false;
   /** Where in the stream the last read ended. */
   #readEnd = 0;
+  /** The first frame of a burst looks alone too, so the last frame sent must also have been. */
+  #wasAlone = false;
   #keepsAlive = true;
   #lettingGo = false;
 
@@ -121,16 +128,17 @@ export class Connection implements LinkListener, Receiver {
 
   /**
    * Queues a frame. All that are queued in one turn of the event loop share a write, unless the first is likely to be
-   * `alone`, as is one sent at the end of a read. Over shared memory, where a write is no system call, a small one then
-   * goes at once. Otherwise it waits only for the code that is running and the promise jobs that are due.
+   * `alone`, as is one sent at the end of a read. That one goes at once if it is small, and otherwise
+   * waits only for the code that is running and the promise jobs that are due.
    */
   send(frame: Outgoing, alone = this.#inRead && this.reader.received === this.#readEnd): void {
     if (this.#closed || this.delivered < Infinity) {
       frame.attachment?.dispose();
       return;
     }
-    if (alone && this.#link?.writesCheaply && !this.#flushing) this.queue.pushEagerly(frame, this.#link);
+    if (alone && this.#wasAlone && this.#link && !this.#flushing) this.queue.pushEagerly(frame, this.#link);
     else this.queue.push(frame);
+    this.#wasAlone = alone;
     // A server may be waiting for the flush after a read, to close the connection then.
     if (this.#blocked || (this.queue.bytes === 0 && !this.#inRead)) return;
     if (this.queue.waiting >= BURST_FRAMES) this.#flush();
@@ -176,8 +184,8 @@ export class Connection implements LinkListener, Receiver {
     this.reader.stop();
     this.queue.clear();
     this.delivered = this.#link?.deliveredOf(this.queue.written) ?? 0;
-    if (this.queue.loan) this.queue.loan.close(this.#link);
-    else this.#link?.close();
+    this.#link?.close();
+    this.dropSegments();
     this.#link = undefined;
     this.#charge(true);
     this.#role.onClosed(error);
@@ -211,6 +219,17 @@ export class Connection implements LinkListener, Receiver {
     }
     this.#inRead = false;
     if (this.#flushScheduled) this.#scheduledFlush();
+  }
+
+  adopt(size: number, take: () => Uint8Array): boolean {
+    if (!this.settings.handsOver) return false;
+    if (this.reader.midFrame) return this.reader.attachment.offer(size, take);
+    if (this.segments.push(take()) <= MAX_SEGMENTS) return true;
+    throw limitError("the number of a message's segments", this.segments.length, MAX_SEGMENTS);
+  }
+
+  dropSegments(): void {
+    while (this.segments.length > 0) free(this.segments.pop() ?? NO_BYTES, true);
   }
 
   progress(): number | undefined {
@@ -251,13 +270,9 @@ export class Connection implements LinkListener, Receiver {
       reader.bodySize >= LARGE_FRAME && !dropping && (message || !reader.gathering)
         ? SHORT_LOOKAHEAD
         : scratch.length;
+    const segmentCount = this.segments.length;
     const count = link.read(place ?? NO_BYTES, filled, scratch, lookahead);
-    if (count === SEGMENT_NEXT && link.sharing) {
-      const { sharing } = link;
-      const size = sharing.nextSize;
-      if (!message && reader.attachment.offer(size, () => sharing.takeNext())) reader.advance(size);
-      return 'full';
-    }
+    if (this.segments.length > segmentCount) return 'full';
     if (count === END && !failed) this.#onEnd();
     if (count <= 0) return 'none';
     this.#readEnd = reader.received + count;
@@ -281,7 +296,8 @@ export class Connection implements LinkListener, Receiver {
     const share = this.#share;
     if (share === undefined) return;
     this.#announcements.onProgress(reader.received);
-    const passed = this.#link?.pendingBytes ?? 0;
+    let passed = this.#link?.heldBytes ?? 0;
+    for (const { length } of this.segments) passed += length;
     if (share.bytes + this.partialBytes + passed === 0 && !reader.midFrame) return;
     // A stream frame's own size is only a claim until it has come.
     const earlier = Math.max(0, this.partialBytes - (reader.midFrame ? reader.bodySize : 0));

@@ -22,6 +22,7 @@ export class RequestFrame implements Exchange, Outgoing {
   readonly id: number;
   readonly meta: RpcMeta;
   readonly attachment: IOBuf | undefined;
+  readonly shares: boolean;
   head: Uint8Array;
   size: number;
   /** Set when it is started, with how much that connection had received by then. */
@@ -37,7 +38,7 @@ export class RequestFrame implements Exchange, Outgoing {
     call: ClientCall,
     method: RequestMeta,
     id: number,
-    { maxBodySize, maxMetaSize }: ClientSettings,
+    { maxBodySize, maxMetaSize, handsOver }: ClientSettings,
   ) {
     const { contentType = 0, streams, attachment } = call.request;
     const meta = (this.meta = metaFor(BigInt(id), call.settings, contentType));
@@ -47,6 +48,7 @@ export class RequestFrame implements Exchange, Outgoing {
     this.id = id;
     this.head = encodeHead(meta, call.body, attachment, maxBodySize, maxMetaSize);
     this.attachment = attachment.length > 0 ? attachment.slice() : undefined;
+    this.shares = handsOver && call.request.shares !== false;
     this.size = this.head.length + attachment.length;
   }
 

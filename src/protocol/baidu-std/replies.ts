@@ -69,7 +69,7 @@ export class ReplyWriter {
     request: RpcMeta,
     meta: RpcMeta,
     body: Body,
-    { attachment }: PackedReply,
+    { attachment, shares = true }: PackedReply,
     { streams }: ReplyOptions,
   ): void {
     const { connection } = this.#streams;
@@ -93,7 +93,13 @@ export class ReplyWriter {
         this.#session.onReplyLost(request, error);
         for (const end of ends ?? []) end.fail(error);
       };
-      connection.send({ head, attachment, size: head.length + attachment.length, onDetached });
+      connection.send({
+        head,
+        attachment,
+        size: head.length + attachment.length,
+        shares: shares && this.#settings.handsOver,
+        onDetached,
+      });
     } else {
       attachment?.dispose();
       connection.send(plainFrame(head));

@@ -1,128 +1,96 @@
 import { constants } from 'node:os';
+import { ignore } from '../../core/abort.js';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { addon, type NativeIOBuf } from '../../core/buffer/native.js';
 import { countCopy } from '../../core/buffer/pool.js';
 import { sharedView } from '../../core/buffer/shared.js';
-import { END, type Link, type LinkListener, type Sharing } from '../link.js';
-import { READABLE, WRITABLE } from '../socket/native.js';
-import { socketError } from '../socket/socket-link.js';
-
-declare const brand: unique symbol;
-interface NativeLink {
-  readonly [brand]: 'ShmLink';
-}
+import { socketError } from '../errors.js';
+import { END, type Link, type WriteMode } from '../link.js';
+import { sockets, type Watcher } from '../native.js';
+import { WatchedLink } from '../watched-link.js';
 
 /** native/shm/channel.h has the contracts. A peer that breaks the rules makes these throw `CONNECTION`. */
 interface ShmAddon {
   shmIdentify(fd: number): { pid: number; uid: number } | undefined;
   /** Takes the descriptor, even on failure. */
-  shmOpen(fd: number, connects: boolean, handsOver: boolean, callback: (events: number) => void): NativeLink;
+  shmOpen(fd: number, callback: (events: number) => void, connects: boolean): Watcher | number;
   shmRead(
-    link: NativeLink,
+    link: Watcher,
     first: Uint8Array,
     firstStart: number,
     second: Uint8Array,
     secondLength: number,
   ): number;
-  shmWrite(link: NativeLink, bytes: NativeIOBuf): number;
-  shmWriteBytes(link: NativeLink, bytes: Uint8Array, length: number): number;
-  shmNextSize(link: NativeLink): number;
-  shmPendingBytes(link: NativeLink): number;
-  shmUnreadBytes(link: NativeLink): number;
-  shmTakeNext(link: NativeLink): ArrayBuffer | undefined;
-  shmLend(link: NativeLink, bytes: NativeIOBuf): number;
-  shmClaim(link: NativeLink, id: number, size: number): ArrayBuffer | undefined;
-  shmKeepUnclaimed(link: NativeLink, wanted: boolean): void;
-  shmWatch(link: NativeLink, events: number): void;
-  shmKeepAlive(link: NativeLink, wanted: boolean): void;
-  shmClose(link: NativeLink): void;
+  shmWrite(link: Watcher, bytes: NativeIOBuf, shares: boolean): number;
+  shmWriteBytes(link: Watcher, bytes: Uint8Array): number;
+  shmNextSize(link: Watcher): number;
+  shmPendingBytes(link: Watcher): number;
+  shmUnreadBytes(link: Watcher): number;
+  shmTakeNext(link: Watcher): ArrayBuffer | undefined;
+  shmIsSegment(bytes: NativeIOBuf): boolean;
 }
 
 export const shm = addon as unknown as ShmAddon;
 
-function written(count: number): number {
-  if (count < 0) throw socketError('write', -constants.errno.EPIPE);
-  return count;
-}
+/** What a read gives when segments have come, and before each is copied. */
+const REGION_NEWS = -2;
 
 /** A link over two rings in shared memory. */
-export class ShmLink implements Link, Sharing {
+export class ShmLink extends WatchedLink implements Link {
   peer: string;
-  readonly sharing: Sharing | undefined;
-  readonly writesCheaply = true;
-  listener: LinkListener | undefined;
-  readonly #native: NativeLink;
+  /** With false, all bytes are copied, in both directions. */
+  shares = true;
+  readonly onPeerRead = ignore;
   #open = true;
-  #events = 0;
-  #keepsAlive = true;
+  /** False only if `heldBytes` is 0, which spares most reads a second call to the addon. */
+  #mayHold = false;
 
   /** Takes the descriptor of a Unix socket, even if this throws. */
-  constructor(fd: number, peer: string, connects: boolean, handsOver: boolean) {
+  constructor(fd: number, peer: string, connects: boolean) {
+    super((callback) => shm.shmOpen(fd, callback, connects));
     this.peer = peer;
-    this.sharing = handsOver ? this : undefined;
-    this.#native = shm.shmOpen(fd, connects, handsOver, (events) => {
-      if (events & READABLE) this.listener?.onReadable();
-      if (events & WRITABLE) this.listener?.onWritable();
-    });
   }
 
   read(first: Uint8Array, firstStart: number, second: Uint8Array, secondLength: number): number {
-    const count = this.#open ? shm.shmRead(this.#native, first, firstStart, second, secondLength) : END;
-    if (count > 0) countCopy(Math.min(count, first.length - firstStart));
-    return count;
+    for (;;) {
+      const count = this.#open ? shm.shmRead(this.watcher, first, firstStart, second, secondLength) : END;
+      if (count > 0) countCopy(Math.min(count, first.length - firstStart));
+      if (count !== REGION_NEWS) return count;
+      this.#mayHold = true;
+      const size = this.shares ? shm.shmNextSize(this.watcher) : 0;
+      if (size > 0 && this.listener?.adopt?.(size, this.#takeNext)) return size;
+    }
   }
 
-  write(bytes: IOBuf): number {
-    return bytes.notePopped(written(shm.shmWrite(this.#native, bytes.native)));
+  write(bytes: IOBuf | Uint8Array, mode: WriteMode): number {
+    const plain = bytes instanceof Uint8Array;
+    const count = plain
+      ? shm.shmWriteBytes(this.watcher, bytes)
+      : shm.shmWrite(this.watcher, bytes.native, mode === 'share' && this.shares);
+    if (count < 0) throw socketError('write', -constants.errno.EPIPE);
+    if (plain) countCopy(count);
+    return plain ? count : bytes.notePopped(count);
   }
 
-  writeBytes(bytes: Uint8Array, length: number): number {
-    const count = written(shm.shmWriteBytes(this.#native, bytes, length));
-    countCopy(count);
-    return count;
+  canShare(bytes: IOBuf): boolean {
+    return this.shares && shm.shmIsSegment(bytes.native);
   }
 
-  get pendingBytes(): number {
-    return shm.shmPendingBytes(this.#native);
+  get heldBytes(): number {
+    const bytes = this.#mayHold ? shm.shmPendingBytes(this.watcher) : 0;
+    this.#mayHold = bytes > 0;
+    return bytes;
   }
 
   deliveredOf(count: number): number {
-    return count - shm.shmUnreadBytes(this.#native);
-  }
-
-  get nextSize(): number {
-    return shm.shmNextSize(this.#native);
-  }
-
-  takeNext(): Uint8Array {
-    return sharedView(shm.shmTakeNext(this.#native));
-  }
-
-  lend(bytes: IOBuf): number {
-    return shm.shmLend(this.#native, bytes.native);
-  }
-
-  claim(id: number, size: number): Uint8Array | undefined {
-    const buffer = shm.shmClaim(this.#native, id, size);
-    return buffer && sharedView(buffer);
-  }
-
-  keepUnclaimed(wanted: boolean): void {
-    shm.shmKeepUnclaimed(this.#native, wanted);
-  }
-
-  watch(readable: boolean, writable: boolean): void {
-    const events = (readable ? READABLE : 0) | (writable ? WRITABLE : 0);
-    if (events !== this.#events) shm.shmWatch(this.#native, (this.#events = events));
-  }
-
-  keepAlive(wanted: boolean): void {
-    if (wanted !== this.#keepsAlive) shm.shmKeepAlive(this.#native, (this.#keepsAlive = wanted));
+    return count - shm.shmUnreadBytes(this.watcher);
   }
 
   close(): void {
     this.#open = false;
     this.listener = undefined;
-    shm.shmClose(this.#native);
+    sockets.watcherClose(this.watcher);
   }
+
+  readonly #takeNext = (): Uint8Array => sharedView(shm.shmTakeNext(this.watcher));
 }

@@ -4,14 +4,14 @@ import { closeSync } from 'node:fs';
 import { HAS_SHARED_MEMORY, noSharedMemory } from '../../core/buffer/shared.js';
 import { TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
+import { acceptOn } from '../accept.js';
+import { socketError } from '../errors.js';
 import type { AcceptListener, Transport } from '../link.js';
-import { acceptOn } from '../socket/accept.js';
-import { sockets } from '../socket/native.js';
-import { socketError } from '../socket/socket-link.js';
+import { sockets } from '../native.js';
 import { shm, ShmLink } from './shm-link.js';
 
-/** Changes with the rings' layout, so that two releases that differ in it never meet. */
-const VERSION = 1;
+/** Changes with the rings' layout and the control messages, so that two releases that differ in it never meet. */
+const VERSION = 2;
 
 function socketName(name: string): string {
   if (!HAS_SHARED_MEMORY) throw noSharedMemory();
@@ -19,11 +19,10 @@ function socketName(name: string): string {
 }
 
 /** Takes the descriptor. */
-function linkOver(fd: number, handsOver: boolean, connectedTo?: string): ShmLink {
+function linkOver(fd: number, connectedTo?: string): ShmLink {
   const { pid = 0, uid } = shm.shmIdentify(fd) ?? {};
   const own = process.geteuid?.();
-  if (uid === own)
-    return new ShmLink(fd, connectedTo ?? `shm:process-${pid}`, connectedTo !== undefined, handsOver);
+  if (uid === own) return new ShmLink(fd, connectedTo ?? `shm:process-${pid}`, connectedTo !== undefined);
   closeSync(fd);
   const text = `the shared-memory peer, process ${pid}, is of user ${uid ?? 'unknown'}; it must be of user ${own ?? ''}`;
   throw new TensorwireError('CONNECTION', text, {
@@ -35,14 +34,14 @@ function linkOver(fd: number, handsOver: boolean, connectedTo?: string): ShmLink
 }
 
 export const shmTransport = {
-  connect(name: string, handsOver: boolean): ShmLink {
+  connect(name: string): ShmLink {
     const fd = sockets.socketConnect(socketName(name), undefined);
     if (fd < 0) throw socketError(`connect to shm://${name}`, fd);
-    return linkOver(fd, handsOver, `shm://${name}`);
+    return linkOver(fd, `shm://${name}`);
   },
-  listen(name: string, handsOver: boolean, listener: AcceptListener<ShmLink>): () => void {
+  listen(name: string, listener: AcceptListener<ShmLink>): () => void {
     const fd = sockets.socketListen(socketName(name), undefined, false);
     if (fd < 0) throw socketError(`listen on shm://${name}`, fd);
-    return acceptOn(fd, (accepted) => linkOver(accepted, handsOver), listener).close;
+    return acceptOn(fd, (accepted) => linkOver(accepted), listener).close;
   },
 } satisfies Transport;

@@ -3,10 +3,9 @@ import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
 import { asError } from '../../core/errors.js';
 import { addressText, type SocketAddress } from '../address.js';
+import { socketError, streamError } from '../errors.js';
 import type { AcceptListener } from '../link.js';
-import { streamError } from '../tls/stream-link.js';
-import { sockets } from './native.js';
-import { socketError } from './socket-link.js';
+import { sockets } from '../native.js';
 
 /** The system lowers it to its own limit. Node's default is 511. */
 const BACKLOG = 65535;

@@ -3,17 +3,16 @@ import { constants } from 'node:os';
 import { ignore } from '../../core/abort.js';
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
-import { systemError, type TensorwireError } from '../../core/errors.js';
+import type { TensorwireError } from '../../core/errors.js';
 import type { SocketAddress } from '../address.js';
-import { END, type Lending, type Link, type LinkListener } from '../link.js';
-import { READABLE, sockets, WRITABLE, type Watcher } from './native.js';
+import { socketError } from '../errors.js';
+import { END, type Link, type WriteMode } from '../link.js';
+import { sockets } from '../native.js';
+import { WatchedLink } from '../watched-link.js';
+import { LentPages } from './lent-pages.js';
 
 const { EAGAIN, ECONNRESET, EPIPE } = constants.errno;
 const DRAIN_BYTES = 64 * 1024;
-
-export function socketError(action: string, errno: number): TensorwireError {
-  return systemError('CONNECTION', action, errno, -errno);
-}
 
 export interface Ends {
   readonly local: SocketAddress;
@@ -21,27 +20,22 @@ export interface Ends {
 }
 
 /** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
-export class SocketLink implements Link, Lending {
+export class SocketLink extends WatchedLink implements Link {
   readonly peer: string;
-  readonly lending: Lending = this;
-  listener: LinkListener | undefined;
+  readonly heldBytes = 0;
   /** Only changes how a failure is worded. */
   connecting = false;
-  readonly #watcher: Watcher;
+  readonly #lent: LentPages | undefined;
   /** Undefined once closed: the number may by then name some other file. */
   #fd: number | undefined;
-  #events = 0;
-  #keepsAlive = true;
+  #written = 0;
   /** How the peer's side ended, as first seen. */
   #ending: 'orderly' | 'broken' | undefined;
 
   /** Takes the descriptor, even if this throws. */
-  constructor(fd: number, peer: string) {
-    const watcher = sockets.watcherOpen(fd, (events) => {
-      this.#onReady(events);
-    });
-    if (typeof watcher === 'number') throw socketError('watch a socket', watcher);
-    this.#watcher = watcher;
+  constructor(fd: number, peer: string, lendPages = false) {
+    super((callback) => sockets.watcherOpen(fd, callback));
+    this.#lent = lendPages ? new LentPages() : undefined;
     this.#fd = fd;
     this.peer = peer;
   }
@@ -87,28 +81,35 @@ export class SocketLink implements Link, Lending {
     return new Socket({ fd, readable: true, writable: true }).on('error', () => undefined);
   }
 
-  write(bytes: IOBuf): number {
-    const result = this.#fd === undefined ? -ECONNRESET : bytes.tryWriteTo(this.#fd, Number.MAX_SAFE_INTEGER);
+  write(bytes: IOBuf | Uint8Array, mode: WriteMode): number {
+    if (this.#fd === undefined) throw this.#failure('write', -ECONNRESET);
+    const result =
+      bytes instanceof Uint8Array
+        ? sockets.socketWrite(this.#fd, bytes)
+        : (this.#lent?.write(this.watcher, bytes, this.#written, mode) ??
+          bytes.tryWriteTo(this.#fd, Number.MAX_SAFE_INTEGER));
+    if (result > 0) this.#written += result;
     return this.#countIn(result, 'write');
   }
 
-  writeBytes(bytes: Uint8Array, length: number): number {
-    const result = this.#fd === undefined ? -ECONNRESET : sockets.socketWrite(this.#fd, bytes, length);
-    return this.#countIn(result, 'write');
+  canShare(): boolean {
+    return false;
   }
 
-  lend(bytes: IOBuf, loan: IOBuf, mayLend: boolean): number {
-    const result = sockets.watcherLend(this.#watcher, bytes.native, loan.native, mayLend);
-    return bytes.notePopped(this.#countIn(result, 'write'));
+  onPeerRead(count: number): void {
+    this.#lent?.releaseBefore(count);
   }
 
-  linger(onClosed: () => void): void {
-    const finish = (): void => {
-      this.close();
-      onClosed();
-    };
+  /** Pages that the peer has yet to read outlive our end, so the socket keeps those until the peer has closed too. */
+  close(): void {
     const fd = this.#fd;
-    if (fd === undefined || sockets.socketFinish(fd) < 0) {
+    if (fd === undefined) return;
+    this.#fd = this.listener = undefined;
+    const finish = (): void => {
+      sockets.watcherClose(this.watcher);
+      this.#lent?.bytes.dispose();
+    };
+    if (!this.#lent?.bytes.length || sockets.socketFinish(fd) < 0) {
       finish();
       return;
     }
@@ -120,20 +121,6 @@ export class SocketLink implements Link, Lending {
     this.listener = { onReadable, onWritable: ignore, onError: finish };
     this.watch(true, false);
     this.keepAlive(false);
-  }
-
-  watch(readable: boolean, writable: boolean): void {
-    const events = (readable ? READABLE : 0) | (writable ? WRITABLE : 0);
-    if (events !== this.#events) sockets.watcherWatch(this.#watcher, (this.#events = events));
-  }
-
-  keepAlive(wanted: boolean): void {
-    if (wanted !== this.#keepsAlive) sockets.watcherKeepAlive(this.#watcher, (this.#keepsAlive = wanted));
-  }
-
-  close(): void {
-    this.#fd = this.listener = undefined;
-    sockets.watcherClose(this.#watcher);
   }
 
   /** The count in a system call's result, which is 0 if it would have blocked. */
@@ -149,16 +136,7 @@ export class SocketLink implements Link, Lending {
     return socketError(action, errno);
   }
 
-  #onReady(events: number): void {
-    if (events < 0) {
-      this.#onFailure();
-      return;
-    }
-    if (events & READABLE) this.listener?.onReadable();
-    if (events & WRITABLE) this.listener?.onWritable();
-  }
-
-  #onFailure(): void {
+  protected override onFailure(): void {
     const errno = (this.#fd !== undefined && sockets.socketError(this.#fd)) || -ECONNRESET;
     this.listener?.onError(
       this.#failure(this.connecting ? `connect to ${this.peer}` : 'use the connection', errno),

@@ -5,12 +5,13 @@ import { resolve as absolute } from 'node:path';
 import { ignore } from '../../core/abort.js';
 import { asError, TensorwireError } from '../../core/errors.js';
 import { timerDelay } from '../../core/time.js';
+import { acceptOn, type AcceptLoop } from '../accept.js';
 import { addressText, resolveHost, type SocketAddress } from '../address.js';
+import { socketError } from '../errors.js';
 import type { AcceptListener, Acceptor } from '../link.js';
-import { acceptOn, type AcceptLoop } from './accept.js';
+import { sockets } from '../native.js';
 import { acceptFromPrimary } from './cluster-worker.js';
-import { sockets } from './native.js';
-import { socketError, SocketLink } from './socket-link.js';
+import { SocketLink } from './socket-link.js';
 
 const portOf = (address: SocketAddress): number | undefined => ('port' in address ? address.port : undefined);
 const hostsOf = (address: SocketAddress): Promise<string[]> =>
@@ -19,6 +20,8 @@ const hostsOf = (address: SocketAddress): Promise<string[]> =>
 export interface SocketSettings {
   /** A peer that acknowledges nothing for about this long is taken for dead. */
   readonly stallTimeoutMs: number;
+  /** Whether a socket that connects sends by reference what it is allowed to. */
+  readonly lendPages?: boolean;
 }
 
 /** Probes are a second apart at the least, and one that is lost must not end a connection. */
@@ -39,7 +42,7 @@ function connectTo(
     const peer = addressText(address);
     const fd = sockets.socketConnect(host, portOf(address));
     if (fd < 0) throw socketError(`connect to ${peer}`, fd);
-    const link = new SocketLink(fd, peer);
+    const link = new SocketLink(fd, peer, settings.lendPages);
     const settle = (error?: TensorwireError): void => {
       signal.removeEventListener('abort', onAbort);
       link.connecting = false;

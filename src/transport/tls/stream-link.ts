@@ -1,29 +1,19 @@
 import type { Socket } from 'node:net';
 import { constants } from 'node:os';
+import { ignore } from '../../core/abort.js';
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { countCopy } from '../../core/buffer/pool.js';
-import { TensorwireError } from '../../core/errors.js';
-import { RpcCode } from '../../core/rpc-codes.js';
+import { socketError, streamError } from '../errors.js';
 import { END, type Link, type LinkListener } from '../link.js';
-import { socketError } from '../socket/socket-link.js';
 
 const CHUNK = 512 * 1024;
-
-/** A failure of one of Node's sockets as our error class. */
-export function streamError(
-  action: string,
-  error: NodeJS.ErrnoException & { reason?: string },
-): TensorwireError {
-  if (error.errno !== undefined && error.errno < 0) return socketError(action, error.errno);
-  const rpcCode = error.code === 'ECONNRESET' ? RpcCode.ECONNRESET : RpcCode.ESSL;
-  const text = `cannot ${action}: ${error.reason ?? error.message}${error.code ? ` (${error.code})` : ''}`;
-  return new TensorwireError('CONNECTION', text, { field: 'tls', value: error.code, rpcCode, cause: error });
-}
 
 /** A link over one of Node's sockets, for TLS. Node gets only copies, since it keeps pointers to what it is given. */
 export class StreamLink implements Link {
   readonly peer: string;
+  readonly heldBytes = 0;
+  readonly onPeerRead = ignore;
   listener: LinkListener | undefined;
   readonly #socket: Socket;
   #chunk = NO_BYTES;
@@ -58,8 +48,8 @@ export class StreamLink implements Link {
   }
 
   /** Counts bytes only once the kernel has them, so that closing an empty queue loses nothing. */
-  write(bytes: IOBuf): number {
-    if (this.#writing) return 0;
+  write(bytes: IOBuf | Uint8Array): number {
+    if (this.#writing || bytes instanceof Uint8Array) return 0;
     const count = bytes.popFront(this.#written);
     this.#written -= count;
     if (count > 0 || bytes.length === 0) return count;
@@ -76,6 +66,10 @@ export class StreamLink implements Link {
       this.#notify();
     });
     return 0;
+  }
+
+  canShare(): boolean {
+    return false;
   }
 
   /** A chunk that Node has been given may have left, though it is not counted yet. */

@@ -1,5 +1,6 @@
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { OpaquePlace } from '../../../core/buffer/opaque-place.js';
+import { free } from '../../../core/buffer/pool.js';
 import { sinkOf, type Sink } from '../../../core/buffer/sink.js';
 import { fieldError, inContext, limitError, type TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
@@ -7,6 +8,7 @@ import type { ByteRun } from '../../stream/byte-run.js';
 import { MessageQueue } from '../../stream/message-queue.js';
 import type { StreamSettings } from '../../stream/options.js';
 import { chargeUnread, forgetUnread, type Backlog } from '../../stream/unread-budget.js';
+import { MAX_SEGMENTS } from '../connection.js';
 import type { StreamTable } from './table.js';
 
 /** What a frame of an unfinished message is charged beyond its bytes, so that empty ones are bounded too. */
@@ -25,6 +27,8 @@ export interface InboxListener {
 
 /** The receiving half of a stream: puts frames together into messages, and holds those until they are taken. */
 export class Inbox implements Backlog {
+  /** The segments that have come with its messages, in order. Whoever shifts one must `free` it. */
+  readonly segments: Uint8Array[] = [];
   readonly #table: StreamTable;
   readonly #settings: StreamSettings;
   readonly #listener: InboxListener;
@@ -61,6 +65,7 @@ export class Inbox implements Backlog {
     const run = this.#run;
     const whole = !continues && !this.#midMessage;
     this.#midMessage = true;
+    if (this.#table.connection.segments.length > 0) this.#takeSegments();
     if (run && !run.copying && whole && this.#messages.size === 0 && size > 0 && size <= run.remaining) {
       this.#direct = size;
       return sinkOf(run.place(size));
@@ -119,6 +124,7 @@ export class Inbox implements Backlog {
   /** Drops the messages that nobody will take. */
   clear(): void {
     this.#messages.clear();
+    for (const segment of this.segments.splice(0)) free(segment, true);
     this.#queued = 0;
     this.#onTaken();
   }
@@ -159,6 +165,14 @@ export class Inbox implements Backlog {
 
   #checkSize(field: string, size: number, limit: number, option?: string): void {
     if (size > limit) throw tooLarge(limitError(field, size, limit, option));
+  }
+
+  /** A message is acknowledged before its segments are shifted, so the writer can be one message's worth further ahead. */
+  #takeSegments(): void {
+    const { segments } = this.#table.connection;
+    const count = this.segments.length + segments.length;
+    this.#checkSize("the number of a stream's unread segments", count, 2 * MAX_SEGMENTS);
+    this.segments.push(...segments.splice(0));
   }
 
   #takePartial(): IOBuf {

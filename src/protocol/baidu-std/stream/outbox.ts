@@ -1,19 +1,22 @@
-import type { IOBuf } from '../../../core/buffer/iobuf.js';
+import { NO_BYTES } from '../../../core/buffer/bytes.js';
+import { IOBuf } from '../../../core/buffer/iobuf.js';
 import type { TensorwireError } from '../../../core/errors.js';
 import type { Outgoing } from '../../send-queue.js';
-import type { Connection } from '../connection.js';
+import { MAX_SEGMENTS, type Connection } from '../connection.js';
 import { encodeStreamHead, STREAM_OVERHEAD } from '../wire/stream-meta.js';
 
 /** Far below any frame limit, and small enough for other calls on the connection to get a turn. */
-const SEGMENT_SIZE = 1024 * 1024;
-/** Segments are queued on the connection this far ahead. */
-const AHEAD_BYTES = 2 * SEGMENT_SIZE;
+const CHUNK_SIZE = 1024 * 1024;
+/** Frames are queued on the connection this far ahead. */
+const AHEAD_BYTES = 2 * CHUNK_SIZE;
 /** Writes settle without a turn of the event loop, so a loop of them is made to give one up this often. */
 const WRITES_A_TURN = 256;
 
 interface Write {
   /** What has yet to be cut into frames. */
   readonly data: IOBuf;
+  /** What goes by reference ahead of its first frame. */
+  segments: IOBuf | undefined;
   started: boolean;
   resolve(): void;
   reject(error: TensorwireError): void;
@@ -27,7 +30,7 @@ export interface OutboxListener {
 
 /** The sending half of a stream: holds messages for the window, and cuts them into frames. */
 export class Outbox {
-  readonly segmentSize: number;
+  readonly chunkSize: number;
   readonly #connection: Connection;
   readonly #sourceStreamId: bigint;
   readonly #windowSize: number;
@@ -38,6 +41,11 @@ export class Outbox {
   readonly #queued = new Set<Outgoing>();
   #queuedBytes = 0;
   #streamId: bigint | undefined;
+  /** What `share` has taken for the next message. */
+  #segments: IOBuf | undefined;
+  /** For each segment that the peer has not asked for, how many bytes of messages precede it. */
+  readonly #unclaimed: number[] = [];
+  #accepted = 0;
   #produced = 0;
   #acknowledged = 0;
   #settled = 0;
@@ -47,7 +55,7 @@ export class Outbox {
     this.#connection = connection;
     this.#sourceStreamId = sourceStreamId;
     this.#windowSize = windowSize;
-    this.segmentSize = Math.max(1, Math.min(SEGMENT_SIZE, connection.settings.maxBodySize - STREAM_OVERHEAD));
+    this.chunkSize = Math.max(1, Math.min(CHUNK_SIZE, connection.settings.maxBodySize - STREAM_OVERHEAD));
     this.#listener = listener;
   }
 
@@ -60,10 +68,23 @@ export class Outbox {
     this.#pump();
   }
 
+  /**
+   * Takes `bytes` to go by reference with the next message, outside its size and the window. False if they are not a
+   * segment that this link can share, or too many are on their way.
+   */
+  share(bytes: IOBuf): boolean {
+    if (this.#unclaimed.length >= MAX_SEGMENTS || !this.#connection.link?.canShare(bytes)) return false;
+    this.#unclaimed.push(this.#accepted);
+    (this.#segments ??= new IOBuf()).appendMove(bytes);
+    return true;
+  }
+
   /** Takes `data`. Resolves once the kernel has all of it. */
   write(data: IOBuf): Promise<void> {
     return new Promise((resolve, reject) => {
-      const write = { data, started: false, resolve, reject };
+      const write = { data, segments: this.#segments, started: false, resolve, reject };
+      this.#segments = undefined;
+      this.#accepted += data.length;
       this.#waiting.add(write);
       this.#unsettled.add(write);
       this.#pump();
@@ -74,6 +95,7 @@ export class Outbox {
   acknowledge(consumed: bigint | undefined): boolean {
     if (consumed === undefined || consumed < 0n || consumed > this.#produced) return false;
     this.#acknowledged = Math.max(this.#acknowledged, Number(consumed));
+    while ((this.#unclaimed[0] ?? Infinity) < this.#acknowledged) this.#unclaimed.shift();
     this.#pump();
     return true;
   }
@@ -81,9 +103,10 @@ export class Outbox {
   /** Drops all that has not begun to be written, and copies the rest, since its writer may now change it. */
   fail(error: TensorwireError): void {
     const { queue } = this.#connection;
-    for (const frame of this.#queued) if (!queue.withdraw(frame)) queue.copyUnwritten(frame);
+    for (const frame of this.#queued) if (!queue.withdraw(frame) && !frame.shares) queue.copyUnwritten(frame);
     for (const write of this.#unsettled) {
       write.data.dispose();
+      write.segments?.dispose();
       write.reject(error);
     }
     for (const set of [this.#queued, this.#waiting, this.#unsettled]) set.clear();
@@ -101,23 +124,28 @@ export class Outbox {
         this.#produced += write.data.length;
         write.started = true;
       }
-      this.#sendSegment(streamId, write);
+      this.#sendChunk(streamId, write);
     }
     this.#pumping = false;
   }
 
-  #sendSegment(streamId: bigint, write: Write): void {
-    const segment = write.data.cut(this.segmentSize);
+  #sendChunk(streamId: bigint, write: Write): void {
+    const chunk = write.data.cut(this.chunkSize);
     const hasContinuation = write.data.length > 0;
     if (!hasContinuation) this.#waiting.delete(write);
     const head = encodeStreamHead(
       { streamId, sourceStreamId: this.#sourceStreamId, frameType: 'data', hasContinuation },
-      segment.length,
+      chunk.length,
     );
+    const { segments } = write;
+    write.segments = undefined;
+    const size = (segments?.length ?? 0) + head.length + chunk.length;
     const frame: Outgoing = {
-      head,
-      attachment: segment.length > 0 ? segment : undefined,
-      size: head.length + segment.length,
+      // Segments precede the frame, and must be withdrawn with it, so then all is one attachment.
+      head: segments ? NO_BYTES : head,
+      attachment: segments?.appendCopy(head).appendMove(chunk) ?? (chunk.length > 0 ? chunk : undefined),
+      size,
+      shares: segments !== undefined,
       onDetached: (error) => {
         this.#listener.onBroken(error);
       },

@@ -97,12 +97,17 @@ export class StreamEnd implements MessageStream, FrameTaker {
   }
 
   get chunkSize(): number {
-    return Math.min(this.#outbox.segmentSize, this.settings.maxMessageSize);
+    return Math.min(this.#outbox.chunkSize, this.settings.maxMessageSize);
   }
 
   connect(remote: WireSettings): void {
     this.#remote = remote;
     this.#outbox.connect(remote.streamId);
+  }
+
+  /** See `Outbox.share`. Follow true with a `write`, at once. */
+  share(bytes: IOBuf): boolean {
+    return this.#state === 'open' && this.#remote?.writable === true && this.#outbox.share(bytes);
   }
 
   write(data: IOBuf): Promise<void> {

@@ -87,6 +87,7 @@ export class StreamTable {
     const taker = this.#current ?? (fault && this.#takers.get(meta.streamId));
     this.#current = undefined;
     taker?.close(meta, fault);
+    this.connection.dropSegments();
   }
 
   /** Tells the peer that its stream has no other end. */

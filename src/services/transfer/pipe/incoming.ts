@@ -8,7 +8,6 @@ import { fieldError, limitError } from '../../../core/errors.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import type { Connection } from '../../../protocol/baidu-std/connection.js';
 import { checkFits, Filling, type Fills, type Placer } from '../../../schema/payload/filling.js';
-import type { Sharing } from '../../../transport/link.js';
 import { type Descriptor, type TensorDescriptor, type WireDescriptor } from './descriptor.js';
 
 /** Where a message goes. A list has an entry for each part, and `undefined` there asks for new memory. */
@@ -68,12 +67,12 @@ export class Incoming {
   readonly #made: Tensor[] = [];
   readonly #copies: [Uint8Array, Tensor, TensorDescriptor][] = [];
 
-  /** Throws if the descriptor names a segment that has not come. */
-  constructor(wire: WireDescriptor, sharing: Sharing | undefined) {
+  /** Takes its segments from the front of `arrived`. Throws if the descriptor names a segment that has not come. */
+  constructor(wire: WireDescriptor, arrived: Uint8Array[]) {
     this.wire = wire;
     for (const [index, id] of this.wire.segments.entries()) {
       const size = this.wire.descriptor.tensors[index]?.byteLength ?? 0;
-      if (id === 0 || (this.#segments[index] = sharing?.claim(id, size))) continue;
+      if (id === 0 || (this.#segments[index] = arrived.shift())?.length === size) continue;
       this.dispose();
       throw fieldError('BAD_MESSAGE', 'segment', id, `no segment of ${size} bytes has come under that id`);
     }

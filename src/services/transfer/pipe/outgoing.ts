@@ -8,7 +8,6 @@ import { limitError } from '../../../core/errors.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
 import { checkName } from '../../../schema/payload/paced-fields.js';
-import type { Sharing } from '../../../transport/link.js';
 import { checkPartCount, writeDescriptor, type OutgoingDescriptor } from './descriptor.js';
 
 export interface OutgoingPayload {
@@ -87,15 +86,14 @@ export class Outgoing {
   }
 
   /** Queues all of it on the stream, and adds to `writes` a promise for each stream message. Returns the bytes queued. */
-  send(end: StreamEnd, sharing: Sharing | undefined, writes: Promise<void>[]): number {
+  send(end: StreamEnd, shares: boolean, writes: Promise<void>[]): number {
     const data = new IOBuf();
     try {
       const first = this.#descriptor.payloads.length;
+      let shared = 0;
       const segments = this.#descriptor.tensors.map(({ tensor }, index) => {
         const part = this.#parts[first + index];
-        const id = part && tensor.shared ? (sharing?.lend(part) ?? 0) : 0;
-        if (id > 0) part?.dispose();
-        return id;
+        return shares && part && tensor.shared && end.share(part) ? ++shared : 0;
       });
       for (const part of this.#parts) data.appendMove(part);
       const inline =

@@ -174,9 +174,9 @@ export class Pipe implements AsyncIterable<Message> {
       setImmediate(this.#release);
     });
     if (this.#closing) end.discard();
-    const sharing = end.connection.link?.sharing;
-    this.#writer.attach(end, sharing);
-    this.#reader.attach(end, sharing);
+    const shares = end.connection.settings.handsOver;
+    this.#writer.attach(end, shares);
+    this.#reader.attach(end, shares);
   }
 
   /** The stream has ended. Returns the error that sticks. */

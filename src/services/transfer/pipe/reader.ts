@@ -6,7 +6,6 @@ import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js
 import { ByteRun } from '../../../protocol/stream/byte-run.js';
 import type { Filling } from '../../../schema/payload/filling.js';
 import { inSlices } from '../../../schema/payload/meter.js';
-import type { Sharing } from '../../../transport/link.js';
 import { readDescriptor, type Descriptor } from './descriptor.js';
 import { Incoming, type Allocation, type Message } from './incoming.js';
 import type { PipeSettings } from './options.js';
@@ -29,7 +28,7 @@ export class PipeReader {
   readonly #listener: ReaderListener;
   readonly #askers = new LinkedList<Asker>();
   #end: StreamEnd | undefined;
-  #sharing: Sharing | undefined;
+  #segments: Uint8Array[] = [];
   /** The message whose data is next, and whether its descriptor has been given out. */
   #next: Incoming | undefined;
   #announced = false;
@@ -43,9 +42,8 @@ export class PipeReader {
     this.#listener = listener;
   }
 
-  attach(end: StreamEnd, sharing: Sharing | undefined): void {
-    this.#sharing = sharing;
-    sharing?.keepUnclaimed(this.#error === undefined);
+  attach(end: StreamEnd, shares: boolean): void {
+    if (shares) this.#segments = end.inbox.segments;
     this.#end = end;
     this.#pump();
   }
@@ -127,7 +125,6 @@ export class PipeReader {
 
   fail(error: TensorwireError): void {
     this.#error ??= error;
-    this.#sharing?.keepUnclaimed(false);
     this.#interrupt?.(error);
     this.#next?.dispose();
     this.#next = undefined;
@@ -203,7 +200,7 @@ export class PipeReader {
       const reading = inSlices((meter) => readDescriptor(message.cutBytes(Infinity), meter));
       const wire = reading instanceof Promise ? await reading : reading;
       if (this.#hasFailed()) return;
-      this.#next = new Incoming(wire, this.#sharing);
+      this.#next = new Incoming(wire, this.#segments);
     } catch (thrown) {
       this.#listener.onBroken(inContext(`a descriptor from ${end.peer}`, asError(thrown)));
       return;

@@ -2,7 +2,6 @@ import { abortError, ignore, onAbort } from '../../../core/abort.js';
 import { LinkedList, type Link } from '../../../core/collections.js';
 import { asError, limitError, type TensorwireError } from '../../../core/errors.js';
 import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
-import type { Sharing } from '../../../transport/link.js';
 import type { Outgoing } from './outgoing.js';
 
 /** Messages are given to the stream only this far ahead, so that the rest can still be withdrawn. */
@@ -26,7 +25,7 @@ export class PipeWriter {
   #begunBytes = 0;
   #last: Promise<void> = Promise.resolve();
   #end: StreamEnd | undefined;
-  #sharing: Sharing | undefined;
+  #shares = false;
   #onIdle: (() => void) | undefined;
 
   constructor(limit: number, onBroken: (error: TensorwireError) => void) {
@@ -34,8 +33,8 @@ export class PipeWriter {
     this.#onBroken = onBroken;
   }
 
-  attach(end: StreamEnd, sharing: Sharing | undefined): void {
-    this.#sharing = sharing;
+  attach(end: StreamEnd, shares: boolean): void {
+    this.#shares = shares;
     this.#end = end;
     this.#pump();
   }
@@ -118,7 +117,7 @@ export class PipeWriter {
       this.#onBroken(asError(thrown));
     };
     try {
-      const size = write.message.send(end, this.#sharing, parts);
+      const size = write.message.send(end, this.#shares, parts);
       this.#begunBytes += size;
       this.#last = Promise.all(parts).then(() => {
         this.#begunBytes -= size;

@@ -1,4 +1,4 @@
-#include "shm/notes.h"
+#include "shm/control.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,9 +11,9 @@
 namespace tensorwire::shm {
 namespace {
 
-// A message of one note, with room for one descriptor. The kernel closes any more that come.
-struct Envelope {
-  explicit Envelope(Note& note) : part{&note, sizeof note} {
+// One control message, with room for one descriptor. The kernel closes any more that come.
+struct SocketMessage {
+  explicit SocketMessage(ControlMessage& message) : part{&message, sizeof message} {
     header.msg_iov = &part;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
@@ -27,39 +27,40 @@ struct Envelope {
 
 }  // namespace
 
-bool send_note(int socket, Note note, const Segment* segment) {
-  Envelope envelope(note);
+bool send_control_message(int socket, ControlMessage message, const Segment* segment) {
+  SocketMessage wire(message);
   if (segment == nullptr) {
-    envelope.header.msg_controllen = 0;
+    wire.header.msg_controllen = 0;
   } else {
     const cmsghdr rights{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     const int fd = segment->fd();
-    std::memcpy(envelope.control.data(), &rights, sizeof rights);
-    std::memcpy(envelope.control.data() + CMSG_LEN(0), &fd, sizeof fd);
+    std::memcpy(wire.control.data(), &rights, sizeof rights);
+    std::memcpy(wire.control.data() + CMSG_LEN(0), &fd, sizeof fd);
   }
-  return retry([&] { return sendmsg(socket, &envelope.header, MSG_NOSIGNAL | MSG_DONTWAIT); }) == sizeof note;
+  return retry([&] { return sendmsg(socket, &wire.header, MSG_NOSIGNAL | MSG_DONTWAIT); }) == sizeof message;
 }
 
-std::optional<Delivery> receive_note(int socket) {
-  Delivery delivery;
-  Envelope envelope(delivery.note);
-  const auto receive = [&] { return recvmsg(socket, &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); };
+std::optional<Received> receive_control_message(int socket) {
+  Received received;
+  SocketMessage wire(received.message);
+  const auto receive = [&] { return recvmsg(socket, &wire.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); };
   ssize_t count = retry(receive);
-  // A peer that closed with notes of ours unread is reported once, and may have left notes of its own.
+  // A peer that closed with control messages of ours unread is reported once, and may have left control
+  // messages of its own.
   if (count == -ECONNRESET) count = retry(receive);
   if (count == -EAGAIN) return std::nullopt;
-  delivery.closed = count <= 0;
-  if (delivery.closed) return delivery;
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  received.closed = count <= 0;
+  if (received.closed) return received;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&wire.header);
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-    delivery.segment = Segment::open(fd);
+    received.segment = Segment::open(fd);
   }
-  if (count != sizeof(Note)) throw Violation("it sent part of a note");
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0)
+  if (count != sizeof(ControlMessage)) throw Violation("it sent part of a note");
+  if ((wire.header.msg_flags & MSG_CTRUNC) != 0)
     throw Violation("a descriptor was lost: it sent several at once, or this process has run out of them");
-  return delivery;
+  return received;
 }
 
 std::optional<PeerIdentity> peer_identity(int socket) {

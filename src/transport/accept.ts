@@ -1,8 +1,8 @@
 import { constants } from 'node:os';
-import { asError } from '../../core/errors.js';
-import type { AcceptListener } from '../link.js';
+import { asError } from '../core/errors.js';
+import { socketError } from './errors.js';
+import type { AcceptListener } from './link.js';
 import { READABLE, sockets } from './native.js';
-import { socketError } from './socket-link.js';
 
 const { EAGAIN, ECONNABORTED } = constants.errno;
 /** How many connections are accepted before other work gets a turn. */

@@ -11,22 +11,20 @@
 // The client writes nothing to its socket meanwhile, so any other server, and a proxy, notices nothing.
 import { createHash, randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
-import { ignore } from '../../core/abort.js';
-import { NO_BYTES } from '../../core/buffer/bytes.js';
-import { HAS_SHARED_MEMORY } from '../../core/buffer/shared.js';
-import { checkBoolean } from '../../core/checks.js';
-import { addressText, type SocketAddress } from '../address.js';
-import type { Link } from '../link.js';
-import type { Ends, SocketLink } from '../socket/socket-link.js';
-import type { SocketAcceptor } from '../socket/sockets.js';
-import { shmTransport } from './shm.js';
-import type { ShmLink } from './shm-link.js';
+import { ignore } from '../core/abort.js';
+import { NO_BYTES } from '../core/buffer/bytes.js';
+import { HAS_SHARED_MEMORY } from '../core/buffer/shared.js';
+import { checkBoolean } from '../core/checks.js';
+import { addressText, type SocketAddress } from './address.js';
+import type { Link } from './link.js';
+import { shmTransport } from './shm/shm.js';
+import type { ShmLink } from './shm/shm-link.js';
+import type { Ends, SocketLink } from './socket/socket-link.js';
+import type { SocketAcceptor } from './socket/sockets.js';
 
 export interface SharedMemorySettings {
   /** Whether a socket may move to shared memory, where its bytes are still copied. */
   readonly sharedMemory: boolean;
-  /** Whether memory may go by reference at a `shm://` address. */
-  readonly handsOver: boolean;
 }
 
 export interface UpgradeListener {
@@ -84,14 +82,17 @@ function receive(link: Link, size: number): Promise<Buffer | undefined> {
 }
 
 /** A new link has room for these few bytes, so it fails to take them only if it has broken. */
-function send(link: ShmLink | SocketLink, ...parts: Uint8Array[]): boolean {
+function send(link: Link, ...parts: Uint8Array[]): boolean {
   const bytes = Buffer.concat(parts);
   try {
-    return link.writeBytes(bytes, bytes.length) === bytes.length;
+    return bytes.length === link.write(bytes, 'copy');
   } catch {
     return false;
   }
 }
+
+/** A program must see no difference: it has the socket's address, and shares no memory. */
+const inPlaceOf = ({ peer }: SocketLink, link: ShmLink): Link => Object.assign(link, { peer, shares: false });
 
 /** The addresses that a server which is reached at `remote` may have been told to listen on, if it is on this host. */
 function candidates(address: SocketAddress, { local, remote }: Ends): SocketAddress[] {
@@ -103,7 +104,7 @@ function candidates(address: SocketAddress, { local, remote }: Ends): SocketAddr
 function linkToAny(addresses: readonly SocketAddress[]): ShmLink | undefined {
   for (const address of addresses) {
     try {
-      return shmTransport.connect(nameOf(address), false);
+      return shmTransport.connect(nameOf(address));
     } catch {
       // No server of ours, run by this user, has that name; or there is no shared memory to be had.
     }
@@ -143,8 +144,7 @@ export async function upgrade(
   }
   socket.close();
   const proven = answer instanceof Buffer && challenge.equals(answer.subarray(0, CHALLENGE_SIZE));
-  if (proven && send(link, answer.subarray(CHALLENGE_SIZE)))
-    return Object.assign(link, { peer: socket.peer });
+  if (proven && send(link, answer.subarray(CHALLENGE_SIZE))) return inPlaceOf(socket, link);
   link.close();
   return undefined;
 }
@@ -182,13 +182,12 @@ export function offerUpgrade(acceptor: SocketAcceptor, listener: UpgradeListener
   const onLink = (link: ShmLink): void => {
     asking.add(link);
     void provenSocket(link, acceptor, listener).then((socket) => {
-      if (asking.delete(link) && socket)
-        listener.onUpgraded(socket, Object.assign(link, { peer: socket.peer }));
+      if (asking.delete(link) && socket) listener.onUpgraded(socket, inPlaceOf(socket, link));
       else link.close();
     });
   };
   try {
-    const stop = shmTransport.listen(nameOf(acceptor.address), false, { onLink, onError: ignore });
+    const stop = shmTransport.listen(nameOf(acceptor.address), { onLink, onError: ignore });
     return () => {
       stop();
       for (const link of asking) link.close();

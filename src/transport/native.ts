@@ -1,6 +1,6 @@
-// The addon's socket half. Nothing here validates: callers do.
-import { addon, type NativeIOBuf } from '../../core/buffer/native.js';
-import type { SocketAddress } from '../address.js';
+// The addon's sockets and watchers, on which the transports are built. Nothing here validates: callers do.
+import { addon, type NativeIOBuf } from '../core/buffer/native.js';
+import type { SocketAddress } from './address.js';
 
 declare const brand: unique symbol;
 /** Owns a descriptor and reports its readiness. It lives until it is closed or its thread ends. */
@@ -35,13 +35,13 @@ interface SocketAddon {
     second: Uint8Array,
     secondLength: number,
   ): number;
-  socketWrite(fd: number, bytes: Uint8Array, length: number): number;
+  socketWrite(fd: number, bytes: Uint8Array): number;
 
   /** Takes the descriptor, even on failure. `events` is negative once the socket has an error; watching then stops. */
   watcherOpen(fd: number, callback: (events: number) => void): Watcher | number;
   watcherWatch(watcher: Watcher, events: number): void;
-  /** native/core/lender.h has the contract. */
-  watcherLend(watcher: Watcher, bytes: NativeIOBuf, loan: NativeIOBuf, mayLend: boolean): number;
+  /** native/core/splice_writer.h has the contract. */
+  watcherSplice(watcher: Watcher, bytes: NativeIOBuf, inFlight: NativeIOBuf, byReference: boolean): number;
   watcherKeepAlive(watcher: Watcher, wanted: boolean): void;
   watcherClose(watcher: Watcher): void;
 

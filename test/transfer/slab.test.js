@@ -34,7 +34,7 @@ async function serverWithClient() {
   return { server, store, address, client: clientOf(address) };
 }
 
-/** A server that has `w`, and a client that has fetched it often enough for several replies to come as parcels. */
+/** A server that has `w`, and a client that has fetched it often enough for several replies to come through the slab. */
 async function warmPair() {
   const pair = await serverWithClient();
   const tensor = floats(SIZE);
@@ -73,7 +73,7 @@ test('tensors of many sizes, kept for any time, never change under their owner',
   const { Relay } = await matrixPair({ listen: { address: shmAddress() } });
   const samples = [4 * MiB, SIZE, 9 * MiB, 4096, 33 * MiB].map((size, seed) => floats(size, seed));
   const held = [];
-  let parcels = 0;
+  let extents = 0;
   for (let round = 0; round < 80; round++) {
     const sent = [samples[round % 5], samples[(round * 7) % 4]];
     const { tensors } = await Relay({}, { tensors: sent });
@@ -81,11 +81,11 @@ test('tensors of many sizes, kept for any time, never change under their owner',
     while (held.length > round % 4) {
       const [[original, copy]] = held.splice(round % held.length, 1);
       assert.ok(copy.equals(original));
-      parcels += Number(copy.shared);
+      extents += Number(copy.shared);
       copy.dispose();
     }
   }
-  assert.ok(parcels > 40, `${parcels} parcels`);
+  assert.ok(extents > 40, `${extents} extents`);
 });
 
 test('a receiver that keeps them all, or copies them out, gets the ring again', async () => {

@@ -12,13 +12,12 @@
 
 namespace tensorwire::shm {
 
-struct Note {
+struct ControlMessage {
   enum Kind : uint64_t {
     kWake,
-    kRings,   // The first note of the end that connected.
-    kInline,  // A segment whose bytes belong in the stream at ring position `value`.
-    kLent,    // A segment that a message names by the id `value`.
-    kParcel,  // As kInline, for `length` bytes from `slot` of the shelf. The first brings the shelf.
+    kRings,    // The first control message of the end that connected.
+    kSegment,  // A segment whose bytes belong in the stream at ring position `value`.
+    kExtent,   // As kSegment, for `length` bytes from `slot` of the slab. The first brings the slab.
   };
   uint64_t kind = kWake;
   uint64_t value = 0;
@@ -27,16 +26,16 @@ struct Note {
 };
 
 // False if the socket did not take it.
-bool send_note(int socket, Note note, const Segment* segment = nullptr);
+bool send_control_message(int socket, ControlMessage message, const Segment* segment = nullptr);
 
-struct Delivery {
+struct Received {
   bool closed = false;
-  Note note;
+  ControlMessage message;
   std::shared_ptr<Segment> segment;
 };
 
-// Nothing if no note has come. Throws Violation or OutOfMemory.
-std::optional<Delivery> receive_note(int socket);
+// Nothing if no control message has come. Throws Violation or OutOfMemory.
+std::optional<Received> receive_control_message(int socket);
 
 struct PeerIdentity {
   pid_t pid;
