@@ -23,8 +23,13 @@ export interface CallSizes {
 export interface IncomingCall {
   /** What it holds beyond its own bytes, once decompressed and decoded. */
   readonly decodedBytes: number;
-  /** Gives where the attachment goes. Throws if the call is refused, which `end` must then be told. */
-  read(message: Uint8Array, sizes: CallSizes): Sink;
+  /** Whether `read` can come before the end of the message, so that tensors in its fields are read into place. */
+  takesMessageTail(): boolean;
+  /**
+   * Gives where the last `messageTail` bytes of the message go, and then the attachment. Throws if the call is refused,
+   * which `end` must then be told.
+   */
+  read(message: Uint8Array, sizes: CallSizes, messageTail?: number): Sink;
   /** After its last byte, whether or not it was read. It is then answered, now or later. */
   end(fault: TensorwireError | undefined): void;
   /** Its connection has closed first. */

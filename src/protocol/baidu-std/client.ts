@@ -173,8 +173,12 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
     if (exchange && error) this.#onError(exchange, error);
   }
 
-  openRpc(meta: RpcMeta, message: Uint8Array): Sink | undefined {
-    return this.#replies.openRpc(meta, message);
+  takesMessageTail(meta: RpcMeta): boolean {
+    return this.#replies.takesMessageTail(meta);
+  }
+
+  openRpc(meta: RpcMeta, message: Uint8Array, messageTail?: number): Sink | undefined {
+    return this.#replies.openRpc(meta, message, messageTail);
   }
 
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {

@@ -94,17 +94,16 @@ class BaiduStdServer implements ServerConnection, Role {
     this.onFlushed();
   }
 
-  openRpc(meta: RpcMeta, message: Uint8Array): Sink {
+  takesMessageTail(meta: RpcMeta): boolean {
+    return (this.#call = this.#begin(meta)).takesMessageTail();
+  }
+
+  openRpc(meta: RpcMeta, message: Uint8Array, messageTail?: number): Sink {
     const { reader, warmBytes } = this.#connection;
     const entries = (meta.userFields?.size ?? 0) + streamCountOf(meta);
     const metaHeap = reader.metaSize > SMALL_META ? 2 * reader.metaSize + META_ENTRY_BYTES * entries : 0;
-    this.#call = this.#begin(meta);
-    return this.#call.read(message, {
-      body: reader.bodySize,
-      attachment: meta.attachmentSize,
-      metaHeap,
-      warmBytes,
-    });
+    const sizes = { body: reader.bodySize, attachment: meta.attachmentSize, metaHeap, warmBytes };
+    return (this.#call ??= this.#begin(meta)).read(message, sizes, messageTail);
   }
 
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {
