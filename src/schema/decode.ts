@@ -1,221 +1,219 @@
-import { asError, inContext, limitError, TensorwireError } from '../core/errors.js';
-import { DELIMITED, type ProtoReader } from '../core/protobuf/reader.js';
-import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
+// Each message type is compiled, on first use, into a row of closures for each of its fields.
+import { asError, inContext } from '../core/errors.js';
+import { DELIMITED, tag, type ProtoReader } from '../core/protobuf/reader.js';
 import { printAsValues } from './absent-default.js';
-import { Numbers } from './numbers.js';
-import { ObjectCosts } from './object-costs.js';
+import { Decoder, PAUSE, type Pending } from './decoder.js';
+import {
+  holding,
+  readingLoop,
+  type ReadingLoop,
+  type ReadRow,
+  type Seal,
+  type Steps,
+} from './field-loops.js';
 import { HEAP_COST, type Meter, type Paced } from './payload/meter.js';
-import { copyOf, eachVarint, PIECE, readName, readText, shortCopy } from './payload/paced-fields.js';
-import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
-import { UnknownFields } from './unknown-fields.js';
-
-const { string: STRING, bytes: BYTES } = SCALARS;
-
-/** A message that more fields may still come for, since a single one that comes twice is merged. */
-class Draft {
-  /** By the fields' indexes. */
-  readonly values: unknown[];
-  /** The member of each oneof that is set. */
-  chosen: Map<unknown, Field> | undefined;
-  unknown: UnknownFields | undefined;
-  /** Whether it has unknown fields, or values that are drafts or `Numbers`. */
-  unsettled = false;
-
-  constructor(plan: Plan) {
-    this.values = new Array<unknown>(plan.fields.length);
-  }
-}
+import { MAX_DEPTH, perPlan, Plan, type Field, type Message } from './plan.js';
+import { finishList, push, required, scalarSteps } from './scalar-steps.js';
+import { UNKNOWN_STEPS, type UnknownFields } from './unknown-fields.js';
 
 const draftCost = (plan: Plan): number => 96 + 8 * plan.fields.length;
 
-const isBoxed = (value: unknown): boolean =>
-  typeof value === 'bigint' || (typeof value === 'number' && (value | 0) !== value);
-
-class Decoder {
-  /** The fields that lead to what is being read, for an error. */
-  readonly path: string[] = [];
-  readonly #reader: ProtoReader;
-  readonly #meter: Meter;
-  readonly #maxDepth: number;
-  readonly #costs = new ObjectCosts();
-  /** The heap that drafts take now, and the most that they have. Only the most is charged. */
-  #drafts = 0;
-  #draftsHeld = 0;
-
-  constructor(reader: ProtoReader, meter: Meter, maxDepth: number) {
-    this.#reader = reader;
-    this.#meter = meter;
-    this.#maxDepth = maxDepth;
+/** Runs what is pending in a loop, and the loop again, until that has ended. */
+function* resume(
+  decoder: Decoder,
+  plan: Plan,
+  first: Pending,
+  slots: unknown,
+  open: boolean,
+): Paced<unknown> {
+  let result = slots;
+  for (let pending: Pending | undefined = first; pending; pending = decoder.pending) {
+    decoder.pending = undefined;
+    decoder.charge();
+    yield* pending;
+    decoder.meter.work(plan.fields.length >> 3);
+    result = loopOf(plan)(decoder, result as unknown[], open);
   }
+  return result;
+}
 
-  draft(plan: Plan): Draft {
-    if (this.path.length > this.#maxDepth)
-      throw limitError("a message's depth", this.path.length, this.#maxDepth, 'maxNesting');
-    // A few are too short-lived to count.
-    if ((this.#drafts += draftCost(plan)) > this.#draftsHeld + 4096) {
-      this.#meter.holdObjects(this.#drafts - this.#draftsHeld);
-      this.#draftsHeld = this.#drafts;
-    }
-    this.#meter.scan(draftCost(plan));
-    return new Draft(plan);
+/**
+ * Runs a nested message's loop in its field's place, and gives the result to `deliver`, now or once what is pending
+ * has run. Without `reader`, all its bytes have been read before.
+ */
+type Descent<T> = (
+  decoder: Decoder,
+  reader: ProtoReader | undefined,
+  slots: unknown[] | undefined,
+  target: T,
+) => void;
+
+function descent<T>(
+  field: Field,
+  open: boolean,
+  deliver: (target: T, result: unknown, decoder: Decoder) => void,
+): Descent<T> {
+  const plan = field.type as Plan;
+  const [group, cost, { name }] = [field.group ? field.id : 0, draftCost(plan), plan];
+  const again = field.form === 'single' || field.group || field.id > 15 ? 0 : tag(field.id, DELIMITED);
+  const isList = field.form === 'repeated';
+  // Found late, since a message can hold itself.
+  let loop: ReadingLoop | undefined;
+  const ascend = (decoder: Decoder, end: number, outerGroup: number, outerName: string): void => {
+    decoder.depth--;
+    decoder.group = outerGroup;
+    decoder.reader.leave(end);
+    decoder.reader.name = outerName;
+  };
+  function* later(
+    decoder: Decoder,
+    work: Paced<unknown>,
+    target: T,
+    ...outer: [number, number, string]
+  ): Paced {
+    deliver(target, yield* work, decoder);
+    ascend(decoder, ...outer);
   }
-
-  /** Reads up to the reader's end, or else to the end of the group with this number. */
-  *read(plan: Plan, draft: Draft, group = 0): Paced {
-    const reader = this.#reader;
-    const meter = this.#meter;
-    const { values } = draft;
-    while (group !== 0 || reader.more) {
-      if (meter.due()) yield;
-      reader.name = plan.name;
-      const start = reader.position;
-      const id = reader.field();
-      if (id === group && reader.endsGroup) return;
-      const field = plan.byId.get(id);
-      if (field === undefined) {
-        draft.unsettled = true;
-        yield* (draft.unknown ??= new UnknownFields(reader, meter)).read(start);
-        continue;
+  return (decoder, reader, slots, target) => {
+    const outerGroup = decoder.group;
+    const outerName = decoder.reader.name;
+    decoder.descend(field);
+    if (slots === undefined) decoder.startDraft(cost);
+    const end = !reader ? decoder.reader.position : group ? reader.enterGroup() : reader.enter();
+    decoder.group = reader ? group : 0;
+    decoder.reader.name = name;
+    loop ??= loopOf(plan);
+    for (;;) {
+      const result = loop(decoder, slots, open);
+      if (decoder.pending !== undefined) {
+        const work = resume(decoder, plan, decoder.pending, result, open);
+        decoder.pending = later(decoder, work, target, end, outerGroup, outerName);
+        return;
       }
-      this.path.push(field.name);
-      if (field.oneof) choose(draft, field);
-      const { type, form, index } = field;
-      if (type instanceof Plan) {
-        const inner =
-          (form === 'single' ? (values[index] as Draft | undefined) : undefined) ?? this.draft(type);
-        const outer = field.group ? reader.enterGroup() : reader.enter();
-        yield* this.read(type, inner, field.group ? id : 0);
-        reader.leave(outer);
-        if (form === 'single') {
-          values[index] = inner;
-          draft.unsettled = true;
-        } else {
-          if (inner.unsettled) yield* this.settle(type, inner);
-          if (form === 'repeated') this.#push(values, index, this.finish(type, inner));
-          else this.#addEntry((values[index] ??= new Map()) as Map<unknown, unknown>, type, inner);
-        }
-      } else if (type.wireType === DELIMITED) {
-        const value = reader.peekLength() > PIECE ? yield* this.#longValue(type) : this.#shortValue(type);
-        if (form === 'single') values[index] = value;
-        else this.#push(values, index, value);
-      } else if (form === 'single') {
-        const value = type.read(reader);
-        if (values[index] === undefined && isBoxed(value)) meter.holdObjects(HEAP_COST.boxed);
-        values[index] = value;
-      } else if (type.array) {
-        draft.unsettled = true;
-        const earlier = values[index];
-        const numbers =
-          earlier instanceof Numbers ? earlier : (values[index] = new Numbers(type, type.array, meter));
-        if (!numbers.readShort(reader)) yield* numbers.read(reader, start);
-      } else {
-        yield* this.#readList(values, index, type);
-      }
-      this.path.pop();
+      // Named, so that it is inlined however many others this place calls.
+      if (isList) push(target as unknown[], result, decoder);
+      else deliver(target, result, decoder);
+      if (again === 0) break;
+      // The items of a list mostly follow each other.
+      if (decoder.meter.due()) decoder.pending = PAUSE;
+      if (decoder.pending !== undefined || !decoder.reader.enterNext(again, end)) break;
+      decoder.startDraft(cost);
     }
-  }
+    ascend(decoder, end, outerGroup, outerName);
+  };
+}
 
-  /** The part of finishing that can be long. Only a draft that is `unsettled` needs it. */
-  *settle(plan: Plan, draft: Draft): Paced {
-    const { values } = draft;
-    for (let index = 0; index < values.length; index++) {
-      const value = values[index];
-      if (value instanceof Numbers) values[index] = value.whole ?? (yield* value.trimmed());
-      if (!(value instanceof Draft)) continue;
-      const { name, type } = plan.fields[index] as Field;
-      this.path.push(name);
-      if (value.unsettled) yield* this.settle(type as Plan, value);
-      values[index] = this.finish(type as Plan, value);
-      this.path.pop();
-      if (this.#meter.due()) yield;
-    }
-    if (draft.unknown) yield* draft.unknown.settle();
-  }
+/** A single message. It stays open until the one that holds it ends, since one that comes twice is merged. */
+interface Draft {
+  slots: unknown[] | undefined;
+  message: unknown;
+}
 
-  finish(plan: Plan, { values, unknown }: Draft): Message {
-    const message: Message = {};
-    let count = 0;
-    let absent = 0;
-    let shape = 0;
-    for (let index = 0; index < values.length; index++) {
-      const field = plan.fields[index] as Field;
-      const value = values[index] ?? this.#missing(field);
-      if (value !== undefined) {
-        message[field.name] = value;
-      } else if (field.absent) {
-        Object.defineProperty(message, field.name, field.absent);
-        absent++;
-      } else {
-        continue;
-      }
-      count++;
-      shape = ObjectCosts.extend(shape, value === undefined ? -field.id : field.id);
-    }
-    if (unknown) Object.defineProperty(message, plan.unknownKey, { value: unknown.text });
-    if (absent > 0) printAsValues(message);
-    this.#meter.holdObjects(this.#costs.of(count, absent, shape));
-    this.#meter.work(count + (values.length >> 3));
-    this.#drafts -= draftCost(plan);
-    return message;
-  }
+function singleSteps(field: Field): Steps {
+  const read = descent<Draft>(field, true, (draft, slots) => (draft.slots = slots as unknown[]));
+  const close = descent<Draft>(field, false, (draft, message) => (draft.message = message));
+  return holding<Draft>({
+    read(reader, draft = { slots: undefined, message: undefined }, decoder) {
+      read(decoder, reader, draft.slots, draft);
+      return draft;
+    },
+    settle(draft, decoder) {
+      if (draft.message !== undefined) return;
+      close(decoder, undefined, draft.slots, draft);
+      if (!decoder.pending && decoder.meter.due()) decoder.pending = PAUSE;
+    },
+    finish: (draft) => draft?.message,
+  });
+}
 
-  #missing({ form, type, name, required, fallback }: Field): unknown {
-    if (required) {
-      this.path.push(name);
-      throw new TensorwireError('BAD_MESSAGE', 'it is required, and absent');
-    }
-    // A copy, since its receiver may transfer it.
-    if (form === 'single')
-      return type === BYTES && fallback ? shortCopy(fallback as Uint8Array, this.#meter) : fallback;
-    const array = type instanceof Plan ? undefined : type.array;
-    this.#meter.holdObjects(
-      array ? HEAP_COST.typedArray : form === 'map' ? HEAP_COST.collection : HEAP_COST.emptyList,
-    );
-    return array ? new array(0) : form === 'map' ? new Map() : [];
-  }
+function listSteps(field: Field): Steps {
+  const read = descent(field, false, push);
+  return holding<unknown[]>({
+    read(reader, list = [], decoder) {
+      read(decoder, reader, undefined, list);
+      return list;
+    },
+    finish: finishList,
+  });
+}
 
-  #shortValue(type: Scalar): unknown {
-    if (type === STRING) return readName(this.#reader, this.#meter, 'a string', PIECE);
-    return shortCopy(this.#reader.view(), this.#meter);
-  }
-
-  #longValue(type: Scalar): Paced<unknown> {
-    return type === STRING ? readText(this.#reader, this.#meter) : copyOf(this.#reader.view(), this.#meter);
-  }
-
-  /** Of bools or enums. */
-  #readList(values: unknown[], index: number, type: Scalar): Paced {
-    return eachVarint(this.#reader, this.#meter, () => {
-      this.#push(values, index, type.read(this.#reader));
-    });
-  }
-
-  #push(values: unknown[], index: number, item: unknown): void {
-    const items = (values[index] ??= []) as unknown[];
-    this.#meter.holdMember('list', items.length);
-    items.push(item);
-  }
-
-  #addEntry(map: Map<unknown, unknown>, plan: Plan, { values: [key, given] }: Draft): void {
-    const [keyField, valueField] = plan.fields as [Field, Field];
-    const { type } = valueField;
-    this.path.push(valueField.name);
-    const value =
-      given ?? (type instanceof Plan ? this.finish(type, this.draft(type)) : this.#missing(valueField));
-    this.path.pop();
-    if (typeof key === 'string') this.#meter.lookUp(key, map.size);
-    this.#meter.holdMember('map', map.size);
-    map.set(key ?? keyField.fallback, value);
-    this.#drafts -= draftCost(plan);
-  }
+function mapSteps(field: Field, entry: Plan): Steps {
+  const valueField = entry.fields[1] as Field;
+  // Only a message has no zero to stand for it.
+  const fill =
+    valueField.type instanceof Plan
+      ? descent<Message>(valueField, false, (pair, value) => (pair.value = value))
+      : undefined;
+  const read = descent<Map<unknown, unknown>>(field, false, (map, result, decoder) => {
+    const pair = result as Message;
+    if (!Object.hasOwn(pair, 'value')) fill?.(decoder, undefined, undefined, pair);
+    if (typeof pair.key === 'string') decoder.meter.lookUp(pair.key, map.size);
+    decoder.meter.holdMember('map', map.size);
+    map.set(pair.key, pair.value);
+  });
+  return holding<Map<unknown, unknown>>({
+    read(reader, map = new Map(), decoder) {
+      read(decoder, reader, undefined, map);
+      return map;
+    },
+    finish: (map, { meter }) => map ?? (meter.holdObjects(HEAP_COST.collection), new Map()),
+  });
 }
 
 /** The last member of a oneof to come is the one. */
-function choose(draft: Draft, field: Field): void {
-  const earlier = (draft.chosen ??= new Map()).get(field.oneof) as Field | undefined;
-  if (earlier && earlier !== field) draft.values[earlier.index] = undefined;
-  draft.chosen.set(field.oneof, field);
+function memberSteps(field: Field, { read, settle, finish }: Steps): Steps {
+  return holding<{ field: Field; held: unknown }>({
+    read: (reader, chosen, decoder) => ({
+      field,
+      held: read(reader, chosen?.field === field ? chosen.held : undefined, decoder),
+    }),
+    settle(chosen, decoder) {
+      if (chosen.field === field) settle?.(chosen.held, decoder);
+    },
+    finish: (chosen, decoder) => finish(chosen?.field === field ? chosen.held : undefined, decoder),
+  });
 }
+
+function stepsOf(field: Field): Steps {
+  const { form, type } = field;
+  if (!(type instanceof Plan)) return scalarSteps(field, type);
+  return form === 'single' ? singleSteps(field) : form === 'map' ? mapSteps(field, type) : listSteps(field);
+}
+
+function rowOf(field: Field | undefined, slot: number, { read, settle, finish }: Steps): ReadRow {
+  // Unknown to a peer, which could otherwise choose shapes that collide.
+  const mark = (Math.random() * 2 ** 32) | 0;
+  const { id = 0, name = '', absent, type, packed } = field ?? {};
+  const expected = !type || type instanceof Plan || id > 15 ? 0 : tag(id, packed ? DELIMITED : type.wireType);
+  return { id, tag: expected, slot, read, settle, finish, name, absent, mark };
+}
+
+const loopOf = perPlan((plan): ReadingLoop => {
+  const { fields, unknownKey } = plan;
+  const rows = fields.map((field) => {
+    const steps = field.required ? required(field, stepsOf(field)) : stepsOf(field);
+    if (!field.oneof) return rowOf(field, field.index, steps);
+    return rowOf(
+      field,
+      fields.findIndex(({ oneof }) => oneof === field.oneof),
+      memberSteps(field, steps),
+    );
+  });
+  rows.push(rowOf(undefined, rows.length, UNKNOWN_STEPS));
+  const [cost, passing] = [draftCost(plan), fields.length >> 3];
+  const seal: Seal = (decoder, message, values, absents, shape, unknown) => {
+    if (unknown)
+      Object.defineProperty(message, unknownKey, { value: (unknown as Pick<UnknownFields, 'text'>).text });
+    if (absents > 0) printAsValues(message);
+    decoder.endDraft(cost, decoder.objectCost(values + absents, absents, shape));
+    decoder.meter.work(values + absents + passing);
+  };
+  // A map's entry is not kept.
+  const drop: Seal = (decoder) => {
+    decoder.endDraft(cost, 0);
+  };
+  return readingLoop(rows, plan.reflection ? seal : drop);
+});
 
 /** A message that shares no memory with `bytes`. */
 export function* decodeMessage(
@@ -226,12 +224,13 @@ export function* decodeMessage(
 ): Paced<Message> {
   const decoder = new Decoder(meter.open(plan.name, bytes), meter, maxDepth);
   try {
-    const draft = decoder.draft(plan);
-    yield* decoder.read(plan, draft);
-    if (draft.unsettled) yield* decoder.settle(plan, draft);
-    return decoder.finish(plan, draft);
+    decoder.startDraft(draftCost(plan));
+    let result: unknown = loopOf(plan)(decoder, undefined, false);
+    if (decoder.pending) result = yield* resume(decoder, plan, decoder.pending, result, false);
+    decoder.charge();
+    return result as Message;
   } catch (thrown) {
-    const field = [plan.name, ...decoder.path.slice(0, 12)].join('.');
+    const field = decoder.where(plan);
     throw inContext(field, asError(thrown, 'BAD_MESSAGE'), { field });
   }
 }

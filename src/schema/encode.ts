@@ -1,56 +1,102 @@
+// Each message type is compiled, on first use, into a closure for each of its fields.
 import { asBytes } from '../core/buffer/bytes.js';
 import { invalid } from '../core/checks.js';
 import { limitError } from '../core/errors.js';
-import { GROUP_END, GROUP_START, VARINT } from '../core/protobuf/reader.js';
-import type { Scalar } from '../core/protobuf/scalars.js';
+import { GROUP_END, GROUP_START, tag, VARINT } from '../core/protobuf/reader.js';
+import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { ProtoWriter } from '../core/protobuf/writer.js';
 import { suggestion } from '../core/suggest.js';
 import { show } from '../core/text.js';
 import { isAbsent } from './absent-default.js';
-import { MAX_DEPTH, Plan, type Field, type Message } from './plan.js';
+import { MAX_DEPTH, perPlan, Plan, type Field, type Message } from './plan.js';
+import { valueAt, writingLoop, type WriteRow, type WritingLoop as Write } from './field-loops.js';
 
-function accepted(type: Scalar, value: unknown, path: string, index?: number): unknown {
-  const result = type.accept(value);
-  if (result !== undefined) return result;
-  throw invalid(index === undefined ? path : `${path}[${index}]`, value, `it must be ${type.rule}`);
-}
+/** A value that is refused. It gathers its path as it is thrown outwards, so a good message builds none. */
+class Refusal extends Error {
+  path: string;
+  readonly raise: (path: string) => unknown;
 
-function writeNested(writer: ProtoWriter, field: Field, value: unknown, path: string, depth: number): void {
-  if (field.group) {
-    writeMessage(writer.tag(field.id, GROUP_START), field.type as Plan, value, path, depth + 1);
-    writer.tag(field.id, GROUP_END);
-    return;
+  constructor(path: string, raise: (path: string) => unknown) {
+    super();
+    this.path = path;
+    this.raise = raise;
   }
-  const mark = writer.open(field.id);
-  writeMessage(writer, field.type as Plan, value, path, depth + 1);
-  writer.close(mark);
 }
 
-function writeRepeated(writer: ProtoWriter, field: Field, given: unknown, path: string, depth: number): void {
-  const typed = ArrayBuffer.isView(given) && !(given instanceof DataView);
-  if (!typed && !Array.isArray(given)) throw invalid(path, given, 'it must be an array');
-  const values = given as ArrayLike<unknown>;
+const refusal = (path: string, value: unknown, rule: string): Refusal =>
+  new Refusal(path, (whole) => invalid(whole, value, rule));
+
+function within(step: string, thrown: unknown): unknown {
+  if (thrown instanceof Refusal) thrown.path = step + thrown.path;
+  return thrown;
+}
+
+/** For the types whose zero `===` does not find. */
+const ZERO_TESTS = new Map<unknown, (value: unknown) => boolean>([
+  [SCALARS.bytes, (value) => (value as Uint8Array).length === 0],
+  [SCALARS.float, (value) => Object.is(value, 0)],
+  [SCALARS.double, (value) => Object.is(value, 0)],
+]);
+
+/** Of a repeated scalar. `key` is the tag before each value, or 0 within a packed field. */
+function itemWriter({ accept, write, rule }: Scalar, key: number): Write {
+  return (writer, given) => {
+    const value = accept(given);
+    if (value === undefined) throw refusal('', given, `it must be ${rule}`);
+    write(key === 0 ? writer : writer.uint32(key), value);
+  };
+}
+
+function nestedWriter({ id, group }: Field, plan: Plan, path: string): Write {
+  // Found late, since a message can hold itself.
+  let write: Write | undefined;
+  return (writer, value, depth) => {
+    const mark = group ? writer.tag(id, GROUP_START).length : writer.open(id);
+    try {
+      (write ??= messageWriter(plan))(writer, value, depth + 1);
+    } catch (thrown) {
+      throw within(path, thrown);
+    }
+    if (group) writer.tag(id, GROUP_END);
+    else writer.close(mark);
+  };
+}
+
+/** A typed array's bytes. Detached memory would pass for an empty array. */
+function bytesOf(path: string, array: unknown): Uint8Array {
+  try {
+    return asBytes(path, array);
+  } catch {
+    throw new Refusal(path, (whole) => asBytes(whole, array));
+  }
+}
+
+function listWriter(field: Field, path: string): Write {
   const { id, type, packed } = field;
-  // Detached memory would pass for an empty array.
-  const bytes = typed ? asBytes(path, given) : undefined;
-  if (type instanceof Plan) {
-    for (let index = 0; index < values.length; index++)
-      writeNested(writer, field, values[index], `${path}[${index}]`, depth);
-  } else if (
-    packed &&
-    bytes?.length &&
-    type.wireType !== VARINT &&
-    type.array &&
-    given instanceof type.array
-  ) {
-    writer.bytes(id, bytes);
-  } else if (values.length > 0) {
+  const write =
+    type instanceof Plan
+      ? nestedWriter(field, type, '')
+      : itemWriter(type, packed ? 0 : tag(id, type.wireType));
+  /** The array whose memory is as the wire has it. */
+  const verbatim = packed && !(type instanceof Plan) && type.wireType !== VARINT ? type.array : undefined;
+  return (writer, given, depth) => {
+    const values = given as ArrayLike<unknown>;
+    if (!Array.isArray(given)) {
+      if (!ArrayBuffer.isView(given) || given instanceof DataView)
+        throw refusal(path, given, 'it must be an array');
+      if (values[0] === undefined) return void bytesOf(path, given);
+      if (verbatim && given instanceof verbatim) return void writer.bytes(id, bytesOf(path, given));
+    }
+    if (values.length === 0) return;
     const mark = packed ? writer.open(id) : 0;
-    for (let index = 0; index < values.length; index++) {
-      type.write(packed ? writer : writer.tag(id, type.wireType), accepted(type, values[index], path, index));
+    let index = 0;
+    try {
+      for (; index < values.length; index++) write(writer, values[index], depth);
+    } catch (thrown) {
+      throw within(`${path}[${index}]`, thrown);
     }
     if (packed) writer.close(mark);
-  }
+  };
 }
 
 /** A plain object's keys are strings, whatever the map's are. */
@@ -60,87 +106,124 @@ function keyFromText(type: Scalar, text: string): unknown {
   return /^-?\d{1,20}$/.test(text) ? BigInt(text) : text;
 }
 
-function writeMap(writer: ProtoWriter, field: Field, given: unknown, path: string, depth: number): void {
-  if (typeof given !== 'object' || Array.isArray(given))
-    throw invalid(path, given, 'it must be a Map or an object');
-  const keyType = (field.type as Plan).fields[0]?.type as Scalar;
-  const entries =
-    given instanceof Map
-      ? (given as Map<unknown, unknown>)
-      : Object.entries(given as Message).map(([key, value]) => [keyFromText(keyType, key), value]);
-  for (const [key, value] of entries)
-    writeNested(writer, field, { key, value }, `${path}[${show(key)}]`, depth);
+function mapWriter(field: Field, entry: Plan, path: string): Write {
+  const keyType = entry.fields[0]?.type as Scalar;
+  const write = nestedWriter(field, entry, '');
+  return (writer, given, depth) => {
+    if (typeof given !== 'object' || Array.isArray(given))
+      throw refusal(path, given, 'it must be a Map or an object');
+    const entries =
+      given instanceof Map
+        ? (given as Map<unknown, unknown>)
+        : Object.entries(given as Message).map(([key, value]) => [keyFromText(keyType, key), value]);
+    for (const [key, value] of entries) {
+      try {
+        write(writer, { key, value }, depth);
+      } catch (thrown) {
+        throw within(`${path}[${show(key)}]`, thrown);
+      }
+    }
+  };
 }
 
-/** A misspelt field would otherwise be dropped without a word. */
-function checkKeys(plan: Plan, message: Message, path: string): void {
-  const oneofs = new Map<unknown, string>();
+const never = (): boolean => false;
+
+function rowOf(field: Field): WriteRow {
+  const { id, name, protoName, form, type, required, hasPresence, absent } = field;
+  const [path, alias] = [`.${name}`, protoName === name ? undefined : protoName];
+  const refuse = (value: unknown): never => {
+    throw refusal(
+      path,
+      value,
+      value === undefined || value === null ? 'it is required' : `it must be ${(type as Scalar).rule}`,
+    );
+  };
+  const row = (
+    write: WriteRow['write'],
+    key = 0,
+    accept: WriteRow['accept'] = never,
+    omit: WriteRow['omit'] = never,
+  ): WriteRow => ({ key: name, alias, required, tag: key, accept, omit, write, refuse });
+  if (form === 'repeated') return row(listWriter(field, path));
+  if (type instanceof Plan) return row((form === 'map' ? mapWriter : nestedWriter)(field, type, path));
+  const { wireType, zero, accept, write } = type;
+  if (!absent)
+    return row(
+      write,
+      tag(id, wireType),
+      accept,
+      hasPresence ? never : (ZERO_TESTS.get(type) ?? ((value) => value === zero)),
+    );
+  return row((writer, given, _, message) => {
+    const value = isAbsent(message, name) ? alias && valueAt(message, alias) : given;
+    if (value !== undefined && value !== null)
+      write(writer.tag(id, wireType), accept(value) ?? refuse(value));
+    else if (required) refuse(value);
+  });
+}
+
+/** A misspelt field would otherwise be dropped without a word. `goodKeys` learns those that need no check. */
+function checkKeys(plan: Plan, message: Message, goodKeys: (string | undefined)[]): void {
+  let oneofs: Map<unknown, string> | undefined;
+  let place = 0;
   for (const key of Object.keys(message)) {
     const field = plan.byName.get(key);
-    const value = message[key];
+    const good = field?.name === key && !field.oneof;
+    if (place < goodKeys.length) goodKeys[place++] = good ? key : undefined;
+    const value = good ? undefined : message[key];
     if (value === undefined) continue;
     if (field === undefined) {
-      throw invalid(
-        `${path}.${key}`,
-        value,
-        `${plan.name} has no such field; ${suggestion(
-          key,
-          plan.fields.map(({ name }) => name),
-        )}`,
-      );
+      const names = plan.fields.map(({ name }) => name);
+      throw refusal(`.${key}`, value, `${plan.name} has no such field; ${suggestion(key, names)}`);
     }
     if (value === null) continue;
     const twice = key !== field.name && message[field.name] !== undefined && !isAbsent(message, field.name);
-    const rival = twice ? field.name : oneofs.get(field.oneof);
+    const rival = twice ? field.name : oneofs?.get(field.oneof);
     if (rival !== undefined)
-      throw invalid(`${path}.${key}`, value, `${rival} is set too, and only one of them can be`);
-    if (field.oneof) oneofs.set(field.oneof, key);
+      throw refusal(`.${key}`, value, `${rival} is set too, and only one of them can be`);
+    if (field.oneof) (oneofs ??= new Map()).set(field.oneof, key);
   }
 }
 
-/** A field named `constructor` or `toString` must not find Object's own. */
-function valueAt(message: Message, key: string): unknown {
-  return key in Object.prototype && !Object.hasOwn(message, key) ? undefined : message[key];
-}
-
-function valueOf(message: Message, { name, protoName, absent }: Field): unknown {
-  const value = absent && isAbsent(message, name) ? undefined : valueAt(message, name);
-  return value ?? (protoName === name ? undefined : valueAt(message, protoName));
-}
-
-function writeMessage(writer: ProtoWriter, plan: Plan, given: unknown, path: string, depth: number): void {
-  if (typeof given !== 'object' || given === null || Symbol.iterator in given)
-    throw invalid(path, given, `it must be an object with the fields of ${plan.name}`);
-  if (depth > MAX_DEPTH) throw limitError("a message's depth", depth, MAX_DEPTH);
-  const message = given as Message;
-  checkKeys(plan, message, path);
-  for (const field of plan.fields) {
-    const value = valueOf(message, field);
-    const at = `${path}.${field.name}`;
-    const { type } = field;
-    if (value === undefined || value === null) {
-      if (field.required) throw invalid(at, value, 'it is required');
-    } else if (field.form !== 'single') {
-      (field.form === 'map' ? writeMap : writeRepeated)(writer, field, value, at, depth);
-    } else if (type instanceof Plan) {
-      writeNested(writer, field, value, at, depth);
-    } else {
-      const scalar = accepted(type, value, at);
-      const zero = Object.is(scalar, type.zero) || (scalar instanceof Uint8Array && scalar.length === 0);
-      if (field.hasPresence || !zero) type.write(writer.tag(field.id, type.wireType), scalar);
-    }
-  }
-  const unknown = (given as Record<symbol, string | undefined>)[plan.unknownKey];
-  if (unknown !== undefined) writer.rawText(unknown, 'latin1');
-}
+const messageWriter = perPlan((plan): Write => {
+  const refuse = (given: unknown, depth = 0): never => {
+    if (typeof given === 'object' && given !== null && !(Symbol.iterator in given))
+      throw limitError("a message's depth", depth, MAX_DEPTH);
+    throw refusal('', given, `it must be an object with the fields of ${plan.name}`);
+  };
+  const write = (writer: ProtoWriter, text: unknown): unknown => writer.rawText(text as string, 'latin1');
+  const unknown = {
+    key: plan.unknownKey,
+    alias: undefined,
+    required: false,
+    tag: 0,
+    accept: never,
+    omit: never,
+    write,
+    refuse,
+  };
+  const goodKeys = plan.fields.map((): string | undefined => undefined);
+  return writingLoop([...plan.fields.map(rowOf), unknown], {
+    maxDepth: MAX_DEPTH,
+    refuse,
+    goodKeys,
+    checkKeys: (message) => {
+      checkKeys(plan, message, goodKeys);
+    },
+  });
+});
 
 // A getter on a message can encode another, so a writer in use is not shared.
-const idleWriters: ProtoWriter[] = [];
+let idle: ProtoWriter | undefined;
 
 /** Checks every value, and writes what C++ protobuf would. The result shares a slab: see `ProtoWriter`. */
 export function encodeMessage(plan: Plan, message: unknown): Uint8Array {
-  const writer = idleWriters.pop() ?? new ProtoWriter();
-  writeMessage(writer.begin(), plan, message, 'message', 0);
-  idleWriters.push(writer);
-  return writer.finish();
+  const writer = idle ?? new ProtoWriter();
+  idle = undefined;
+  try {
+    messageWriter(plan)(writer, message, 0);
+  } catch (thrown) {
+    throw thrown instanceof Refusal ? thrown.raise(`message${thrown.path}`) : thrown;
+  }
+  return (idle = writer).finish();
 }

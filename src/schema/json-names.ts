@@ -1,6 +1,6 @@
 // The key that each JSON mapping gives a field.
 import { SCALARS } from '../core/protobuf/scalars.js';
-import { Plan, type Field } from './plan.js';
+import { perPlan, Plan, type Field } from './plan.js';
 
 /** brpc's own, or protobuf's standard one. */
 export type Mapping = 'json' | 'proto-json';
@@ -49,12 +49,7 @@ function standardKeys({ fields }: Plan): Keys {
   ]);
 }
 
-const known = { json: new WeakMap<Plan, Keys>(), 'proto-json': new WeakMap<Plan, Keys>() };
+const KEYS = { json: perPlan(brpcKeys), 'proto-json': perPlan(standardKeys) };
 
 /** The fields by every key that is read as them. */
-export function keysOf(plan: Plan, mapping: Mapping): Keys {
-  let keys = known[mapping].get(plan);
-  if (keys === undefined)
-    known[mapping].set(plan, (keys = mapping === 'json' ? brpcKeys(plan) : standardKeys(plan)));
-  return keys;
-}
+export const keysOf = (plan: Plan, mapping: Mapping): Keys => KEYS[mapping](plan);

@@ -7,6 +7,7 @@ import { SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { ProtoWriter } from '../core/protobuf/writer.js';
 import { suggestion } from '../core/suggest.js';
 import { show } from '../core/text.js';
+import { encodeMessage } from './encode.js';
 import { isKeyed, keysOf, type Mapping } from './json-names.js';
 import { enumOf, floatOf, integerOf, renamedValue } from './json-scalars.js';
 import { JsonTokens, MAX_VALUES, type Token } from './json-tokens.js';
@@ -296,11 +297,11 @@ class Converter {
   }
 
   /** A type that is written as one string. */
-  *#spelt({ reflection }: Plan): Paced {
+  *#spelt(plan: Plan): Paced {
     if (!this.#is('string')) throw this.#bad('it must be a string');
-    const [type, text] = [reflection as protobuf.Type, this.#shortText()];
+    const text = this.#shortText();
     try {
-      this.#writer.raw(type.encode(protojson.fromJson(type, text)).finish());
+      this.#writer.raw(encodeMessage(plan, protojson.fromJson(plan.reflection as protobuf.Type, text)));
     } catch (thrown) {
       throw inContext(this.#where(), asError(thrown, 'BAD_MESSAGE'), { field: this.#where(), value: text });
     }

@@ -35,6 +35,9 @@ export interface Field {
   readonly reflection: protobuf.Field;
 }
 
+/** The engine's one copy of a property's name. Access by any other copy is never optimized. */
+const interned = (name: string): string => Object.keys({ [name]: 0 })[0] ?? name;
+
 export class Plan {
   /** In the order of their numbers. */
   readonly fields: Field[] = [];
@@ -54,7 +57,8 @@ export class Plan {
   }
 
   add(given: Omit<Field, 'index'>): this {
-    const { name, protoName, id, form, type, packed, group, required, hasPresence } = given;
+    const [name, protoName] = [interned(given.name), interned(given.protoName)];
+    const { id, form, type, packed, group, required, hasPresence } = given;
     const { fallback, absent, oneof, reflection } = given;
     const index = this.fields.length;
     // One literal gives all fields one shape, which the loops over them are much faster for.
@@ -74,13 +78,19 @@ export class Plan {
       oneof,
       reflection,
     };
-    if (required) this.required.push(field);
+    if (field.required) this.required.push(field);
     this.fields.push(field);
     this.byId.set(field.id, field);
     if (!this.byName.has(field.protoName)) this.byName.set(field.protoName, field);
     this.byName.set(field.name, field);
     return this;
   }
+}
+
+/** Makes something of each plan once, on first need. */
+export function perPlan<T>(make: (plan: Plan) => T): (plan: Plan) => T {
+  const made = new WeakMap<Plan, T>();
+  return (plan) => made.get(plan) ?? (made.set(plan, make(plan)).get(plan) as T);
 }
 
 export const fullNameOf = (object: protobuf.ReflectionObject): string => object.fullName.slice(1);

@@ -9,6 +9,7 @@ import { show } from '../core/text.js';
 import { declaredIn, link, separateJsonNames, type Sees } from './link.js';
 import { checkDefaults } from './plan.js';
 import { prepareSource } from './proto-source.js';
+import { replaceCodec } from './reflected-codec.js';
 
 const OUR_PROTOS = fileURLToPath(new URL('../../proto', import.meta.url));
 const PROTOBUFJS = dirname(createRequire(import.meta.url).resolve('protobufjs/package.json'));
@@ -122,6 +123,7 @@ export function readProtos(
   for (const [type, { path }] of homes) {
     if (!(type instanceof protobuf.Type)) continue;
     separateJsonNames(type);
+    replaceCodec(type);
     inFile(path, () => {
       checkDefaults(type);
     });

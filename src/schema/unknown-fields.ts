@@ -1,4 +1,5 @@
 import type { ProtoReader } from '../core/protobuf/reader.js';
+import { holding } from './field-loops.js';
 import { HEAP_COST, type Meter, type Paced } from './payload/meter.js';
 import { PIECE, skipField } from './payload/paced-fields.js';
 
@@ -40,3 +41,15 @@ export class UnknownFields {
     }
   }
 }
+
+export const UNKNOWN_STEPS = holding<UnknownFields>({
+  read(reader, held, decoder) {
+    const fields = held ?? new UnknownFields(reader, decoder.meter);
+    decoder.run(fields.read(decoder.start));
+    return fields;
+  },
+  settle(fields, decoder) {
+    decoder.run(fields.settle());
+  },
+  finish: () => undefined,
+});

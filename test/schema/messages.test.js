@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { compileFunction } from 'node:vm';
 import protobuf from 'protobufjs';
 import { TensorwireError } from 'tensorwire';
 import { loadProto } from 'tensorwire/rpc';
@@ -23,15 +24,28 @@ const NUMBERS = {
   double: [Float64Array, NaN, 1e300],
 };
 
+/** Lets protobufjs generate its code, which `vm` can do even where `Function` is forbidden. */
+function generating(action) {
+  const original = Function;
+  globalThis.Function = (...parts) => compileFunction(parts.pop(), parts);
+  try {
+    return action();
+  } finally {
+    globalThis.Function = original;
+  }
+}
+
 for (const [type, [Class, min, max]] of Object.entries(NUMBERS)) {
   test(`${type}: alone, packed and not, has the bytes that protobufjs gives, and survives JSON`, () => {
     const source = `syntax = "proto3"; message M { ${type} a = 1; repeated ${type} b = 2; repeated ${type} c = 3 [packed = false]; }`;
     const [M, Oracle] = [typeIn(source), protobuf.parse(source).root.lookupType('M')];
     const message = { a: max, b: Class.of(min, max, max), c: Class.of(max, min) };
     const plain = (value) => (typeof value === 'bigint' ? String(value) : value);
-    const expected = Oracle.encode(
-      Oracle.fromObject({ a: plain(max), b: [...message.b].map(plain), c: [...message.c].map(plain) }),
-    ).finish();
+    const expected = generating(() =>
+      Oracle.encode(
+        Oracle.fromObject({ a: plain(max), b: [...message.b].map(plain), c: [...message.c].map(plain) }),
+      ).finish(),
+    );
     assert.equal(hex(M.encode(message)), hex(expected));
     assert.equal(hex(M.encode({ ...message, b: [...message.b] })), hex(expected));
     for (const contentType of ['protobuf', 'json', 'proto-json'])
@@ -131,6 +145,46 @@ test('a bad message to encode is refused by its path', () => {
   ];
   for (const [message, text, code = 'INVALID_ARGUMENT'] of cases)
     assert.throws(() => M.encode(message), failure(code, text));
+});
+
+test('a key is checked whatever keys the message before had', () => {
+  const M = typeIn(PROTO2);
+  const cases = [
+    [{ need: 1, userName: 'x' }, { need: 1, usrName: 'x' }, /no such field/],
+    [{ need: 1, usrName: undefined }, { need: 1, usrName: 'x' }, /no such field/],
+    [{ need: 1, one: 'x', two: null }, { need: 1, one: 'x', two: { need: 1 } }, /one is set too/],
+  ];
+  for (const [good, bad, text] of cases) {
+    M.encode(good);
+    assert.throws(() => M.encode(bad), failure('INVALID_ARGUMENT', text));
+  }
+});
+
+test('a short string is checked at each of its bytes, among many others', () => {
+  const M = typeIn('syntax = "proto3"; message M { repeated string names = 1; }');
+  const around = Array.from({ length: 200 }, (_, index) => `name${index}`);
+  for (let length = 1; length < 30; length++) {
+    for (let at = 0; at < length; at++) {
+      const name = `${'a'.repeat(at)}?${'b'.repeat(length - at - 1)}`;
+      for (const names of [name, name.replace('?', 'é')].map((odd) => ['x', odd, ...around]))
+        assert.deepEqual(M.decode(M.encode({ names })), { names });
+      const bytes = M.encode({ names: ['x', name, ...around] }).map((byte) => (byte === 0x3f ? 0xff : byte));
+      assert.throws(() => M.decode(bytes), failure('BAD_MESSAGE', /M.names: .*not UTF-8/));
+    }
+  }
+});
+
+test('a message that is long enough to pause in is the same wherever it pauses', () => {
+  const M = typeIn(PROTO2);
+  const leaf = { ...BARE, userName: 'leaf', g: [{ on: true }, {}], kinds: ['A'], one: 'x' };
+  const item = { ...BARE, child: leaf, two: leaf, flags: new Map([[true, leaf]]) };
+  const [part, unknown] = [M.encode({ need: 0, child: item }), unhex('f87f01')];
+  for (let steps = 8100; steps < 8200; steps++) {
+    // Each repeat of the first field is one step, and a pause comes after 8192.
+    const message = M.decode(Buffer.concat([Buffer.alloc(2 * steps, unhex('0800')), part, unknown]));
+    assert.deepEqual(message, { ...BARE, child: item });
+    assert.match(hex(M.encode(message)), /f87f01$/);
+  }
 });
 
 test('bad bytes are refused by their path, and small ones cannot fill the heap', () => {

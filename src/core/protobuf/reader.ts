@@ -13,9 +13,11 @@ export const FIXED32 = 5;
 /** protobuf's own default limit on nesting. */
 const MAX_GROUP_DEPTH = 100;
 
-/** Joining two halves through memory costs less than any arithmetic on a bigint. */
-const whole = new BigInt64Array(1);
-const halves = new Uint32Array(whole.buffer);
+const NO_DATA = new DataView(new ArrayBuffer(0));
+
+/** Where 64 bits change type, which costs less through memory than by any arithmetic on a bigint. */
+export const whole = new BigInt64Array(1);
+export const halves = new Int32Array(whole.buffer);
 
 /** A field's number and wire type, as they are written before its value. */
 export const tag = (field: number, wireType: number): number => field * 8 + wireType;
@@ -29,51 +31,53 @@ export const tag = (field: number, wireType: number): number => field * 8 + wire
 export class ProtoReader {
   /** The message's, for errors. */
   name: string;
-  #bytes: Uint8Array;
+  // These four are open to the code that is generated for a schema. Set `position` only to where it has been.
+  source: Uint8Array;
+  position = 0;
+  end = 0;
+  tag = 0;
+  /** The same bytes as `source`, once `openData` has been called. */
+  data: DataView = NO_DATA;
   readonly #start: number;
-  #position: number;
-  #end: number;
-  #tag = 0;
   #high = 0;
 
   constructor(name: string, bytes: Uint8Array, start = 0, end = bytes.length) {
     this.name = name;
-    this.#bytes = bytes;
-    this.#start = this.#position = start;
-    this.#end = end;
+    this.source = bytes;
+    this.#start = this.position = start;
+    this.end = end;
   }
 
   /** Whether the current message, or packed field, has more bytes. */
   get more(): boolean {
-    return this.#position < this.#end;
-  }
-
-  /** Set it only to where it has been, to read a value or a message again. */
-  get position(): number {
-    return this.#position;
-  }
-
-  set position(position: number) {
-    this.#position = position;
+    return this.position < this.end;
   }
 
   /** Goes on with a copy of the bytes, for when those are about to be reused. */
   copyBytes(): void {
-    this.#bytes = new Uint8Array(this.#bytes);
+    this.source = new Uint8Array(this.source);
+    if (this.data !== NO_DATA) this.data = new DataView(this.source.buffer);
   }
 
   /** Starts the next field and returns its number. The reads below then insist on their wire type. */
   field(): number {
-    this.#tag = 0;
-    const next = this.#varint();
+    const next = this.#peek();
+    if (next < 8 || next >= 0x80) return this.#longField();
+    this.position++;
+    return (this.tag = next) >> 3;
+  }
+
+  #longField(): number {
+    this.tag = 0;
+    const next = this.#varint() >>> 0;
     if (next < 8 || this.#high !== 0)
       throw this.#error('a tag has a field number of 0, or one over 2^29 - 1');
-    this.#tag = next;
+    this.tag = next;
     return next >>> 3;
   }
 
   get wireType(): number {
-    return this.#tag & 7;
+    return this.tag & 7;
   }
 
   get endsGroup(): boolean {
@@ -82,19 +86,29 @@ export class ProtoReader {
 
   /** The length of a delimited value, which is left to be read. */
   peekLength(): number {
-    const position = this.#position;
+    const position = this.position;
     const start = this.#delimited();
-    const length = this.#position - start;
-    this.#position = position;
+    const length = this.position - start;
+    this.position = position;
     return length;
   }
 
+  /** Here and below, the commonest case is read with no call, since V8 inlines only so much into a schema's loop. */
   int32(): number {
+    const { source, position } = this;
+    if ((this.tag & 7) === 0 && position + 1 < this.end) {
+      const first = source[position] ?? 0;
+      if (first < 0x80) return ((this.position = position + 1), first);
+      const second = source[position + 1] ?? 0;
+      if (second < 0x80) return ((this.position = position + 2), (first & 0x7f) | (second << 7));
+    }
     this.#expect(VARINT);
-    return this.#varint() | 0;
+    return this.#varint();
   }
 
   bool(): boolean {
+    if ((this.tag & 7) === 0 && this.position < this.end && this.source[this.position] === 1)
+      return (this.position++, true);
     this.#expect(VARINT);
     return (this.#varint() | this.#high) !== 0;
   }
@@ -108,7 +122,7 @@ export class ProtoReader {
   safeInteger(field: string): number {
     this.#expect(VARINT);
     const low = this.#varint();
-    const value = (this.#high | 0) * 2 ** 32 + low;
+    const value = this.#high * 2 ** 32 + (low >>> 0);
     if (Number.isSafeInteger(value)) return value;
     const limit = Number.MAX_SAFE_INTEGER;
     throw fieldError(
@@ -134,21 +148,29 @@ export class ProtoReader {
   /** A copy, so that it outlives the input. */
   bytes(): Uint8Array {
     const start = this.#delimited();
-    return start === this.#position ? NO_BYTES : new Uint8Array(this.#bytes.subarray(start, this.#position));
+    return start === this.position ? NO_BYTES : new Uint8Array(this.source.subarray(start, this.position));
   }
 
   /** A view of a nested message's bytes. */
   view(): Uint8Array {
     const start = this.#delimited();
-    return this.#bytes.subarray(start, this.#position);
+    return this.source.subarray(start, this.position);
   }
 
-  /** Copies a fixed-size value of 4 or 8 bytes. */
-  fixedInto(target: Uint8Array): void {
-    this.#expect(target.length === 4 ? FIXED32 : FIXED64);
-    const start = this.#position;
-    this.#advance(target.length);
-    for (let index = 0; index < target.length; index++) target[index] = this.#bytes[start + index] ?? 0;
+  /** Apart from the constructor, since it takes as long as reading a small message. */
+  openData(): void {
+    const { source } = this;
+    if (this.data === NO_DATA) this.data = new DataView(source.buffer, source.byteOffset, source.length);
+  }
+
+  /** Steps over a value of a fixed size, and returns where it is in `data`. */
+  fixed(size: number, wireType: number): number {
+    const { position } = this;
+    if (this.data !== NO_DATA && (this.tag & 7) === wireType && position + size <= this.end)
+      return ((this.position += size), position);
+    this.openData();
+    this.#expect(wireType);
+    return this.#advance(size);
   }
 
   /** A view of a packed field whose values take `size` bytes each. */
@@ -160,40 +182,40 @@ export class ProtoReader {
 
   /** Steps over up to `maxBytes` of a packed field, and says how many varints end in them. */
   skipVarints(maxBytes: number): number {
-    const end = Math.min(this.#end, this.#position + maxBytes);
+    const end = Math.min(this.end, this.position + maxBytes);
     let count = 0;
     let last = 0;
-    for (let at = this.#position; at < end; at++) if ((last = this.#bytes[at] ?? 0) < 0x80) count++;
-    this.#position = end;
+    for (let at = this.position; at < end; at++) if ((last = this.source[at] ?? 0) < 0x80) count++;
+    this.position = end;
     if (last >= 0x80 && !this.more) throw this.#error('the bytes end inside a varint');
     return count;
   }
 
   /** Steps over a value of any wire type, and returns a view of its bytes. */
   rawValue(): Uint8Array {
-    const start = this.#position;
+    const start = this.position;
     this.skip();
-    return this.#bytes.subarray(start, this.#position);
+    return this.source.subarray(start, this.position);
   }
 
   /** The bytes between two positions, a character for each. */
   latin1(start: number, end: number): string {
-    return asBuffer(this.#bytes).toString('latin1', start, end);
+    return asBuffer(this.source).toString('latin1', start, end);
   }
 
   /** Text for people: bytes that are not UTF-8 become U+FFFD. */
   text(): string {
     const start = this.#delimited();
-    return textOf(this.#bytes, start, this.#position);
+    return textOf(this.source, start, this.position);
   }
 
   /** Text that identifies something: bytes that are not UTF-8 are refused, or two names could become one. */
   identifier(field: string, maxBytes: number): string {
     const start = this.#delimited();
-    if (this.#position - start > maxBytes)
-      throw limitError(`the length of ${field}`, this.#position - start, maxBytes);
-    const text = textOf(this.#bytes, start, this.#position);
-    if (text.includes('\ufffd')) this.checkUtf8(this.#bytes.subarray(start, this.#position));
+    if (this.position - start > maxBytes)
+      throw limitError(`the length of ${field}`, this.position - start, maxBytes);
+    const text = textOf(this.source, start, this.position);
+    if (text.includes('\ufffd')) this.checkUtf8(this.source.subarray(start, this.position));
     return text;
   }
 
@@ -204,28 +226,38 @@ export class ProtoReader {
 
   /** Narrows reading to a nested message. Pass the result to `leave` once `more` is false. */
   enter(): number {
-    const outer = this.#end;
+    const outer = this.end;
     const start = this.#delimited();
-    this.#end = this.#position;
-    this.#position = start;
+    this.end = this.position;
+    this.position = start;
     return outer;
+  }
+
+  /** At the end of a nested message, goes on into the next if that has the same one-byte tag and is short. */
+  enterNext(tag: number, outer: number): boolean {
+    const { source, position } = this;
+    if (position + 2 > outer || source[position] !== tag) return false;
+    const length = source[position + 1] ?? 0;
+    if (length >= 0x80 || position + 2 + length > outer) return false;
+    this.end = (this.position = position + 2) + length;
+    return true;
   }
 
   /** As `enter`, for the values of a packed varint field. */
   enterPacked(): number {
     const outer = this.enter();
-    this.#tag += VARINT - DELIMITED;
+    this.tag += VARINT - DELIMITED;
     return outer;
   }
 
   /** As `enter`, for a group. Its fields go on until one `endsGroup`. */
   enterGroup(): number {
     this.#expect(GROUP_START);
-    return this.#end;
+    return this.end;
   }
 
   leave(outer: number): void {
-    this.#end = outer;
+    this.end = outer;
   }
 
   skip(): void {
@@ -244,9 +276,9 @@ export class ProtoReader {
    */
   skipInGroup(open: number[]): boolean {
     if (open.length > 0) this.field();
-    if (this.#tag === open.at(-1)) open.pop();
+    if (this.tag === open.at(-1)) open.pop();
     else if (this.wireType !== GROUP_START) this.skip();
-    else if (open.push(this.#tag + GROUP_END - GROUP_START) > MAX_GROUP_DEPTH)
+    else if (open.push(this.tag + GROUP_END - GROUP_START) > MAX_GROUP_DEPTH)
       throw this.#error(`groups nest over ${MAX_GROUP_DEPTH} deep`, MAX_GROUP_DEPTH, MAX_GROUP_DEPTH);
     return open.length > 0;
   }
@@ -254,7 +286,7 @@ export class ProtoReader {
   /** Passes on a required field's value, or throws if it was absent. */
   required<T>(field: string, value: T | undefined): T {
     if (value !== undefined) return value;
-    const details = { field, offset: this.#position - this.#start };
+    const details = { field, offset: this.position - this.#start };
     throw new TensorwireError('BAD_MESSAGE', `${this.name} lacks its required field ${field}`, details);
   }
 
@@ -264,50 +296,74 @@ export class ProtoReader {
   }
 
   #expect(wireType: number): void {
-    if (this.wireType !== wireType) {
-      throw this.#error(`its wire type is ${this.wireType}, not ${wireType}`, this.wireType, wireType);
-    }
+    if ((this.tag & 7) !== wireType) throw this.#wrongType(wireType);
+  }
+
+  /** Apart from the check, so that the check is small enough to be inlined. */
+  #wrongType(wireType: number): TensorwireError {
+    return this.#error(`its wire type is ${this.wireType}, not ${wireType}`, this.wireType, wireType);
   }
 
   /** Steps over a length and its bytes, and returns where those start. */
   #delimited(): number {
     this.#expect(DELIMITED);
-    const length = this.#varint() + this.#high * 2 ** 32;
-    const start = this.#position;
-    this.#advance(length);
+    const low = this.#varint();
+    return this.#advance(this.#high === 0 && low >= 0 ? low : (low >>> 0) + (this.#high >>> 0) * 2 ** 32);
+  }
+
+  /** Returns where it was. */
+  #advance(count: number): number {
+    const start = this.position;
+    if (count > this.end - start) throw this.#tooShort(count, this.end - start);
+    this.position = start + count;
     return start;
   }
 
-  #advance(count: number): void {
-    const left = this.#end - this.#position;
-    if (count > left) throw this.#error(`it takes ${count} bytes, and ${left} remain`, count, left);
-    this.#position += count;
+  #tooShort(count: number, left: number): TensorwireError {
+    return this.#error(`it takes ${count} bytes, and ${left} remain`, count, left);
   }
 
-  /** Returns the low 32 bits and leaves the high 32 in `#high`, both unsigned. */
+  /** The next byte, or at the end one that leads to the long way round. */
+  #peek(): number {
+    return this.position < this.end ? (this.source[this.position] ?? 0) : 0x80;
+  }
+
+  /** Returns the low 32 bits and leaves the high 32 in `#high`, both signed, which keeps them small integers. */
   #varint(): number {
-    const first = this.#position < this.#end ? (this.#bytes[this.#position] ?? 0) : 0x80;
+    const first = this.#peek();
     if (first >= 0x80) return this.#longVarint();
-    this.#position++;
+    this.position++;
     this.#high = 0;
     return first;
   }
 
   #longVarint(): number {
+    const bytes = this.source;
+    const end = this.end;
+    let at = this.position;
     let low = 0;
     let high = 0;
     for (let shift = 0; shift < 70; shift += 7) {
-      if (this.#position >= this.#end) throw this.#error('the bytes end inside a varint');
-      const byte = this.#bytes[this.#position++] ?? 0;
+      if (at >= end) break;
+      const byte = bytes[at++] ?? 0;
       const bits = byte & 0x7f;
       if (shift < 32) low |= bits << shift;
       if (shift >= 28) high |= shift === 28 ? bits >> 4 : bits << (shift - 32);
       if (byte < 0x80) {
-        this.#high = high >>> 0;
-        return low >>> 0;
+        this.position = at;
+        this.#high = high;
+        return low;
       }
     }
-    throw this.#error('a varint is over 10 bytes long', 11, 10);
+    throw this.#badVarint(at);
+  }
+
+  #badVarint(end: number): TensorwireError {
+    const length = end - this.position;
+    this.position = end;
+    return length < 10
+      ? this.#error('the bytes end inside a varint')
+      : this.#error('a varint is over 10 bytes long', 11, 10);
   }
 
   #bigint(low: number): bigint {
@@ -317,8 +373,8 @@ export class ProtoReader {
   }
 
   #error(problem: string, value?: number, limit?: number): TensorwireError {
-    const field = this.#tag === 0 ? this.name : `${this.name} field ${this.#tag >>> 3}`;
-    const offset = this.#position - this.#start;
+    const field = this.tag === 0 ? this.name : `${this.name} field ${this.tag >>> 3}`;
+    const offset = this.position - this.#start;
     return new TensorwireError('BAD_MESSAGE', `${field}: ${problem}`, { field, value, limit, offset });
   }
 }

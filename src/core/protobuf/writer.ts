@@ -1,12 +1,11 @@
-import { DELIMITED, tag, VARINT } from './reader.js';
+import { DELIMITED, halves, tag, VARINT, whole } from './reader.js';
 
 const SLAB_SIZE = 16 * 1024;
 const MAX_VARINT = 10;
 /** Up to this many bytes, a loop beats a call into the runtime. */
 const SHORT_COPY = 8;
-/** Likewise for a string's characters. */
+/** Likewise for ASCII text, whose length then takes one byte. */
 const SHORT_TEXT = 128;
-const MAX_SAFE = BigInt(Number.MAX_SAFE_INTEGER);
 
 /**
  * Writes one message after another into a slab, so that a small one costs a view and no allocation. What
@@ -16,6 +15,7 @@ export class ProtoWriter {
   /** Kept beside its view, because asking a view for it is a call into the runtime. */
   #memory: ArrayBufferLike = new ArrayBuffer(0);
   #slab = new Uint8Array(this.#memory);
+  #view = new DataView(this.#memory);
   #start = 0;
   #position = 0;
 
@@ -50,81 +50,96 @@ export class ProtoWriter {
 
   /** Any integer, enum or bool field. A negative value takes ten bytes, as protobuf has it. */
   integer(field: number, value: number | bigint | boolean): this {
-    this.#reserve(2 * MAX_VARINT);
-    this.#unsigned(tag(field, VARINT));
-    if (value === 0) this.#slab[this.#position++] = 0;
-    else this.#varint(typeof value === 'boolean' ? Number(value) : value);
-    return this;
+    return this.tag(field, VARINT).varint(typeof value === 'boolean' ? Number(value) : value);
   }
 
   /** Starts a field whose value is written next. */
   tag(field: number, wireType: number): this {
-    return this.varint(tag(field, wireType));
+    return this.uint32(tag(field, wireType));
   }
 
   varint(value: number | bigint): this {
-    this.#reserve(MAX_VARINT);
-    this.#varint(value);
+    if (typeof value === 'number')
+      return value >>> 0 === value
+        ? this.uint32(value)
+        : this.#wide(value | 0, Math.floor(value / 2 ** 32) | 0);
+    whole[0] = value;
+    return this.#wide(halves[0] ?? 0, halves[1] ?? 0);
+  }
+
+  /** A varint that is known to be from 0 to 2^32 - 1. */
+  uint32(value: number): this {
+    if (value > 0x7f || this.#position === this.#slab.length) return this.#wide(value | 0, 0);
+    this.#slab[this.#position++] = value;
     return this;
+  }
+
+  /** The slab, for writing at what `claim` has just returned. */
+  get data(): DataView {
+    return this.#view;
+  }
+
+  /** Passes over `count` bytes, and returns where they start in `data`. */
+  claim(count: number): number {
+    this.#reserve(count);
+    return (this.#position += count) - count;
   }
 
   /** A packed field, left out when it has no values. */
   packed(field: number, values: readonly number[]): this {
     if (values.length === 0) return this;
     const mark = this.open(field);
-    for (const value of values) {
-      this.#reserve(MAX_VARINT);
-      this.#varint(value);
-    }
+    for (const value of values) this.varint(value);
     return this.close(mark);
   }
 
   bytes(field: number, value: Uint8Array): this {
-    this.#reserve(2 * MAX_VARINT);
-    this.#unsigned(tag(field, DELIMITED));
-    this.#unsigned(value.length);
-    return this.raw(value);
+    return this.tag(field, DELIMITED).varint(value.length).raw(value);
   }
 
   text(field: number, value: string): this {
-    return this.#textTo(this.open(field), value);
+    return this.tag(field, DELIMITED).textValue(value);
   }
 
   /** A string's length and bytes, after its `tag`. */
   textValue(value: string): this {
-    return this.#textTo(this.varint(0).length, value);
+    const { length } = value;
+    if (length < SHORT_TEXT) {
+      this.#reserve(1 + length);
+      const slab = this.#slab;
+      const start = this.#position + 1;
+      let bits = 0;
+      for (let index = 0; index < length; index++) bits |= slab[start + index] = value.charCodeAt(index);
+      if (bits < 0x80) {
+        slab[start - 1] = length;
+        this.#position = start + length;
+        return this;
+      }
+    }
+    const mark = this.uint32(0).length;
+    return this.rawText(value, 'utf8').close(mark);
   }
 
-  #textTo(mark: number, value: string): this {
-    if (value.length > SHORT_TEXT) return this.rawText(value, 'utf8').close(mark);
-    this.#reserve(value.length);
-    const slab = this.#slab;
-    const start = this.#position;
-    // Names are short and ASCII, and for those a loop beats a call into the runtime.
-    let index = 0;
-    for (let code; index < value.length && (code = value.charCodeAt(index)) < 0x80; index++)
-      slab[start + index] = code;
-    if (index === value.length) this.#position += index;
-    else this.raw(Buffer.from(value));
-    return this.close(mark);
-  }
-
-  /** Starts a nested message. Pass the result to `close`. */
+  /** Starts a nested message, with room for a length below 128. Pass the result to `close`. */
   open(field: number): number {
-    this.#reserve(MAX_VARINT);
-    this.#unsigned(tag(field, DELIMITED));
-    this.#position++; // Room for a length below 128; `close` makes more if it must.
-    return this.length;
+    return this.tag(field, DELIMITED).uint32(0).length;
   }
 
   close(mark: number): this {
     const size = this.length - mark;
-    const extra = size < 0x80 ? 0 : Math.floor((31 - Math.clz32(size)) / 7);
-    this.#reserve(extra);
+    if (size >= 0x80) return this.#closeLong(mark, size);
+    this.#slab[this.#start + mark - 1] = size;
+    return this;
+  }
+
+  #closeLong(mark: number, size: number): this {
+    const extra = Math.floor((31 - Math.clz32(size)) / 7);
+    // All that `varint` will ask for, since growing after the step back would lose the body.
+    this.#reserve(MAX_VARINT);
     const body = this.#start + mark;
-    if (extra > 0) this.#slab.copyWithin(body + extra, body, body + size);
+    this.#slab.copyWithin(body + extra, body, body + size);
     this.#position = body - 1;
-    this.#unsigned(size);
+    this.varint(size);
     this.#position += size;
     return this;
   }
@@ -151,45 +166,34 @@ export class ProtoWriter {
 
   /** Appends four bytes, big-endian. */
   word(value: number): this {
-    this.#reserve(4);
-    this.#position += 4;
-    return this.patch(this.length - 4, value);
+    return this.patch(this.claim(4) - this.#start, value);
   }
 
   /** Overwrites a `word` of this message. */
   patch(offset: number, value: number): this {
-    const slab = this.#slab;
-    const at = this.#start + offset;
-    slab[at] = value >>> 24;
-    slab[at + 1] = value >>> 16;
-    slab[at + 2] = value >>> 8;
-    slab[at + 3] = value;
+    this.#view.setUint32(this.#start + offset, value);
     return this;
   }
 
-  #varint(value: number | bigint): void {
-    if (typeof value === 'number' ? value >= 0 : value >= 0n && value <= MAX_SAFE) {
-      this.#unsigned(Number(value));
-      return;
+  /** A varint of 64 bits, given as two signed halves. */
+  #wide(low: number, high: number): this {
+    this.#reserve(MAX_VARINT);
+    const slab = this.#slab;
+    let at = this.#position;
+    for (; high !== 0 || (low & ~0x7f) !== 0; high >>>= 7) {
+      slab[at++] = low | 0x80;
+      low = (low >>> 7) | (high << 25);
     }
-    let rest = BigInt.asUintN(64, BigInt(value));
-    for (; rest >= 0x80n; rest >>= 7n) this.#slab[this.#position++] = Number(rest & 0x7fn) | 0x80;
-    this.#slab[this.#position++] = Number(rest);
-  }
-
-  #unsigned(value: number): void {
-    if (value < 0x80) this.#slab[this.#position++] = value;
-    else this.#longUnsigned(value);
-  }
-
-  #longUnsigned(value: number): void {
-    let rest = value;
-    for (; rest >= 0x80; rest = Math.floor(rest / 0x80)) this.#slab[this.#position++] = (rest & 0x7f) | 0x80;
-    this.#slab[this.#position++] = rest;
+    slab[at] = low;
+    this.#position = at + 1;
+    return this;
   }
 
   #reserve(count: number): void {
-    if (this.#position + count <= this.#slab.length) return;
+    if (this.#position + count > this.#slab.length) this.#grow(count);
+  }
+
+  #grow(count: number): void {
     this.#replaceSlab(Math.max(SLAB_SIZE, 2 * this.length + count));
   }
 
@@ -199,5 +203,6 @@ export class ProtoWriter {
     this.#position = this.length;
     this.#start = 0;
     this.#slab = slab;
+    this.#view = new DataView(this.#memory);
   }
 }
