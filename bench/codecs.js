@@ -1,10 +1,13 @@
 // Work with no socket.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import protobuf from 'protobufjs';
 import { Tensor } from 'tensorwire';
 import { decodeVariable, encodeVariable } from 'tensorwire/paddle';
+import { loadProto } from 'tensorwire/rpc';
 import { encodeFrame, parseFrames } from 'tensorwire/wire';
 import { root } from '../scripts/tools.js';
 import { TUNED } from './calls.js';
@@ -62,6 +65,49 @@ function protobufTrip() {
   };
 }
 
+const ITEMS_PROTO = `syntax = "proto3";
+  message Item { int32 id = 1; string name = 2; double score = 3; bool in_stock = 4; }
+  message Items { repeated Item items = 1; }`;
+
+function loadItems() {
+  const folder = mkdtempSync(join(tmpdir(), 'tensorwire-bench-'));
+  try {
+    writeFileSync(join(folder, 'items.proto'), ITEMS_PROTO);
+    return loadProto(join(folder, 'items.proto')).message('Items');
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+// Messages take turns, and their names of 4 to 14 characters all differ, so that no cache of strings can help.
+const item = (n) => ({
+  id: 7 * n + 1,
+  name: (2654435761 * (n + 1))
+    .toString(36)
+    .repeat(3)
+    .slice(0, 4 + ((7 * n) % 11)),
+  score: n + 0.5,
+  inStock: true,
+});
+const LISTS = Array.from({ length: 64 }, (_, list) => ({
+  items: Array.from({ length: 20 }, (_, index) => item(20 * list + index)),
+}));
+const [OurItems, TheirItems] = [loadItems(), protobuf.parse(ITEMS_PROTO).root.lookupType('Items')];
+const WIRES = LISTS.map((list) => TheirItems.encode(list).finish());
+
+/** protobufjs runs its generated code and nothing else: no `verify` or `toObject`, and its result is in Node's pool. */
+function itemsWorkload(name, inputs, ours, theirs, check) {
+  const inTurn = (action) => {
+    let turn = 0;
+    return sampler(
+      () => action(inputs[(turn = (turn + 1) % inputs.length)]),
+      (result) => check(result, turn),
+    );
+  };
+  const peers = [{ name: 'protobufjs', target: 1, sample: inTurn(theirs) }];
+  return { name, unit: 'messages/s', ours: inTurn(ours), peers };
+}
+
 const SUMMED = new Uint8Array(16 * MiB).map((_, index) => index % 251);
 const inGigabytes = (rate) => ({ value: (rate * SUMMED.length) / 1e9 });
 
@@ -101,6 +147,24 @@ export const CODECS = [
     ours: sampler(ourTrip, isSmall),
     peers: [{ name: 'protobufjs', target: 1, sample: sampler(protobufTrip, isSmall) }],
   },
+  itemsWorkload(
+    'encode-20-items',
+    LISTS,
+    (list) => OurItems.encode(list),
+    (list) => TheirItems.encode(list).finish(),
+    (bytes, turn) => assert.ok(WIRES[turn].equals(bytes)),
+  ),
+  itemsWorkload(
+    'decode-20-items',
+    WIRES,
+    (bytes) => OurItems.decode(bytes),
+    (bytes) => TheirItems.decode(bytes),
+    ({ items }, turn) =>
+      assert.deepEqual(
+        items.map((each) => ({ ...each })),
+        LISTS[turn].items,
+      ),
+  ),
   {
     name: 'crc32c',
     unit: 'GB/s',
