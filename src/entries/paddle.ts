@@ -33,13 +33,12 @@ export type {
   SendAndRecvOptions,
   SendAndRecvServerOptions,
 } from '../services/paddle/send-and-recv.js';
-export { ServingClient } from '../services/paddle/serving/client.js';
-export type {
-  ModelOutputs,
-  Prediction,
-  PredictOptions,
-  ServingClientOptions,
+export {
+  ServingClient,
+  type PredictOptions,
+  type ServingClientOptions,
 } from '../services/paddle/serving/client.js';
+export type { ModelOutputs, Prediction } from '../services/paddle/serving/method.js';
 export { parseModelConfig } from '../services/paddle/serving/config.js';
 export type {
   ModelConfig,

@@ -16,16 +16,9 @@ export type { ClientTlsOptions } from '../transport/connect.js';
 export type { Compression } from '../protocol/compression.js';
 export type { ContentType } from '../schema/content-type.js';
 export type { Traffic } from '../protocol/client.js';
-export type { ServerStatus } from '../rpc/client/caller.js';
-export { Channel } from '../rpc/client/channel.js';
-export type {
-  CallOptions,
-  ChannelOptions,
-  Client,
-  ClientInterceptor,
-  OutgoingCall,
-  Reply,
-} from '../rpc/client/channel.js';
+export type { ServerStatus } from '../rpc/client/connections.js';
+export { Channel, type ChannelOptions, type Client } from '../rpc/client/channel.js';
+export type { CallOptions, ClientInterceptor, OutgoingCall, Reply } from '../rpc/client/interceptors.js';
 export { fanOut, type FanOutOptions } from '../rpc/client/fan-out.js';
 export { isRetriable } from '../rpc/client/options.js';
 export type { LoadBalancer } from '../rpc/cluster/balancers.js';

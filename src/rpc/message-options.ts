@@ -43,3 +43,10 @@ export function checkInterceptors<T>(interceptors: readonly T[] = []): readonly 
   for (const interceptor of interceptors) checkFunction('interceptors', interceptor);
   return [...interceptors];
 }
+
+/** Throws for an option that is among these `settings`, which belong to `owner` and so would be ignored. */
+export function refuseOptions(options: object, settings: object, owner: string): void {
+  for (const [name, value] of Object.entries(options))
+    if (value !== undefined && (Object.hasOwn(settings, name) || name === 'onError'))
+      throw invalid(name, value, `it must be set on ${owner}`);
+}

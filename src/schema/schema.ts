@@ -129,6 +129,7 @@ export class Schema<T extends SchemaTypes = Untyped> {
   #methodOf(method: protobuf.Method): Method {
     const refusal = method.requestStream || method.responseStream ? () => streamingError(method) : undefined;
     return {
+      name: { service: fullNameOf(method.parent as protobuf.Service), method: method.name },
       request: this.#wrap(method.resolvedRequestType as protobuf.Type, refusal),
       response: this.#wrap(method.resolvedResponseType as protobuf.Type, refusal),
       idempotent: isIdempotent(method),

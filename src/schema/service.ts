@@ -1,7 +1,52 @@
+// The descriptor of a method, which is all that a channel or a server knows of one, whoever wrote it.
 import { invalid } from '../core/checks.js';
 import type { TensorwireError } from '../core/errors.js';
-import type { MessageType } from './message-type.js';
+import type { Attachments, MessageType } from './message-type.js';
+import type { Destinations, PayloadReader } from './payload/filling.js';
+import type { AnsweredRequest, Packed, Payload } from './payload/raw.js';
 import type { Message } from './plan.js';
+
+/** How a request or a reply is packed from an `Input` and read as an `Output`. A `MessageType` is one. */
+export interface Codec<Output = unknown, Input = never> {
+  /** The message's bytes may share a slab. The attachment is the caller's to dispose of. */
+  packShared(message: Input, options: Attachments, contentType: number, request?: AnsweredRequest): Packed;
+  reader(contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output> | Output>;
+  /** Its tensors are members of the message. So its reader gives the message alone, and it is packed before any interceptor runs. */
+  readonly selfContained?: boolean;
+  /** Checks a call's `into`, where that is not tensors by name. */
+  destinationsOf?(into: never): Destinations;
+}
+
+/** What the codec's reader gave, as a payload. */
+export function payloadOf(codec: Codec, read: unknown): Partial<Payload<unknown>> {
+  return codec.selfContained ? { message: read } : (read as Payload<unknown>);
+}
+
+export interface MethodName {
+  readonly service: string;
+  readonly method: string;
+}
+
+export interface Method<Request = MessageType, Response = MessageType> {
+  readonly name: MethodName;
+  readonly request: Request;
+  readonly response: Response;
+  /** Whether running it twice is harmless, which a schema says with `idempotency_level`. */
+  readonly idempotent: boolean;
+  /** @internal With false, its tensors are copied both ways even at a `shm://` address, so no peer can reach them later. */
+  readonly shares?: boolean;
+  /** @internal The only content type that its calls are made with. */
+  readonly contentType?: number;
+  /** @internal What its errors call it, if not by its name. */
+  readonly label?: string;
+  /** @internal For a method declared with `stream`: what sending or receiving one of its calls throws. */
+  readonly refusal?: (() => TensorwireError) | undefined;
+}
+
+export type AnyMethod = Method<Codec, Codec>;
+
+/** A method as its caller sees it. */
+export type MethodOf<Input, Output> = Method<Codec<unknown, Input>, Codec<Output>>;
 
 /** A method's messages as they are received, and as they may be given. */
 export interface MethodTypes {
@@ -12,15 +57,6 @@ export interface MethodTypes {
 }
 
 export type UntypedMethods = Record<string, Record<keyof MethodTypes, Message>>;
-
-export interface Method {
-  readonly request: MessageType;
-  readonly response: MessageType;
-  /** Whether its `idempotency_level` says that running it twice is harmless. */
-  readonly idempotent: boolean;
-  /** @internal For a method declared with `stream`: what sending or receiving one of its calls throws. */
-  readonly refusal?: (() => TensorwireError) | undefined;
-}
 
 declare const methodTypes: unique symbol;
 

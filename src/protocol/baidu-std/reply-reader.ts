@@ -36,9 +36,10 @@ export class ReplyReader implements FrameHandler {
   openRpc(meta: RpcMeta, message: Uint8Array, messageTail = 0): Sink | undefined {
     const exchange = (this.#exchange = this.#listener.exchangeFor(meta));
     if (exchange === undefined) return undefined;
-    const { reply, into } = exchange.call.request;
+    const { reply, into, shares } = exchange.call.request;
     return (this.#filling = new Filling(reply(meta.contentType), message, meta.attachmentSize, {
       into,
+      shares,
       limits: this.#listener.connection.settings,
       device: exchange.call.settings.device,
       warmBytes: this.#listener.connection.warmBytes,

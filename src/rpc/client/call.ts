@@ -1,25 +1,34 @@
 import { performance } from 'node:perf_hooks';
+import { checkSignal } from '../../core/abort.js';
 import type { Link } from '../../core/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { timerDelay } from '../../core/time.js';
-import type { Body, ClientCall, ClientConnection, Exchange } from '../../protocol/client.js';
+import {
+  closedError,
+  type Body,
+  type ClientCall,
+  type ClientConnection,
+  type Exchange,
+  type PackedRequest,
+} from '../../protocol/client.js';
 import type { MessageMeta, RequestMeta } from '../../protocol/meta.js';
 import type { MessageStream } from '../../protocol/stream/message-stream.js';
+import type { AnyMethod } from '../../schema/service.js';
 import type { Backend } from '../cluster/backend.js';
-import type { Cluster } from '../cluster/cluster.js';
 import { CLIENT_END, CLIENT_START, type CallEvent } from '../diagnostics.js';
 import { Stream } from '../stream.js';
 import { callSiteAt, rejectionFrom, type CallSite } from './call-site.js';
-import type { Deadlines, Pending } from './deadlines.js';
+import type { Connections } from './connections.js';
+import { abortedError, type Pending } from './deadlines.js';
 import {
+  callSettings,
   isRetriable,
+  NO_OPTIONS,
   withIds,
   type BaseCallOptions,
   type CallSettings,
-  type ChannelSettings,
 } from './options.js';
-import type { Request } from './request.js';
 
 const MAX_BACKOFF_MS = 1000;
 /** These say nothing about a server. */
@@ -38,27 +47,37 @@ const NUMBERS: Partial<Record<ErrorCode, number>> = {
 };
 
 /** Says which call to which server an error belongs to. */
-export function callError(method: string, endpoint: string, error: TensorwireError): TensorwireError {
+export function callError(method: AnyMethod, endpoint: string, error: TensorwireError): TensorwireError {
   const rpcCode = error.rpcCode ?? NUMBERS[error.code] ?? RpcCode.EREQUEST;
-  return inContext(`${method} to ${endpoint}`, error, { endpoint, rpcCode, remote: error.remote ?? false });
+  const context = `${method.label ?? method.name.method} to ${endpoint}`;
+  return inContext(context, error, { endpoint, rpcCode, remote: error.remote ?? false });
 }
 
 /** Undefined for a call that may be sent again only if no handler can have run. */
-function repeatability(request: Request, settings: CallSettings): boolean | undefined {
+function repeatability(
+  { idempotent }: AnyMethod,
+  request: PackedRequest,
+  settings: CallSettings,
+): boolean | undefined {
   // A server that saw the first offer may have begun to use the streams.
   if (request.streams) return false;
   const implied = settings.shouldRetry !== undefined || settings.backupRequestMs < Infinity;
-  return settings.repeatable ?? (implied || request.idempotent ? true : undefined);
+  return settings.repeatable ?? (implied || idempotent ? true : undefined);
 }
 
-/** What the calls of one channel share. */
-export interface CallContext {
-  readonly cluster: Cluster;
-  readonly deadlines: Deadlines;
-  readonly settings: ChannelSettings;
-  /** The target, for an error that came before any server was chosen. */
-  readonly name: string;
-  nextId(): number;
+/** Makes a call's result from what its method's reader gave. */
+export type Finish<T> = (
+  method: AnyMethod,
+  read: unknown,
+  meta: MessageMeta,
+  endpoint: string,
+  streams: readonly Stream[],
+) => T;
+
+interface CallingChannel {
+  readonly connections: Connections;
+  readonly defaults: CallSettings;
+  readonly closed: boolean;
 }
 
 /** One try of a call, on one server. */
@@ -71,22 +90,23 @@ interface Attempt {
 
 /** One call, from its first attempt through its retries and its backup until it settles. */
 export class Call implements Pending, ClientCall {
-  readonly request: Request;
+  readonly request: PackedRequest;
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
   body: Body;
   link: Link<Pending> | undefined;
-  readonly #context: CallContext;
+  readonly channel: CallingChannel;
+  readonly #connections: Connections;
   readonly settings: CallSettings;
-  readonly #method: RequestMeta;
-  /** What its errors call it. */
-  readonly #label: string;
+  readonly #method: AnyMethod;
+  readonly #meta: RequestMeta;
   readonly #server: string | undefined;
   readonly #requestCode: number;
   readonly #repeatable: boolean | undefined;
   readonly #startedAt = performance.now();
   readonly #site: CallSite | undefined;
-  readonly #resolve: (value: unknown) => void;
+  readonly #finish: Finish<unknown>;
+  readonly #resolve: (result: unknown) => void;
   #attempt: Attempt | undefined;
   /** The attempt that a backup was started beside, while both are live. */
   #older: Attempt | undefined;
@@ -102,32 +122,39 @@ export class Call implements Pending, ClientCall {
   #event: CallEvent | undefined;
 
   constructor(
-    context: CallContext,
-    label: string,
-    request: Request,
+    channel: CallingChannel,
+    method: AnyMethod,
+    request: PackedRequest,
     options: BaseCallOptions,
-    settings: CallSettings,
-    resolve: (value: unknown) => void,
+    finish: Finish<unknown>,
+    resolve: (result: unknown) => void,
   ) {
+    checkSignal(options.signal);
+    if (channel.closed) throw closedError();
+    if (options.signal?.aborted) throw abortedError(options.signal);
+    const settings = options === NO_OPTIONS ? channel.defaults : callSettings(options, channel.defaults);
     this.request = this.body = request;
     this.deadline = this.#startedAt + settings.timeoutMs;
     this.signal = options.signal;
-    this.#context = context;
-    this.#label = label;
+    this.channel = channel;
+    this.#connections = channel.connections;
+    this.#method = method;
     this.settings = settings;
-    this.#method = withIds(request.method, options);
+    this.#meta = withIds(method.name, options);
     this.#server = options.server;
-    this.#requestCode = options.server === undefined ? context.cluster.codeOf(options.requestCode) : 0;
-    this.#repeatable = repeatability(request, settings);
+    this.#requestCode =
+      options.server === undefined ? this.#connections.cluster.codeOf(options.requestCode) : 0;
+    this.#repeatable = repeatability(method, request, settings);
     this.#site = callSiteAt(this.#startedAt);
+    this.#finish = finish;
     this.#resolve = resolve;
   }
 
   start(): void {
-    const { deadlines, cluster } = this.#context;
+    const { deadlines, cluster } = this.#connections;
     deadlines.add(this);
     if (CLIENT_START.hasSubscribers || CLIENT_END.hasSubscribers)
-      CLIENT_START.publish((this.#event = { ...this.#method, peer: undefined }));
+      CLIENT_START.publish((this.#event = { ...this.#meta, peer: undefined }));
     const sealing = this.#seal();
     if (this.#settled) return;
     // Two replies could not share one destination.
@@ -153,12 +180,12 @@ export class Call implements Pending, ClientCall {
     this.#forget(attempt, 0);
     const endpoint = (this.#endpoint = attempt.backend.name);
     this.#settle(undefined);
-    this.#resolve(this.request.finish ? this.request.finish(payload, { meta, endpoint, streams }) : payload);
+    this.#resolve(this.#finish(this.#method, payload, meta, endpoint, streams));
   }
 
   onFailure(exchange: Exchange, cause: TensorwireError): void {
     const attempt = this.#attemptOf(exchange);
-    const error = callError(this.#label, attempt.backend.name, cause);
+    const error = callError(this.#method, attempt.backend.name, cause);
     this.#forget(attempt, OWN_FAULTS.includes(cause.code) ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
     if (this.#attempt !== undefined) return;
@@ -179,7 +206,7 @@ export class Call implements Pending, ClientCall {
   }
 
   fail(cause: TensorwireError): void {
-    this.#rejectWith(callError(this.#label, this.#endpoint ?? this.#context.name, cause));
+    this.#rejectWith(callError(this.#method, this.#endpoint ?? this.#connections.name, cause));
   }
 
   #attemptOf(exchange: Exchange): Attempt {
@@ -198,7 +225,7 @@ export class Call implements Pending, ClientCall {
   /** A promise, which never rejects, if the body is not ready at once. */
   #seal(): Promise<void> | undefined {
     try {
-      const body = this.#context.settings.protocol.seal(
+      const body = this.#connections.settings.protocol.seal(
         this,
         () => (this.#sealing = new AbortController()).signal,
       );
@@ -218,20 +245,20 @@ export class Call implements Pending, ClientCall {
 
   #launch(now: number): void {
     this.#launches++;
-    const backend = this.#context.cluster.pick(this.#requestCode, this.#tried, this.#server);
+    const backend = this.#connections.cluster.pick(this.#requestCode, this.#tried, this.#server);
     if (backend instanceof TensorwireError) {
       if (this.#attempt === undefined)
-        this.#retryOrReject(callError(this.#label, this.#context.name, backend));
+        this.#retryOrReject(callError(this.#method, this.#connections.name, backend));
       return;
     }
     this.#endpoint = backend.name;
-    const { settings } = this.#context;
+    const { settings } = this.#connections;
     const left = now === this.#startedAt ? this.settings.timeoutMs : this.deadline - now;
     const delivered = this.settings.deliverTimeout && left < Infinity;
-    const method = delivered ? { ...this.#method, timeoutMs: timerDelay(left) } : this.#method;
+    const method = delivered ? { ...this.#meta, timeoutMs: timerDelay(left) } : this.#meta;
     let exchange: Exchange;
     try {
-      exchange = settings.protocol.newExchange(this, method, this.#context.nextId(), settings);
+      exchange = settings.protocol.newExchange(this, method, this.#connections.nextId(), settings);
     } catch (thrown) {
       this.fail(asError(thrown));
       return;
@@ -263,7 +290,7 @@ export class Call implements Pending, ClientCall {
       return;
     }
     this.#lastError = error;
-    const fresh = this.#server === undefined && this.#context.cluster.hasUntried(this.#tried);
+    const fresh = this.#server === undefined && this.#connections.cluster.hasUntried(this.#tried);
     const backoff = fresh
       ? 0
       : Math.min(Math.max(MAX_BACKOFF_MS, retryBackoffMs), retryBackoffMs * 2 ** this.#backoffs++);
@@ -289,7 +316,7 @@ export class Call implements Pending, ClientCall {
 
   #settle(error: TensorwireError | undefined): void {
     this.#settled = true;
-    this.#context.deadlines.delete(this);
+    this.#connections.deadlines.delete(this);
     this.#sealing?.abort();
     if (this.#retryTimer) clearTimeout(this.#retryTimer);
     if (this.#backupTimer) clearTimeout(this.#backupTimer);

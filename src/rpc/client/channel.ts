@@ -1,57 +1,26 @@
-import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
-import { checkInteger, checkObject, checkText, invalid } from '../../core/checks.js';
-import { asError, inContext, type TensorwireError } from '../../core/errors.js';
-import { RpcCode } from '../../core/rpc-codes.js';
-import type { Traffic } from '../../protocol/client.js';
-import { checkStreamOptions, MAX_STREAMS, type StreamOptions } from '../../protocol/stream/options.js';
-import { CONTENT_TYPES, contentTypeOf, type ContentType } from '../../schema/content-type.js';
-import type { Attachments } from '../../schema/message-type.js';
-import { tensorMap, type Tensors } from '../../schema/payload/layout.js';
+import type { Bytes } from '../../core/buffer/bytes.js';
+import { checkObject } from '../../core/checks.js';
+import { asError } from '../../core/errors.js';
+import { closedError, type Traffic } from '../../protocol/client.js';
+import { contentTypeOf, type ContentType } from '../../schema/content-type.js';
 import {
-  rawReader,
-  sharedAttachment,
-  type Packed,
-  type Payload,
-  type ReaderFor,
-} from '../../schema/payload/raw.js';
-import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
+  checkService,
+  type AnyMethod,
+  type MethodOf,
+  type MethodTypes,
+  type Service,
+} from '../../schema/service.js';
 import type { Target } from '../cluster/naming.js';
-import { checkInterceptors } from '../message-options.js';
+import { checkInterceptors, refuseOptions } from '../message-options.js';
+import { Prepacked } from '../prepacked.js';
+import { rawMethod } from '../raw-method.js';
 import type { ServerCall, ServerReply } from '../server/server-call.js';
-import type { Stream } from '../stream.js';
-import { Caller, NO_OPTIONS, type ServerStatus } from './caller.js';
-import type { BaseCallOptions, BaseChannelOptions } from './options.js';
-import type { ReplyContext, Request } from './request.js';
-
-export interface CallOptions extends BaseCallOptions, Attachments {
-  readonly contentType?: ContentType;
-  /** By name, tensors for the reply to fill in place of pooled memory. Such a call gets no backup request. */
-  readonly into?: Tensors;
-  /** Opens streams with the call: a count, or options with a `count` of 1 unless set. */
-  readonly streams?: number | (StreamOptions & { readonly count?: number });
-}
-
-export interface Reply<M = unknown> extends Payload<M> {
-  /** The server that answered. */
-  readonly endpoint: string;
-  readonly contentType: ContentType;
-  readonly userFields: Map<string, string>;
-  /** As many as the call asked for. */
-  readonly streams: readonly Stream[];
-}
-
-export interface OutgoingCall {
-  readonly service: string;
-  readonly method: string;
-  readonly message: unknown;
-  readonly options: CallOptions;
-}
-
-/** Wraps a whole call, with its retries. `next` takes a message or options to use in place of the call's. */
-export type ClientInterceptor = (
-  call: OutgoingCall,
-  next: (changes?: Partial<Pick<OutgoingCall, 'message' | 'options'>>) => Promise<Reply>,
-) => Promise<Reply>;
+import { Call, callError, type Finish } from './call.js';
+import { Connections, type ServerStatus } from './connections.js';
+import { forward } from './forward.js';
+import { intercepted, type CallOptions, type ClientInterceptor, type Reply } from './interceptors.js';
+import { callSettings, NO_OPTIONS, type BaseChannelOptions, type CallSettings } from './options.js';
+import { asMessage, asReply, packing, requestOf, type RequestOptions } from './request.js';
 
 export interface ChannelOptions extends BaseChannelOptions {
   /** `protobuf` unless set. Each call can override it. */
@@ -60,93 +29,61 @@ export interface ChannelOptions extends BaseChannelOptions {
   readonly interceptors?: readonly ClientInterceptor[];
 }
 
-type MethodOf<T> = T extends MethodTypes
+type FunctionOf<T> = T extends MethodTypes
   ? (message: T['requestInput'], options?: CallOptions) => Promise<Reply<T['response']>>
   : never;
 
 /** A function for each method of a service. */
-export type Client<Methods> = { readonly [Name in keyof Methods]: MethodOf<Methods[Name]> };
+export type Client<Methods> = { readonly [Name in keyof Methods]: FunctionOf<Methods[Name]> };
 
-/** How one method's messages become bytes and back. */
-interface Codec {
-  pack(message: unknown, options: CallOptions, contentType: number): Packed;
-  readonly reader: ReaderFor<Payload<unknown>>;
-  readonly idempotent?: boolean;
-}
-
-const RAW: Codec = {
-  pack(message, { attachment, tensors, into }) {
-    if (tensors ?? into)
-      throw invalid(
-        into ? 'into' : 'tensors',
-        into ?? tensors,
-        'a raw call has no layout to describe tensors',
-      );
-    // A copy, since a retry encodes it again later.
-    return { message: new Uint8Array(asBytes('message', message)), attachment: sharedAttachment(attachment) };
-  },
-  reader: () => rawReader,
-};
-
-function finish(payload: Payload<unknown>, { meta, endpoint, streams }: ReplyContext): Reply {
-  const { message, attachment, tensors } = payload;
-  return {
-    message,
-    attachment,
-    tensors,
-    endpoint,
-    contentType: CONTENT_TYPES[meta.contentType] ?? 'protobuf',
-    userFields: meta.userFields ?? new Map<string, string>(),
-    streams,
-  };
-}
-
-/** These would tell the client that the gateway itself is stopping, or has refused its credential. */
-const FORWARDED_AS = new Map<number, number>([
-  [RpcCode.ELOGOFF, RpcCode.ELIMIT],
-  [RpcCode.ERPCAUTH, RpcCode.EINTERNAL],
-]);
-
-/** What a gateway answers with. The text of a failure that arose here names the servers behind it, so it is only logged. */
-function forwardedError(error: TensorwireError): TensorwireError {
-  const { rpcCode = RpcCode.EINTERNAL, errorText = 'the gateway could not complete the call' } = error;
-  const details = { errorText, endpoint: undefined, remote: undefined };
-  return inContext('forwarding', error, { ...details, rpcCode: FORWARDED_AS.get(rpcCode) ?? rpcCode });
-}
-
-/**
- * Calls to one server or to a cluster. It connects on first use, and while idle does not keep the process running.
- * The target is `host:port`, `[ipv6]:port`, `unix:path`, a naming URL such as `list://a:1,b:2`, or a naming service.
- */
+/** Calls to one server or to a cluster. It connects on first use, and while idle does not keep the process running. */
 export class Channel {
-  readonly #caller: Caller;
+  /** @internal */
+  readonly connections: Connections;
+  /** @internal */
+  readonly defaults: CallSettings;
+  /** The channel whose connections this one uses. */
+  readonly #parent: Channel | undefined;
   readonly #contentType: number;
   readonly #interceptors: readonly ClientInterceptor[];
+  #closed = false;
 
-  constructor(target: Target, options: ChannelOptions = {}) {
+  /**
+   * The target is `host:port`, `[ipv6]:port`, `unix:path`, a naming URL such as `list://a:1,b:2`, or a naming service.
+   * Given another channel, this one uses its connections, and adds its own interceptors and call options to that one's.
+   */
+  constructor(target: Target | Channel, options: ChannelOptions = {}) {
     checkObject('options', options);
-    this.#contentType = contentTypeOf(options.contentType);
-    this.#interceptors = checkInterceptors(options.interceptors);
-    this.#caller = new Caller(target, options);
+    const parent = (this.#parent = target instanceof Channel ? target : undefined);
+    this.#contentType =
+      parent && options.contentType === undefined ? parent.#contentType : contentTypeOf(options.contentType);
+    this.#interceptors = [
+      ...checkInterceptors(options.interceptors),
+      ...(parent ? parent.#interceptors : []),
+    ];
+    if (parent) refuseOptions(options, parent.connections.settings, 'the channel that is shared');
+    this.connections = target instanceof Channel ? target.connections : new Connections(target, options);
+    this.defaults = parent ? callSettings(options, parent.defaults) : this.connections.settings.defaults;
+  }
+
+  /** @internal */
+  get closed(): boolean {
+    return this.#closed || (this.#parent?.closed ?? false);
   }
 
   /** Byte counts, for showing progress and for pacing a producer. */
   get traffic(): Traffic {
-    return this.#caller.traffic;
+    return this.connections.traffic;
   }
 
   /** A client for a service of a loaded schema. */
   client<Methods>(service: Service<Methods>): Client<Methods> {
     checkService(service);
-    const methods = Array.from(service.methods, ([method, { request, response, idempotent }]) => {
-      const codec = { pack: request.packShared.bind(request), reader: response.reader, idempotent };
-      return [
-        method,
-        (message: unknown, options: CallOptions = NO_OPTIONS) =>
-          this.#intercepted({ service: service.name, method, message, options }, codec, 0),
-      ];
-    });
-    return Object.fromEntries(methods) as Client<Methods>;
+    const functions = Array.from(service.methods, ([name, method]) => [
+      name,
+      (message: unknown, options: CallOptions = NO_OPTIONS) => this.invoke(method, message, options),
+    ]);
+    return Object.fromEntries(functions) as Client<Methods>;
   }
 
   /** A call with no schema: bytes out, and bytes back. */
@@ -156,109 +93,97 @@ export class Channel {
     message: Bytes,
     options: CallOptions = NO_OPTIONS,
   ): Promise<Reply<Uint8Array>> {
-    return this.#intercepted({ service, method, message, options }, RAW, 0) as Promise<Reply<Uint8Array>>;
+    return this.invoke(rawMethod(service, method), message, options);
   }
 
   /**
    * Passes on a call that a catch-all handler got, with its ids, fields and deadline, and gives the reply or the error
    * to answer it with. Messages are not parsed, and attachments are not copied. Streams are not passed on.
    */
-  async forward(
-    call: ServerCall<Uint8Array>,
-    options: CallOptions = NO_OPTIONS,
-  ): Promise<ServerReply<Uint8Array>> {
-    const {
-      service,
-      method,
-      message,
-      attachment,
-      contentType,
-      compression,
-      checksum,
-      userFields,
-      signal,
-      timeoutMs,
-    } = call;
-    const { logId, traceId, spanId, parentSpanId, requestId } = call;
-    const inherited = {
-      attachment,
-      contentType,
-      compression,
-      checksum,
-      userFields,
-      signal,
-      logId,
-      traceId,
-      spanId,
-      parentSpanId,
-      requestId,
-    };
-    call.disposeAfterReply(attachment);
-    try {
-      const reply = await this.call(service, method, message, {
-        ...inherited,
-        // Only the client knows whether it may be repeated, and the errors that it would retry reach it.
-        repeatable: false,
-        ...(timeoutMs && { timeoutMs, deliverTimeout: true }),
-        ...options,
-      });
-      call.disposeAfterReply(reply.attachment);
-      return reply;
-    } catch (thrown) {
-      throw forwardedError(asError(thrown));
-    }
+  forward(call: ServerCall<Uint8Array>, options: CallOptions = NO_OPTIONS): Promise<ServerReply<Uint8Array>> {
+    return forward(call, (inherited) =>
+      this.call(call.service, call.method, call.message, { ...inherited, ...options }),
+    );
   }
 
-  /** The servers as they are now, once the naming has first answered. */
+  /** The servers as they are now, once the naming has first answered. A call's `server` is the address of one. */
   servers(): Promise<ServerStatus[]> {
-    return this.#caller.servers();
+    return this.connections.servers();
   }
 
   /** Resolves when no call is waiting to be written. Await it to keep a producer from running ahead. */
   drained(): Promise<void> {
-    return this.#caller.drained();
+    return this.connections.drained();
   }
 
-  /** Closes every connection now. Calls and streams in flight, and later calls, fail with `CLOSED`. */
+  /** Fails its calls in flight, and later ones, with `CLOSED`. Unless they are another's, closes its connections and their streams. */
   close(): void {
-    this.#caller.close();
+    this.#closed = true;
+    this.connections.deadlines.failClosed(closedError());
+    if (this.#parent === undefined) this.connections.close();
   }
 
   [Symbol.dispose](): void {
     this.close();
   }
 
-  #intercepted(call: OutgoingCall, codec: Codec, index: number): Promise<Reply> {
-    const interceptor = this.#interceptors[index];
-    if (interceptor === undefined)
-      return this.#caller.call(call.method, () => this.#request(call, codec), call.options);
-    return new Promise((resolve) => {
-      resolve(interceptor(call, (changes) => this.#intercepted({ ...call, ...changes }, codec, index + 1)));
-    });
+  /** @internal Every call starts here. It never throws: what a check or a codec throws rejects the call, before a byte is written. */
+  invoke<Input, Output>(
+    method: MethodOf<Input, Output>,
+    message: Input,
+    options: RequestOptions,
+  ): Promise<Reply<Output>> {
+    if (this.#interceptors.length === 0)
+      return this.#send(method, message, options, asReply as Finish<Reply<Output>>);
+    return this.withPrepacked(method, message, options, (own) =>
+      intercepted(this.#interceptors, { ...method.name, message, options: own as CallOptions }, (call) =>
+        this.#send(method, call.message, { ...call.options, prepacked: own.prepacked }, asReply),
+      ),
+    ) as Promise<Reply<Output>>;
   }
 
-  #request(
-    { service, method, message, options }: OutgoingCall,
-    codec: Codec,
-  ): Request<Payload<unknown>, Reply> {
-    const contentType =
-      options.contentType === undefined ? this.#contentType : contentTypeOf(options.contentType);
-    const asked = typeof options.streams === 'number' ? { count: options.streams } : options.streams;
-    const streams = asked && {
-      settings: checkStreamOptions(asked, this.#caller.settings.maxBodySize),
-      count: checkInteger('streams', asked.count ?? 1, 1, MAX_STREAMS),
-    };
-    const named = { service: checkText('service', service), method: checkText('method', method) };
-    const into = options.into && tensorMap('into', options.into);
-    return {
-      method: named,
-      contentType,
-      streams,
-      into,
-      reply: codec.reader,
-      idempotent: codec.idempotent,
-      finish,
-      ...codec.pack(message, options, contentType),
-    };
+  /** @internal As `invoke`, for the reply's message alone: building the rest is a cost that a small call shows. */
+  request<Input, Output>(
+    method: MethodOf<Input, Output>,
+    message: Input,
+    options: RequestOptions,
+  ): Promise<Output> {
+    if (this.#interceptors.length === 0)
+      return this.#send(method, message, options, asMessage as Finish<Output>);
+    return this.invoke(method, message, options).then((reply) => reply.message);
+  }
+
+  /** @internal Packs a self-contained message now, for `send` to invoke later or more than once with the options that it gets. */
+  async withPrepacked<T>(
+    method: AnyMethod,
+    message: unknown,
+    options: RequestOptions,
+    send: (options: RequestOptions) => Promise<T>,
+  ): Promise<T> {
+    checkObject('options', options);
+    if (!method.request.selfContained) return send(options);
+    const pack = (): Prepacked => new Prepacked(method.request, message, options.prepacked);
+    const prepacked = packing(method, this.connections.name, options, pack);
+    try {
+      return await send({ ...options, prepacked, onRelease: undefined });
+    } finally {
+      prepacked.dispose();
+    }
+  }
+
+  #send<T>(method: AnyMethod, message: unknown, options: RequestOptions, finish: Finish<T>): Promise<T> {
+    return new Promise((resolve) => {
+      checkObject('options', options);
+      const { name, settings } = this.connections;
+      const request = packing(method, name, options, () =>
+        requestOf(method, message, options, this.#contentType, settings.maxBodySize),
+      );
+      try {
+        new Call(this, method, request, options, finish, resolve as (result: unknown) => void).start();
+      } catch (thrown) {
+        request.attachment.dispose();
+        throw callError(method, name, asError(thrown));
+      }
+    });
   }
 }

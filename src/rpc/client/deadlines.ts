@@ -15,6 +15,8 @@ export interface Pending {
   /** On the clock of `performance.now()`. */
   readonly deadline: number;
   readonly signal: AbortSignal | undefined;
+  /** The channel that it was made on. */
+  readonly channel: { readonly closed: boolean };
   /** Its place among the deadlines. */
   link: Link<Pending> | undefined;
   /** Both must `delete` it. */
@@ -54,9 +56,10 @@ export class Deadlines {
     return true;
   }
 
-  failAll(error: TensorwireError): void {
-    this.#setTimer(Infinity);
-    for (const call of this.#calls.values()) call.fail(error);
+  /** Fails the calls whose channel has been closed, and sets the timer for those that remain. */
+  failClosed(error: TensorwireError): void {
+    for (const call of this.#calls.values()) if (call.channel.closed) call.fail(error);
+    this.#expire();
   }
 
   readonly #onAbort = (event: Event): void => {

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { checkSignal } from '../../core/abort.js';
+import { checkSignal, onAbort } from '../../core/abort.js';
 import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../core/checks.js';
 import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
@@ -33,14 +33,13 @@ export function fanOut<Target, Result>(
     // Each target may be a channel with a listener of its own.
     setMaxListeners(0, others.signal);
     const stop = (error: TensorwireError): void => {
-      signal?.removeEventListener('abort', onAbort);
+      stopListening();
       reject(error);
       others.abort(error);
     };
-    const onAbort = (event: Event): void => {
-      stop(abortedError(event.target as AbortSignal));
-    };
-    signal?.addEventListener('abort', onAbort);
+    const stopListening = onAbort(signal, (fired) => {
+      stop(abortedError(fired));
+    });
     const failures: unknown[] = [];
     const parts = targets.map(async (target, index) => {
       try {
@@ -48,24 +47,15 @@ export function fanOut<Target, Result>(
       } catch (thrown) {
         if (failures.push(thrown) === Math.min(failLimit, targets.length)) {
           const text = `${failures.length} of ${targets.length} calls failed (failLimit), the last with: ${asError(thrown).message}`;
-          const details = {
-            field: 'failLimit',
-            limit: failLimit,
-            rpcCode: RpcCode.ETOOMANYFAILS,
-            remote: false,
-          };
-          stop(
-            new TensorwireError('LIMIT_EXCEEDED', text, {
-              ...details,
-              cause: new AggregateError([...failures]),
-            }),
-          );
+          const [rpcCode, cause] = [RpcCode.ETOOMANYFAILS, new AggregateError([...failures])];
+          const details = { field: 'failLimit', limit: failLimit, rpcCode, remote: false, cause };
+          stop(new TensorwireError('LIMIT_EXCEEDED', text, details));
         }
         throw thrown;
       }
     });
     void Promise.allSettled(parts).then((outcomes) => {
-      signal?.removeEventListener('abort', onAbort);
+      stopListening();
       resolve(outcomes);
     });
   });

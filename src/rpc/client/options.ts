@@ -108,8 +108,8 @@ export interface CallSettings extends Required<
 export interface ChannelSettings extends ClientSettings, HealthSettings {
   readonly protocol: ClientProtocol;
   readonly balancer: Balancer;
-  readonly measuresLatency: boolean;
-  readonly breaker: BreakerSettings | undefined;
+  readonly loadBalancer: LoadBalancer | undefined;
+  readonly circuitBreaker: BreakerSettings | undefined;
   readonly defaults: CallSettings;
   readonly report: (error: TensorwireError) => void;
 }
@@ -136,6 +136,9 @@ const RETRIED = new Set<number | undefined>(
 
 /** Whether brpc would retry this error by default. */
 export const isRetriable = (error: TensorwireError): boolean => RETRIED.has(error.rpcCode);
+
+/** Passed when a call has no options, which spares checking them. */
+export const NO_OPTIONS = Object.freeze({});
 
 const BUILT_IN: CallSettings = {
   timeoutMs: 60_000,
@@ -205,10 +208,10 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
     credential: credential === undefined ? undefined : () => credentialFrom(credential),
     lendPages: checkBoolean('lendPages', options.lendPages ?? false),
     balancer: balancerOf(options.loadBalancer),
-    measuresLatency: options.loadBalancer === 'la',
+    loadBalancer: options.loadBalancer,
     healthCheckIntervalMs: checkDuration('healthCheckIntervalMs', options.healthCheckIntervalMs ?? 3000),
     healthCheckPath,
-    breaker: checkBreaker(options.circuitBreaker),
+    circuitBreaker: checkBreaker(options.circuitBreaker),
     defaults: callSettings(options, BUILT_IN),
     report: reporterFor(options.onError),
   };

@@ -1,19 +1,73 @@
+// From a method and a call's options to its request, and from what was read to its reply.
+import { IOBuf } from '../../core/buffer/iobuf.js';
+import { checkFunction, checkInteger, checkText } from '../../core/checks.js';
+import { asError } from '../../core/errors.js';
 import type { PackedRequest } from '../../protocol/client.js';
-import type { MessageMeta, RequestMeta } from '../../protocol/meta.js';
-import type { Stream } from '../stream.js';
+import { checkStreamOptions, MAX_STREAMS } from '../../protocol/stream/options.js';
+import { CONTENT_TYPES, contentTypeOf } from '../../schema/content-type.js';
+import { tensorMap } from '../../schema/payload/layout.js';
+import { payloadOf, type AnyMethod } from '../../schema/service.js';
+import type { Prepacked } from '../prepacked.js';
+import { callError, type Finish } from './call.js';
+import type { CallOptions, Reply } from './interceptors.js';
 
-/** What came with a reply's payload. */
-export interface ReplyContext {
-  readonly meta: MessageMeta;
-  readonly endpoint: string;
-  readonly streams: readonly Stream[];
+export interface RequestOptions extends Omit<CallOptions, 'into'> {
+  /** Whatever the method's reply takes as its destination. */
+  readonly into?: unknown;
+  readonly prepacked?: Prepacked | undefined;
 }
 
-/** What to ask, and how to read the answer. */
-export interface Request<T = unknown, Result = T> extends PackedRequest<T> {
-  readonly method: RequestMeta;
-  /** Whether running its handler twice is harmless. */
-  readonly idempotent?: boolean | undefined;
-  /** Makes the call's result, if that is more than the payload. */
-  finish?(payload: T, context: ReplyContext): Result;
+/** Runs `pack`, and sees to it that the call's `onRelease` runs once, whether or not that throws. */
+export function packing<T extends { readonly attachment: IOBuf }>(
+  method: AnyMethod,
+  target: string,
+  { onRelease }: RequestOptions,
+  pack: () => T,
+): T {
+  if (onRelease !== undefined) checkFunction('onRelease', onRelease);
+  try {
+    const packed = pack();
+    if (onRelease) void packed.attachment.dropped().then(onRelease);
+    return packed;
+  } catch (thrown) {
+    if (onRelease) queueMicrotask(onRelease);
+    throw callError(method, target, asError(thrown));
+  }
 }
+
+export function requestOf(
+  method: AnyMethod,
+  given: unknown,
+  options: RequestOptions,
+  defaultType: number,
+  maxBodySize: number,
+): PackedRequest {
+  const { name, request, response, shares } = method;
+  checkText('service', name.service);
+  checkText('method', name.method);
+  const contentType =
+    method.contentType ??
+    (options.contentType === undefined ? defaultType : contentTypeOf(options.contentType));
+  const asked = typeof options.streams === 'number' ? { count: options.streams } : options.streams;
+  const streams = asked && {
+    settings: checkStreamOptions(asked, maxBodySize),
+    count: checkInteger('streams', asked.count ?? 1, 1, MAX_STREAMS),
+  };
+  const wanted = options.into as never;
+  const into =
+    options.into === undefined ? undefined : (response.destinationsOf?.(wanted) ?? tensorMap('into', wanted));
+  const answered = { message: given, tensors: options.tensors };
+  const reply: PackedRequest['reply'] = (type) => response.reader(type, answered);
+  const { message, attachment, messageTail } =
+    options.prepacked?.share(given) ?? request.packShared(given as never, options, contentType);
+  return { message, attachment, messageTail, shares, contentType, streams, into, reply };
+}
+
+export const asReply: Finish<Reply> = ({ response }, read, meta, endpoint, streams) => {
+  const { message, attachment = new IOBuf(), tensors = new Map<never, never>() } = payloadOf(response, read);
+  const contentType = CONTENT_TYPES[meta.contentType] ?? 'protobuf';
+  const userFields = meta.userFields ?? new Map<string, string>();
+  return { message, attachment, tensors, endpoint, contentType, userFields, streams };
+};
+
+export const asMessage: Finish<unknown> = ({ response }, read) => payloadOf(response, read).message;

@@ -42,7 +42,7 @@ export class Backend implements Candidate {
     this.tag = entry.tag;
     this.#entry = entry;
     this.#settings = settings;
-    this.#breaker = settings.breaker && new Breaker(settings.breaker);
+    this.#breaker = settings.circuitBreaker && new Breaker(settings.circuitBreaker);
     this.pool = new ConnectionPool(entry, settings, listener, (error) => {
       this.#mark('down', error);
     });
@@ -62,7 +62,7 @@ export class Backend implements Candidate {
   /** `code` is 0 for a success, and undefined for a call that was given up for reasons of our own. */
   end(startedAt: number, code: number | undefined): void {
     this.#startSum = --this.inFlight === 0 ? 0 : this.#startSum - startedAt;
-    if (this.#settings.measuresLatency) {
+    if (this.#settings.loadBalancer === 'la') {
       const elapsed = Math.max(0.001, performance.now() - startedAt);
       const average = this.#averageMs ?? elapsed;
       // A failure is often quick, and must not make the server look good.

@@ -43,22 +43,22 @@ const ROUND_ROBIN: Balancer = {
   },
 };
 
-/** Each server earns its weight every turn, and the richest pays the turn's total, which spreads a server's calls out. */
+/** Smooth weighted round robin, as in nginx, which spreads each server's calls out. */
 const WEIGHTED_ROUND_ROBIN: Balancer = {
   weighted: true,
   pickerOver(servers) {
-    const accounts = servers.map((server) => ({ server, weight: weightOf(server.tag), credit: 0 }));
+    const entries = servers.map((server) => ({ server, weight: weightOf(server.tag), current: 0 }));
     return (usable) => {
       let total = 0;
-      let richest: (typeof accounts)[number] | undefined;
-      for (const account of accounts) {
-        if (!usable(account.server)) continue;
-        total += account.weight;
-        account.credit += account.weight;
-        if (!richest || account.credit > richest.credit) richest = account;
+      let best: (typeof entries)[number] | undefined;
+      for (const entry of entries) {
+        if (!usable(entry.server)) continue;
+        total += entry.weight;
+        entry.current += entry.weight;
+        if (!best || entry.current > best.current) best = entry;
       }
-      if (richest) richest.credit -= total;
-      return richest?.server;
+      if (best) best.current -= total;
+      return best?.server;
     };
   },
 };

@@ -7,7 +7,7 @@ import type { Authenticate } from './options.js';
 export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as Partial<PromiseLike<unknown>> | null | undefined)?.then === 'function';
 
-/** Whether one connection's client has been let in. Only its first credential counts. */
+/** Whether one connection's client has been authenticated. Only its first credential counts. */
 export class Authentication {
   state: 'unasked' | 'deciding' | 'open' | 'refused';
   identity: unknown;
@@ -32,7 +32,7 @@ export class Authentication {
 
   present(credential = NO_BYTES): void {
     if (this.state !== 'unasked') return;
-    const judge = (identity: unknown): void => {
+    const settle = (identity: unknown): void => {
       this.identity = identity;
       this.state = identity ? 'open' : 'refused';
     };
@@ -41,10 +41,10 @@ export class Authentication {
       this.state = 'refused';
     };
     try {
-      const verdict = this.#authenticate?.(Buffer.from(credential), this.#client);
+      const result = this.#authenticate?.(Buffer.from(credential), this.#client);
       this.state = 'deciding';
-      if (isThenable(verdict)) this.decided = Promise.resolve(verdict).then(judge, refuse);
-      else judge(verdict);
+      if (isThenable(result)) this.decided = Promise.resolve(result).then(settle, refuse);
+      else settle(result);
     } catch (thrown) {
       refuse(thrown);
     }

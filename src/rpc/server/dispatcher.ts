@@ -9,7 +9,7 @@ import { handlerError, replyError } from './faults.js';
 import type { ServerSettings } from './options.js';
 import type { Arrival, Responder } from './responder.js';
 import { ServerCall, type ServerReply, type Session } from './server-call.js';
-import { Services, type Method } from './services.js';
+import { Services, type ServedMethod } from './services.js';
 
 /** The connection that a call came on. */
 export interface Origin extends Session {
@@ -45,7 +45,7 @@ export class Dispatcher {
   }
 
   /** Throws 2004 if there is no room for another call. */
-  checkRoom(method: Method): void {
+  checkRoom(method: ServedMethod): void {
     if (this.running === 0) return;
     checkNotBusy('the calls in progress', this.running + 1, this.settings.maxConcurrency, 'maxConcurrency');
     checkNotBusy(
@@ -89,14 +89,14 @@ export class Dispatcher {
     });
   }
 
-  #invoke(method: Method, call: ServerCall, index: number): ServerReply | Promise<ServerReply> {
+  #invoke(method: ServedMethod, call: ServerCall, index: number): ServerReply | Promise<ServerReply> {
     const interceptor = this.settings.interceptors[index];
     return interceptor
       ? interceptor(call, async () => this.#invoke(method, call, index + 1))
       : method.handle(call as ServerCall<never>);
   }
 
-  #count(method: Method, change: number): void {
+  #count(method: ServedMethod, change: number): void {
     this.running += change;
     method.stats.running += change;
   }

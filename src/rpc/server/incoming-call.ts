@@ -5,7 +5,7 @@ import type { CallSizes, IncomingCall } from '../../protocol/server.js';
 import { Filling } from '../../schema/payload/filling.js';
 import { CallMemory } from './call-memory.js';
 import type { Dispatcher } from './dispatcher.js';
-import type { Method } from './services.js';
+import type { ServedMethod } from './services.js';
 
 /** A call from its meta until it runs: its method, the memory that it holds, and its payload or why it has none. */
 export class ArrivingCall implements IncomingCall {
@@ -13,7 +13,7 @@ export class ArrivingCall implements IncomingCall {
   readonly streamCount: number;
   readonly memory: CallMemory;
   /** Unset if `error` says why there is none. */
-  method: Method | undefined;
+  method: ServedMethod | undefined;
   error: TensorwireError | undefined;
   /** It owns the payload until that is taken. */
   filling: Filling<unknown> | undefined;
@@ -40,7 +40,7 @@ export class ArrivingCall implements IncomingCall {
   }
 
   takesMessageTail(): boolean {
-    return this.method?.reader(this.meta.contentType).takesMessageTail ?? false;
+    return this.method?.request.reader(this.meta.contentType).takesMessageTail ?? false;
   }
 
   read(message: Uint8Array, sizes: CallSizes, messageTail = 0): Sink {
@@ -52,8 +52,9 @@ export class ArrivingCall implements IncomingCall {
     const expanded = meta.compressType === 0 ? 0 : message.length;
     memory.charge(sizes.metaHeap + expanded, sizes.metaHeap);
     this.#finalCharge = sizes.attachment - expanded;
-    return (this.filling = new Filling(method.reader(meta.contentType), message, sizes.attachment, {
-      device: settings.device,
+    return (this.filling = new Filling(method.request.reader(meta.contentType), message, sizes.attachment, {
+      device: method.device ?? settings.device,
+      shares: method.shares,
       limits: settings,
       warmBytes: sizes.warmBytes,
       account: memory,

@@ -13,7 +13,6 @@ import {
   checkConnectionOptions,
   reporterFor,
   type ConnectionOptions,
-  type ConnectionSettings,
 } from '../../protocol/connection-options.js';
 import { MAX_STREAMS } from '../../protocol/stream/options.js';
 import type { Client } from '../../transport/admission.js';
@@ -27,7 +26,7 @@ import type { ServerInterceptor } from './server-call.js';
  */
 export type Authenticate = (credential: Buffer, client: Client) => unknown;
 
-export interface BaseServerOptions extends ConnectionOptions {
+export interface ServerOptions extends ConnectionOptions {
   /** As for `tls.createServer`: `cert` and `key`, and for mutual TLS `ca` and `requestCert`. */
   readonly tls?: TlsOptions;
   /** With false, plain connections share the port with TLS ones, and need no certificate. */
@@ -54,31 +53,11 @@ export interface BaseServerOptions extends ConnectionOptions {
    * server's own program throws is reported, on stderr.
    */
   readonly onError?: (error: TensorwireError) => void;
-}
-
-export interface ServerOptions extends BaseServerOptions {
   /** The first is outermost. */
   readonly interceptors?: readonly ServerInterceptor[];
 }
 
-export interface ServerSettings
-  extends
-    ConnectionSettings,
-    Required<
-      Pick<
-        ServerOptions,
-        | 'requireTls'
-        | 'maxConcurrency'
-        | 'maxConcurrentBytes'
-        | 'maxConnections'
-        | 'maxStreams'
-        | 'maxReceivingBytes'
-        | 'idleTimeoutMs'
-        | 'http'
-        | 'interceptors'
-        | 'device'
-      >
-    > {
+export interface ServerSettings extends Required<Omit<ServerOptions, 'tls' | 'authenticate' | 'onError'>> {
   readonly tls: TlsOptions | undefined;
   readonly authenticate: Authenticate | undefined;
   readonly report: (error: TensorwireError) => void;

@@ -1,12 +1,12 @@
 // What a server says about itself, under brpc's names so that the same dashboards work.
-import type { Method } from './services.js';
+import type { ServedMethod } from './services.js';
 
 export interface Snapshot {
   readonly stopping: boolean;
   readonly port: number;
   readonly connections: number;
   readonly running: number;
-  readonly methods: readonly Method[];
+  readonly methods: readonly ServedMethod[];
 }
 
 const QUANTILES = [0.8, 0.9, 0.99, 0.999, 0.9999, 1];
@@ -27,7 +27,7 @@ function metricsPage({ port, connections, running, methods }: Snapshot): string 
   ];
   const server = `rpc_server_${port}`;
   const names = new Set<string>();
-  const lines = methods.flatMap(({ name: method, stats }) => {
+  const lines = methods.flatMap(({ fullName: method, stats }) => {
     let name = `${server}_${underscored(method)}`;
     // A scraper refuses a page on which a name comes twice, as `Get` and `GetCount` would make one.
     const family = (base: string): string[] =>
@@ -53,7 +53,7 @@ function metricsPage({ port, connections, running, methods }: Snapshot): string 
 }
 
 function statusPage({ connections, running, methods }: Snapshot): string {
-  const sections = methods.map(({ name, stats, maxConcurrency }) => {
+  const sections = methods.map(({ fullName: name, stats, maxConcurrency }) => {
     const recent = stats.recent();
     return [
       `[${name}]`,

@@ -7,19 +7,19 @@ import type { ReplyOptions, ServerConnection } from '../../protocol/server.js';
 import type { MessageStream } from '../../protocol/stream/message-stream.js';
 import { checkStreamOptions } from '../../protocol/stream/options.js';
 import { contentTypeOf } from '../../schema/content-type.js';
-import type { Payload } from '../../schema/payload/raw.js';
+import type { AnsweredRequest, Payload } from '../../schema/payload/raw.js';
 import { userFieldMap } from '../message-options.js';
 import { Stream } from '../stream.js';
 import type { CallMemory } from './call-memory.js';
 import { fault, isUnexpected } from './faults.js';
 import type { ServerSettings } from './options.js';
 import type { ServerReply } from './server-call.js';
-import type { Method } from './services.js';
+import type { ServedMethod } from './services.js';
 
 /** A call that has been read whole. */
 export interface Arrival {
   readonly meta: CallMeta;
-  readonly method: Method;
+  readonly method: ServedMethod;
   readonly payload: Partial<Payload<unknown>>;
   readonly streamCount: number;
   readonly memory: CallMemory;
@@ -40,7 +40,10 @@ export class Responder {
   }
 
   /** Throws or rejects, having sent nothing, if the reply cannot be sent. */
-  reply({ meta, method, streamCount }: Arrival, reply: ServerReply | undefined): Promise<void> | undefined {
+  reply(
+    { meta, method, payload, streamCount }: Arrival,
+    reply: ServerReply | undefined,
+  ): Promise<void> | undefined {
     if (typeof reply !== 'object' || (reply as unknown) === null || !('message' in reply))
       throw invalid('reply', reply, 'a handler must return { message }');
     const { compression, contentType, checksum, onStream } = reply;
@@ -51,19 +54,27 @@ export class Responder {
       userFields: userFieldMap(reply.userFields),
       streams: streamCount > 0 && onStream ? this.#acceptance(onStream, reply) : undefined,
     };
-    const packed = method.pack(reply, options.contentType);
+    const { message, attachment, messageTail } =
+      (options.contentType === 0 ? reply.prepacked?.share(reply.message) : undefined) ??
+      method.response.packShared(
+        reply.message as never,
+        reply,
+        options.contentType,
+        payload as AnsweredRequest,
+      );
+    const packed = { message, attachment, messageTail, shares: method.shares };
     try {
       return this.#connection.reply(meta, packed, options)?.catch((thrown: unknown) => {
-        packed.attachment?.dispose();
+        attachment.dispose();
         throw thrown;
       });
     } catch (thrown) {
-      packed.attachment?.dispose();
+      attachment.dispose();
       throw thrown;
     }
   }
 
-  refuse(meta: CallMeta, reason: TensorwireError, method?: Method): void {
+  refuse(meta: CallMeta, reason: TensorwireError, method?: ServedMethod): void {
     const error = isUnexpected(reason)
       ? fault('reading it failed', reason.cause, reason.rpcCode ?? RpcCode.EREQUEST)
       : reason;

@@ -8,7 +8,9 @@ import type { StreamOptions } from '../../protocol/stream/options.js';
 import { CONTENT_TYPES, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
 import type { Payload } from '../../schema/payload/raw.js';
+import type { Codec } from '../../schema/service.js';
 import { type UserFields } from '../message-options.js';
+import { Prepacked } from '../prepacked.js';
 import type { Stream } from '../stream.js';
 
 /** What a handler returns. Its encoding is the call's unless it says otherwise. */
@@ -24,6 +26,8 @@ export interface ServerReply<M = unknown> extends Attachments {
    */
   readonly onStream?: (stream: Stream, ...extra: Stream[]) => unknown;
   readonly streamOptions?: StreamOptions;
+  /** @internal */
+  readonly prepacked?: Prepacked;
 }
 
 export type Handler<Request = unknown, Response = unknown> = (
@@ -168,6 +172,13 @@ export class ServerCall<M = unknown> {
   disposeAfterReply(...things: readonly Disposable[]): void {
     (this.#toDispose ??= []).push(...things);
     if (this.#finished) this.finish();
+  }
+
+  /** @internal A reply that is packed now, since its tensors may be replaced or disposed of before it is sent. */
+  prepackedReply<Input>(codec: Codec<unknown, Input>, message: Input): ServerReply {
+    const prepacked = new Prepacked(codec, message);
+    this.disposeAfterReply(prepacked);
+    return { message, prepacked };
   }
 
   /** @internal Whether its signal has fired. */

@@ -9,7 +9,6 @@ import {
   invalid,
 } from '../../core/checks.js';
 import { TensorwireError } from '../../core/errors.js';
-import { suggestion } from '../../core/suggest.js';
 import { timerDelay } from '../../core/time.js';
 import { protocolOf } from '../../protocol/protocols.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
@@ -17,11 +16,12 @@ import { addressText, MAX_PORT, parseAddress, type Address } from '../../transpo
 import { Admission } from '../../transport/admission.js';
 import type { Acceptor } from '../../transport/link.js';
 import { listenOn } from '../../transport/listen.js';
+import { refuseOptions } from '../message-options.js';
 import { Dispatcher } from './dispatcher.js';
 import { ServerHost } from './host.js';
-import { checkLimit, serverSettings, type ServerOptions } from './options.js';
+import { serverSettings, type ServerOptions, type ServerSettings } from './options.js';
 import type { Handler } from './server-call.js';
-import { rawImplementation, typedImplementations, type Services } from './services.js';
+import { routesOf, type Route } from './services.js';
 
 export interface ListenOptions {
   /** 127.0.0.1 unless set. Without TLS and `authenticate`, open it to trusted networks only. */
@@ -58,6 +58,8 @@ export interface ServiceOptions<Methods> {
   readonly maxConcurrency?: { readonly [Name in keyof Methods]?: number };
 }
 
+type AnyServiceOptions = ServiceOptions<Record<string, unknown>>;
+
 function addressIn(options: ListenOptions): Address {
   checkObject('options', options);
   const { address, host, port } = options;
@@ -75,9 +77,16 @@ export class Server {
   readonly #host: ServerHost;
   #acceptor: Promise<Acceptor> | undefined;
   #closing: Promise<void> | undefined;
+  readonly #options: ServerOptions;
+  /** Undefined once it has begun to close. */
+  #onClose: ((graceMs: number) => unknown)[] | undefined = [];
+  /** The server that this one has been added to. */
+  #parent: Server | undefined;
+  #address: string | undefined;
 
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
+    this.#options = { ...options };
     this.#dispatcher = new Dispatcher(settings);
     const host = (this.#host = new ServerHost(this.#dispatcher));
     this.#admission = new Admission(settings, (start, ended) => {
@@ -91,36 +100,47 @@ export class Server {
     });
   }
 
-  /** @internal */
-  get services(): Services {
-    return this.#dispatcher.services;
+  /** @internal Where it listens, or where the server that it has been added to does. It is empty before that. */
+  get address(): string {
+    return this.#address ?? this.#parent?.address ?? '';
+  }
+
+  /** @internal Those that its calls are held to. */
+  get settings(): ServerSettings {
+    return this.#parent?.settings ?? this.#dispatcher.settings;
   }
 
   /** Answers for a service of a loaded schema. A method with no handler fails with 2001. */
   addService<Methods>(
     service: Service<Methods>,
     handlers: NoInfer<Handlers<Methods>>,
-    options: NoInfer<ServiceOptions<Methods>> = {},
-  ): this {
-    checkService(service);
+    options?: NoInfer<ServiceOptions<Methods>>,
+  ): this;
+  /** Answers for the services that another server has now, such as a `VariableServer`, until that one closes. It closes with this one. */
+  addService(server: Server, options?: AnyServiceOptions): this;
+  addService(service: Service<unknown> | Server, ...rest: unknown[]): this {
+    const options = (rest[service instanceof Server ? 0 : 1] ?? {}) as AnyServiceOptions;
     checkObject('options', options);
-    const { maxConcurrency = {} } = options;
-    checkObject('maxConcurrency', maxConcurrency);
-    const limits = Object.entries(maxConcurrency).map(([method, limit]): [string, number] => {
-      if (service.methods.has(method)) return [method, checkLimit(`maxConcurrency.${method}`, limit)];
-      throw invalid(
-        'maxConcurrency',
-        method,
-        `${service.name} has no such method; ${suggestion(method, [...service.methods.keys()])}`,
-      );
-    });
-    this.services.add(service.name, typedImplementations(service, handlers), new Map(limits));
+    if (service instanceof Server) return this.#addServer(service, options);
+    checkService(service);
+    this.#dispatcher.services.add(routesOf(service, rest[0]), options.maxConcurrency);
     return this;
+  }
+
+  /** @internal Answers for methods that were written by hand. */
+  serve(routes: readonly Route[]): void {
+    this.#dispatcher.services.add(routes);
+  }
+
+  /** @internal `action` runs as soon as closing begins, and closing waits for what it returns. */
+  onClose(action: (graceMs: number) => unknown): void {
+    if (this.#onClose === undefined) throw new TensorwireError('CLOSED', 'the server was closed');
+    this.#onClose.push(action);
   }
 
   /** Gets, as bytes, every call that no service has a method for. */
   setCatchAll(handler: Handler<Uint8Array, Bytes>): this {
-    this.services.setCatchAll(rawImplementation(handler));
+    this.#dispatcher.services.setCatchAll(handler);
     return this;
   }
 
@@ -139,7 +159,7 @@ export class Server {
       const { host, port } =
         'host' in address ? address : { host: 'path' in address ? address.path : address.name, port: 0 };
       this.#host.port = port;
-      return { address: addressText(address), host, port };
+      return { address: (this.#address = addressText(address)), host, port };
     } catch (thrown) {
       this.#acceptor = undefined;
       throw thrown;
@@ -157,7 +177,27 @@ export class Server {
     return this.close();
   }
 
+  #addServer(other: Server, { maxConcurrency }: AnyServiceOptions): this {
+    const { device, ...options } = other.#options;
+    refuseOptions(options, other.settings, 'the server that it is added to');
+    if (!this.#onClose || !other.#onClose) throw new TensorwireError('CLOSED', 'the server was closed');
+    const own = device && other.#dispatcher.settings.device;
+    const routes = other.#dispatcher.services.named.map((each) => ({ ...each, device: each.device ?? own }));
+    if (routes.length === 0) throw invalid('server', other, 'it has no service');
+    const remove = this.#dispatcher.services.add(routes, maxConcurrency);
+    other.#parent = this;
+    other.onClose(() => {
+      // A server that is closing still answers the calls that are arriving.
+      if (this.#onClose) remove();
+    });
+    this.onClose((graceMs) => other.close({ graceMs }));
+    return this;
+  }
+
   async #stop(graceMs: number): Promise<void> {
+    const actions = this.#onClose ?? [];
+    this.#onClose = undefined;
+    const others = Promise.all(actions.map((action) => action(graceMs)));
     const acceptor = await this.#acceptor?.catch(() => undefined);
     const stopListening = (): void => {
       acceptor?.close();
@@ -176,6 +216,7 @@ export class Server {
     await this.#host.allClosed();
     clearTimeout(timer);
     this.#admission.closeSockets();
+    await others;
     // A client in this thread then knows, and sends its next call elsewhere.
     await setImmediate();
   }

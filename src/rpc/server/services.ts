@@ -1,146 +1,114 @@
-import { asBytes } from '../../core/buffer/bytes.js';
 import { checkFunction, checkObject, invalid } from '../../core/checks.js';
-import { fieldError, TensorwireError } from '../../core/errors.js';
+import type { Device } from '../../core/device/device.js';
+import { TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { suggestion } from '../../core/suggest.js';
 import { show } from '../../core/text.js';
 import type { RequestMeta } from '../../protocol/meta.js';
-import { CONTENT_TYPES } from '../../schema/content-type.js';
-import { tensorMap } from '../../schema/payload/layout.js';
-import {
-  rawReader,
-  sharedAttachment,
-  type Packed,
-  type Payload,
-  type ReaderFor,
-} from '../../schema/payload/raw.js';
-import type { Service } from '../../schema/service.js';
+import type { AnyMethod, Service } from '../../schema/service.js';
 import { rpcError } from '../message-options.js';
+import { rawMethod } from '../raw-method.js';
 import { MethodStats } from './method-stats.js';
-import type { Handler, ServerReply } from './server-call.js';
+import { checkLimit } from './options.js';
+import type { Handler } from './server-call.js';
 
-/** A reply's bytes. The server takes the attachment. */
-export type Answer = Pick<Packed, 'message'> & Partial<Packed>;
-
-/** How a method's calls are read, handled and answered. */
-export interface Implementation<Read = unknown> {
-  readonly reader: ReaderFor<Read>;
-  payloadOf(read: Read): Partial<Payload<unknown>>;
+/** A method with its handler. */
+export interface Route extends AnyMethod {
   /** Gets only whole, valid calls. Throwing fails that call alone. */
   readonly handle: Handler<never>;
-  pack(reply: ServerReply, contentType: number): Answer;
+  /** Where the tensors of its calls are placed, if not where the server places others. */
+  readonly device?: Device | undefined;
 }
 
-export interface Method extends Implementation {
+/** A route on one server, with its limit and its counts there. */
+export interface ServedMethod extends Route {
   /** `package.Service.Method`. */
-  readonly name: string;
+  readonly fullName: string;
   readonly maxConcurrency: number;
   readonly stats: MethodStats;
 }
 
-const itself = (payload: Payload<unknown>): Payload<unknown> => payload;
+function served(route: Route, fullName: string, maxConcurrency = Infinity): ServedMethod {
+  return { ...route, fullName, maxConcurrency, stats: new MethodStats() };
+}
 
-export function rawImplementation(handle: Handler<Uint8Array>): Implementation {
-  checkFunction('handler', handle);
-  return {
-    handle,
-    reader(contentType) {
-      if (contentType in CONTENT_TYPES) return rawReader;
-      throw fieldError('UNSUPPORTED', 'content_type', contentType, 'it must be from 0 to 3', 3);
-    },
-    payloadOf: itself,
-    pack({ message, attachment, tensors }) {
-      if (tensors && tensorMap('tensors', tensors).size > 0) {
-        throw invalid('tensors', tensors, 'a raw reply has no layout to describe them');
-      }
-      return { message: asBytes('message', message), attachment: attachment && sharedAttachment(attachment) };
-    },
-  };
+function checkNames(field: string, given: object, service: string, names: readonly string[]): void {
+  const unknown = Object.keys(given).find((name) => !names.includes(name));
+  if (unknown !== undefined)
+    throw invalid(field, unknown, `${service} has no such method; ${suggestion(unknown, names)}`);
 }
 
 /** A method with no handler is answered as brpc answers one that is not implemented. */
-export function typedImplementations(
-  service: Service<unknown>,
-  handlers: object,
-): Map<string, Implementation> {
+export function routesOf(service: Service<unknown>, handlers: unknown): Route[] {
   checkObject('handlers', handlers);
-  const names = [...service.methods.keys()];
   // A class instance may have members of its own, but in a plain object another name is a mistake.
-  const stranger =
-    Object.getPrototypeOf(handlers) === Object.prototype
-      ? Object.keys(handlers).find((name) => !names.includes(name))
-      : undefined;
-  if (stranger !== undefined)
-    throw invalid('handlers', stranger, `${service.name} has no such method; ${suggestion(stranger, names)}`);
-  const entries = Array.from(service.methods, ([name, { request, response }]): [string, Implementation] => {
+  if (Object.getPrototypeOf(handlers) === Object.prototype)
+    checkNames('handlers', handlers as object, service.name, [...service.methods.keys()]);
+  return Array.from(service.methods, ([name, method]) => {
     const missing = (): never => {
       throw rpcError(RpcCode.EINTERNAL, `${service.name}.${name} is not implemented`);
     };
-    const handle = (Reflect.get(handlers, name) ?? missing) as Handler;
+    const handle = (Reflect.get(handlers as object, name) ?? missing) as Handler;
     checkFunction(`handlers.${name}`, handle);
-    return [
-      name,
-      {
-        reader: request.reader,
-        payloadOf: itself,
-        handle: handle.bind(handlers),
-        pack: (reply, contentType) => response.packShared(reply.message, reply, contentType),
-      },
-    ];
+    return { ...method, handle: handle.bind(handlers) };
   });
-  return new Map(entries);
 }
+
+const shortNameOf = (fullName: string): string => fullName.slice(fullName.lastIndexOf('.') + 1);
 
 /** Methods by service and name, looked up as brpc does. */
 export class Services {
   /** Under their full names and their short ones. */
-  readonly #byName = new Map<string, ReadonlyMap<string, Method>>();
-  readonly #fullNames: string[] = [];
-  #catchAll: Method | undefined;
+  readonly #byName = new Map<string, Map<string, ServedMethod>>();
+  /** Those of every service, in the order in which they were added. */
+  named: readonly ServedMethod[] = [];
+  #catchAll: ServedMethod | undefined;
   /** The named method that was found last, which is likely to be asked for next. */
-  #last: { service: string; method: string; found: Method } | undefined;
+  #last: { service: string; method: string; found: ServedMethod } | undefined;
 
   /** The catch-all is one method, so that a peer's names cannot add to the metrics without end. */
-  get methods(): Method[] {
-    return [
-      ...this.#fullNames.flatMap((name) => [...(this.#byName.get(name)?.values() ?? [])]),
-      ...(this.#catchAll ? [this.#catchAll] : []),
-    ];
+  get methods(): readonly ServedMethod[] {
+    return this.#catchAll ? [...this.named, this.#catchAll] : this.named;
   }
 
-  /** The service answers to its full name and to the part after the last dot. */
-  add(
-    fullName: string,
-    implementations: ReadonlyMap<string, Implementation>,
-    limits: ReadonlyMap<string, number> = new Map(),
-  ): void {
-    const shortName = fullName.slice(fullName.lastIndexOf('.') + 1);
-    if (this.#byName.has(shortName))
-      throw invalid('service', fullName, `a service named ${shortName} has been added already`);
-    const methods = new Map<string, Method>();
-    for (const [name, implementation] of implementations) {
-      methods.set(name, {
-        ...implementation,
-        name: `${fullName}.${name}`,
-        maxConcurrency: limits.get(name) ?? Infinity,
-        stats: new MethodStats(),
-      });
-    }
-    this.#byName.set(fullName, methods).set(shortName, methods);
-    this.#fullNames.push(fullName);
-  }
-
-  setCatchAll(implementation: Implementation): void {
-    this.#catchAll = {
-      ...implementation,
-      name: 'catch_all',
-      maxConcurrency: Infinity,
-      stats: new MethodStats(),
+  /** Adds all or none, and returns what removes them. A service answers to its full name and to the part after the last dot. */
+  add(routes: readonly Route[], limits: Readonly<Record<string, unknown>> = {}): () => void {
+    const services = new Set(routes.map(({ name }) => name.service));
+    for (const service of services)
+      if (this.#byName.has(shortNameOf(service)))
+        throw invalid('service', service, `a service named ${shortNameOf(service)} has been added already`);
+    checkObject('maxConcurrency', limits);
+    const names = routes.map(({ name }) => name.method);
+    checkNames('maxConcurrency', limits, [...services].join(', '), names);
+    const added = routes.map((route) => {
+      const { service, method } = route.name;
+      const limit = Object.hasOwn(limits, method) ? limits[method] : Infinity;
+      return served(route, `${service}.${method}`, checkLimit(`maxConcurrency.${method}`, limit));
+    });
+    this.#index([...this.named, ...added]);
+    return () => {
+      this.#index(this.named.filter((each) => !added.includes(each)));
     };
   }
 
+  setCatchAll(handle: Handler<Uint8Array>): void {
+    checkFunction('handler', handle);
+    this.#catchAll = served({ ...rawMethod('', ''), handle }, 'catch_all');
+  }
+
+  #index(named: readonly ServedMethod[]): void {
+    this.named = named;
+    this.#last = undefined;
+    this.#byName.clear();
+    for (const each of named) {
+      const { service, method } = each.name;
+      const methods = (this.#byName.get(service) ?? new Map<string, ServedMethod>()).set(method, each);
+      this.#byName.set(service, methods).set(shortNameOf(service), methods);
+    }
+  }
+
   /** Throws an error with brpc's number for what is missing. */
-  find(request: RequestMeta | undefined): Method {
+  find(request: RequestMeta | undefined): ServedMethod {
     const { service = '', method = '' } = request ?? {};
     if (this.#last?.service === service && this.#last.method === method) return this.#last.found;
     const methods = this.#byName.get(service);
@@ -157,7 +125,8 @@ export class Services {
     }
     // brpc looks a dotted name up together with its method, so it cannot tell which of the two was wrong.
     const rpcCode = service.includes('.') ? RpcCode.ENOMETHOD : RpcCode.ENOSERVICE;
-    const text = `there is no service ${show(service)}; ${suggestion(service, this.#fullNames)}`;
+    const known = new Set(this.named.map(({ name }) => name.service));
+    const text = `there is no service ${show(service)}; ${suggestion(service, [...known])}`;
     throw new TensorwireError('NOT_FOUND', text, { field: 'service_name', value: service, rpcCode });
   }
 }

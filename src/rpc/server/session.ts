@@ -2,6 +2,7 @@ import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import type { CallMeta } from '../../protocol/meta.js';
 import type { ServerConnection, Session } from '../../protocol/server.js';
+import { payloadOf } from '../../schema/service.js';
 import type { Client } from '../../transport/admission.js';
 import { Authentication } from './authentication.js';
 import type { Dispatcher, Origin } from './dispatcher.js';
@@ -10,7 +11,7 @@ import { ArrivingCall } from './incoming-call.js';
 import { Responder } from './responder.js';
 import type { ServerCall } from './server-call.js';
 
-/** One connection's client: whether it has been let in, and its calls from their arrival until they run. */
+/** One connection's client: whether it has been authenticated, and its calls from their arrival until they run. */
 export class ClientSession implements Session, Origin {
   readonly peer: string;
   readonly connection: ServerConnection;
@@ -21,7 +22,7 @@ export class ClientSession implements Session, Origin {
   readonly #dispatcher: Dispatcher;
   readonly #authentication: Authentication;
   readonly #onClosed: () => void;
-  /** Calls that were read while the credential was being judged. */
+  /** Calls that were read while the credential was being checked. */
   #held: ArrivingCall[] = [];
 
   constructor(client: Client, connection: ServerConnection, dispatcher: Dispatcher, onClosed: () => void) {
@@ -76,7 +77,7 @@ export class ClientSession implements Session, Origin {
     if (error) this.responder.report('closed the connection from', error);
   }
 
-  /** Nothing is run or told, not even that a method is unknown, until the client has been let in. */
+  /** Nothing is run or told, not even that a method is unknown, until the client has been authenticated. */
   readonly #onArrived = (call: ArrivingCall): void => {
     if (this.#authentication.state !== 'deciding' && !this.paused) this.#answer(call);
     else if (this.#held.push(call) === 1)
@@ -100,7 +101,7 @@ export class ClientSession implements Session, Origin {
       // Other calls may have begun while this one was arriving, or was held.
       this.#dispatcher.checkRoom(method);
       this.#dispatcher.run(
-        { meta, method, memory, streamCount, payload: method.payloadOf(filling.take()) },
+        { meta, method, memory, streamCount, payload: payloadOf(method.request, filling.take()) },
         this,
       );
       filling.abandon();

@@ -92,6 +92,8 @@ export interface Placement extends Target {
    */
   readonly warmBytes: number;
   readonly account?: Account | undefined;
+  /** With false, tensors are copied out of a peer's shared memory, and never left in it. */
+  readonly shares?: boolean | undefined;
 }
 
 export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
@@ -280,7 +282,7 @@ export class Filling<T> implements Sink, Placer {
 
   /** Only a tensor's elements are ever left in memory that the peer can still write. */
   adopt(take: () => Uint8Array): boolean {
-    const tensor = this.#newest;
+    const tensor = this.#placement.shares === false ? undefined : this.#newest;
     if (tensor === undefined || tensor.elements !== this.#current) return false;
     tensor.replaceMemory(take());
     return true;

@@ -2,7 +2,6 @@
 import { asBytes, type Bytes } from '../../core/buffer/bytes.js';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import { checkDevice } from '../../core/device/device.js';
-import { fieldError } from '../../core/errors.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import {
   fillFrom,
@@ -89,11 +88,3 @@ export interface AnsweredRequest {
 
 /** Chooses a reader by the content type and, for a reply, by its request. */
 export type ReaderFor<T> = (contentType: number, request?: AnsweredRequest) => PayloadReader<T>;
-
-/** For messages that have no schema loaded, and so cannot be read as JSON. */
-export function protobufOnly<T>(reader: PayloadReader<T>): ReaderFor<T> {
-  return (contentType) => {
-    if (contentType === 0) return reader;
-    throw fieldError('UNSUPPORTED', 'content_type', contentType, 'it must be 0 (protobuf)', 0);
-  };
-}

@@ -2,7 +2,6 @@
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { invalid } from '../../core/checks.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
-import type { NamedVariables } from '../../core/tensor/variable.js';
 import type { TensorEntry } from '../../files/entry.js';
 import { encodeFrame } from '../../protocol/baidu-std/wire/encode-frame.js';
 import { CRC32C } from '../../protocol/checksum.js';
@@ -11,14 +10,11 @@ import type { RequestMeta } from '../../protocol/meta.js';
 import type { Packed } from '../../schema/payload/raw.js';
 import { forVariable } from './bulk.js';
 import { encodeFluid } from './codec/fluid-encode.js';
-import { encodeVariables } from './codec/multi-variable.js';
 import { encodePsCommand } from './codec/ps-command.js';
 import { denseWrites, sparsePulls, sparseWrites, type Part } from './ps/commands.js';
 import { keyWords, route } from './ps/keys.js';
 import type { Tables } from './ps/tables.js';
-import { INFERENCE, PS_COMMAND, SEND_AND_RECV, SEND_VARIABLE } from './services.js';
-import { predictRequest } from './serving/client.js';
-import type { ModelConfig } from './serving/config.js';
+import { PS_COMMAND, SEND_VARIABLE } from './services.js';
 
 export type PackedCall = Packed & { readonly method: RequestMeta };
 
@@ -62,24 +58,6 @@ export async function* fluidCalls(
       ...encodeFluid(entry.name, variable, { anyDtype }),
     })).finally(variable.dispose.bind(variable));
   }
-}
-
-export function sendAndRecvCall(
-  messageName: string,
-  variables: NamedVariables,
-  recvNames: readonly string[],
-  anyDtype: boolean,
-): PackedCall {
-  return { method: SEND_AND_RECV, ...encodeVariables(messageName, variables, { recvNames, anyDtype }) };
-}
-
-export function servingCall(
-  tensors: ReadonlyMap<string, Tensor>,
-  fetch: readonly string[],
-  config: ModelConfig | undefined,
-  anyDtype: boolean,
-): PackedCall {
-  return { method: INFERENCE, ...predictRequest(tensors, { fetch }, config, anyDtype) };
 }
 
 function psParts(

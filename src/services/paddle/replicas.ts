@@ -1,61 +1,49 @@
 // The servers of a target, each taken to hold a copy of the same variables.
 import { performance } from 'node:perf_hooks';
-import { checkSignal, onAbort } from '../../core/abort.js';
-import { checkDuration, checkFunction, checkObject } from '../../core/checks.js';
+import { checkSignal, ignore } from '../../core/abort.js';
+import { checkDuration } from '../../core/checks.js';
 import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { show } from '../../core/text.js';
 import { timerDelay } from '../../core/time.js';
 import { callError } from '../../rpc/client/call.js';
-import type { Caller } from '../../rpc/client/caller.js';
-import { abortedError } from '../../rpc/client/deadlines.js';
+import type { Channel } from '../../rpc/client/channel.js';
+import type { Pending } from '../../rpc/client/deadlines.js';
+import type { Reply } from '../../rpc/client/interceptors.js';
 import { isRetriable, type BaseCallOptions } from '../../rpc/client/options.js';
-import type { Request } from '../../rpc/client/request.js';
+import type { MethodOf } from '../../schema/service.js';
 import { missedServers, noServerAnswered } from './server-failures.js';
 
 /** Writes to every server, and reads from one for as long as that one answers. */
 export class Replicas {
-  readonly #caller: Caller;
+  readonly #channel: Channel;
   /** By variable, the servers that took its last write. Any other has an older value, or none. */
   readonly #holders = new Map<string, readonly string[]>();
   /** Where reads go. */
   #current: string | undefined;
 
-  constructor(caller: Caller) {
-    this.#caller = caller;
+  constructor(channel: Channel) {
+    this.#channel = channel;
   }
 
   /** Calls every server, or `options.server`, and gives one of the replies. `stored` is the variable that it sets. */
-  async write<T>(
-    method: string,
-    makeRequest: () => Request<T>,
-    options: BaseCallOptions,
+  write<Message, T>(
+    method: MethodOf<Message, T>,
+    message: Message,
+    given: BaseCallOptions,
     stored?: string,
-  ): Promise<T> {
-    checkObject('options', options);
-    const { onRelease } = options;
-    if (onRelease !== undefined) checkFunction('onRelease', onRelease);
-    let request: Request<T>;
-    try {
-      // Now, and once for all servers: the caller may dispose of its variable as soon as this returns.
-      request = makeRequest();
-    } catch (thrown) {
-      if (onRelease) queueMicrotask(onRelease);
-      throw callError(method, this.#caller.name, asError(thrown));
-    }
-    const { attachment } = request;
-    if (onRelease) void attachment.dropped().then(onRelease);
-    const share = (): Request<T> => ({ ...request, attachment: attachment.slice() });
-    try {
-      return await this.#whenListed(method, options, async (listed, timeLeft) => {
-        const own = { ...options, timeoutMs: timeLeft(), onRelease: undefined };
+  ): Promise<Reply<T>> {
+    const channel = this.#channel;
+    // Now, and once for all servers: the caller may dispose of its variable as soon as this returns.
+    return channel.withPrepacked(method, message, given, (options) =>
+      this.#whenListed(method, message, options, async (listed, timeLeft) => {
         const servers = options.server === undefined ? listed : [options.server];
-        if (servers.length === 0) return this.#refuse(method, share, own);
-        const failures = new Map(options.server === undefined ? this.#caller.cluster.leftOut : []);
+        const failures = new Map(options.server === undefined ? channel.connections.cluster.leftOut : []);
+        const timeoutMs = timeLeft();
         const outcomes = await Promise.allSettled(
-          servers.map((server) => this.#caller.call(method, share, { ...own, server })),
+          servers.map((server) => channel.invoke(method, message, { ...options, timeoutMs, server })),
         );
-        const replies = new Map<string, T>();
+        const replies = new Map<string, Reply<T>>();
         for (const [index, outcome] of outcomes.entries()) {
           const server = servers[index] ?? '';
           if (outcome.status === 'fulfilled') replies.set(server, outcome.value);
@@ -63,23 +51,25 @@ export class Replicas {
         }
         if (stored !== undefined && replies.size > 0) this.#holders.set(stored, [...replies.keys()]);
         if (failures.size > 0) throw missedServers(replies.size, failures);
-        return replies.values().next().value as T;
-      });
-    } finally {
-      attachment.dispose();
-    }
+        return replies.values().next().value as Reply<T>;
+      }),
+    );
   }
 
   /** Calls the server that reads go to. If that one cannot answer, this read and later ones go to the next. */
-  read<T>(method: string, makeRequest: () => Request<T>, options: BaseCallOptions, name: string): Promise<T> {
-    const mayRetry = (options.maxRetries ?? this.#caller.settings.defaults.maxRetries) > 0;
-    return this.#whenListed(method, options, async (listed, timeLeft) => {
-      if (listed.length === 0) return this.#refuse(method, makeRequest, options);
+  read<Message, T>(
+    method: MethodOf<Message, T>,
+    message: Message,
+    options: BaseCallOptions,
+    name: string,
+  ): Promise<Reply<T>> {
+    const mayRetry = (options.maxRetries ?? this.#channel.defaults.maxRetries) > 0;
+    return this.#whenListed(method, message, options, async (listed, timeLeft) => {
       const servers = this.#serversFor(name, listed);
       const failures = new Map<string, TensorwireError>();
       for (const [index, server] of servers.entries()) {
         try {
-          return await this.#caller.call(method, makeRequest, { ...options, timeoutMs: timeLeft(), server });
+          return await this.#channel.invoke(method, message, { ...options, timeoutMs: timeLeft(), server });
         } catch (thrown) {
           const error = asError(thrown);
           failures.set(server, error);
@@ -105,55 +95,48 @@ export class Replicas {
     throw new TensorwireError('NOT_FOUND', text, { field: 'name', value: name });
   }
 
-  /** Fails with the channel's reason for having no server. A retry could find several, and would reach only one. */
-  #refuse<T>(method: string, makeRequest: () => Request<T>, options: BaseCallOptions): Promise<T> {
-    return this.#caller.call(method, makeRequest, { ...options, maxRetries: 0 });
-  }
-
   /**
    * Runs `action` with each server once, those that are up first, as soon as the naming has answered: ahead of any
    * later call, and of `drained()`. The wait counts against the call's deadline.
    */
-  #whenListed<T>(
-    method: string,
-    { signal, timeoutMs: given }: BaseCallOptions,
-    action: (listed: readonly string[], timeLeft: () => number) => Promise<T>,
-  ): Promise<T> {
-    const { cluster, settings, name } = this.#caller;
-    const limit = checkDuration('timeoutMs', given ?? settings.defaults.timeoutMs);
+  #whenListed<Message, T>(
+    method: MethodOf<Message, T>,
+    message: Message,
+    options: BaseCallOptions,
+    action: (listed: readonly string[], timeLeft: () => number) => Promise<Reply<T>>,
+  ): Promise<Reply<T>> {
+    const { cluster, deadlines, name } = this.#channel.connections;
+    const { signal } = options;
+    const limit = checkDuration('timeoutMs', options.timeoutMs ?? this.#channel.defaults.timeoutMs);
     checkSignal(signal);
     const deadline = performance.now() + limit;
-    const run = (): Promise<T> => {
-      const backends = [...cluster.backends].sort(
+    const timeLeft = (): number => Math.max(1, Math.ceil(deadline - performance.now()));
+    const run = (): Promise<Reply<T>> => {
+      const backends = cluster.backends.toSorted(
         (a, b) => Number(b.state === 'up') - Number(a.state === 'up'),
       );
-      return action([...new Set(backends.map((backend) => backend.name))], () =>
-        Math.max(1, Math.ceil(deadline - performance.now())),
-      );
+      if (backends.length > 0 || options.server !== undefined)
+        return action([...new Set(backends.map((backend) => backend.name))], timeLeft);
+      // This fails with the channel's reason for having no server. A retry could find several, and would reach only one.
+      return this.#channel.invoke(method, message, { ...options, timeoutMs: timeLeft(), maxRetries: 0 });
     };
     const { starting } = cluster;
-    if (starting === undefined || signal?.aborted) return run();
+    if (starting === undefined || signal?.aborted || this.#channel.closed) return run();
     return new Promise((resolve, reject) => {
-      let waiting = true;
-      const finish = (error?: TensorwireError): void => {
-        if (!waiting) return;
-        waiting = false;
-        clearTimeout(timer);
-        stopListening();
-        if (error) reject(callError(method, name, error));
-        else resolve(run());
+      // Nothing else may be keeping the process running meanwhile.
+      const timer = setInterval(ignore, timerDelay(Infinity));
+      const stopWaiting = (): boolean => (clearInterval(timer), deadlines.delete(wait));
+      const fail = (error: TensorwireError): void => {
+        if (stopWaiting()) reject(callError(method, name, error));
       };
-      const timer = setTimeout(() => {
+      const expire = (): void => {
         const details = { field: 'timeoutMs', limit, rpcCode: RpcCode.ERPCTIMEDOUT };
-        finish(
-          new TensorwireError('TIMEOUT', `no server was listed within ${limit} ms (timeoutMs)`, details),
-        );
-      }, timerDelay(limit));
-      const stopListening = onAbort(signal, (fired) => {
-        finish(abortedError(fired));
-      });
+        fail(new TensorwireError('TIMEOUT', `no server was listed within ${limit} ms (timeoutMs)`, details));
+      };
+      const wait: Pending = { deadline, signal, channel: this.#channel, link: undefined, fail, expire };
+      deadlines.add(wait);
       void starting.then(() => {
-        finish();
+        if (stopWaiting()) resolve(run());
       });
     });
   }

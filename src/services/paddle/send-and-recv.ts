@@ -5,16 +5,15 @@ import { RpcCode } from '../../core/rpc-codes.js';
 import { suggestion } from '../../core/suggest.js';
 import { variableMap, type NamedVariables, type Variable } from '../../core/tensor/variable.js';
 import { show } from '../../core/text.js';
-import { Caller } from '../../rpc/client/caller.js';
-import type { BaseCallOptions, BaseChannelOptions } from '../../rpc/client/options.js';
-import type { Request } from '../../rpc/client/request.js';
+import { Channel, type ChannelOptions } from '../../rpc/client/channel.js';
+import type { BaseCallOptions } from '../../rpc/client/options.js';
 import type { Target } from '../../rpc/cluster/naming.js';
 import { refusal } from '../../rpc/message-options.js';
-import type { BaseServerOptions } from '../../rpc/server/options.js';
-import type { ServerCall } from '../../rpc/server/server-call.js';
-import { tensorMap } from '../../schema/payload/layout.js';
+import type { ServerOptions } from '../../rpc/server/options.js';
+import type { ServerCall, ServerReply } from '../../rpc/server/server-call.js';
+import { Server } from '../../rpc/server/server.js';
 import type { MessageLimits } from '../../schema/payload/limits.js';
-import { protobufOnly } from '../../schema/payload/raw.js';
+import type { Codec } from '../../schema/service.js';
 import {
   encodeVariables,
   multiVariableReader,
@@ -22,24 +21,36 @@ import {
   type EncodeVariablesOptions,
   type MultiVariables,
 } from './codec/multi-variable.js';
-import { dialectMethod, ServiceHost } from './service-host.js';
-import { PS_SERVICE, SEND_AND_RECV } from './services.js';
+import { dialect, paddleMethod } from './dialect.js';
+import { SEND_AND_RECV } from './services.js';
 
 type CodecOptions = Omit<EncodeVariablesOptions, 'recvNames'>;
 
-export interface SendAndRecvClientOptions extends BaseChannelOptions, CodecOptions {}
+export interface SendAndRecvClientOptions extends ChannelOptions, CodecOptions {}
 export interface SendAndRecvOptions
   extends BaseCallOptions, EncodeVariablesOptions, Omit<DecodeVariablesOptions, keyof MessageLimits> {}
 
-/** It takes a channel's targets and options. */
-export class SendAndRecvClient {
-  readonly #caller: Caller;
-  readonly #defaults: CodecOptions;
+interface OutgoingVariables extends EncodeVariablesOptions {
+  readonly messageName: string;
+  readonly variables: NamedVariables;
+}
 
-  constructor(target: Target, options: SendAndRecvClientOptions = {}) {
-    checkObject('options', options);
-    this.#defaults = { anyDtype: options.anyDtype, strictLod: options.strictLod };
-    this.#caller = new Caller(target, options);
+/** Requests and replies are the same message. */
+function variablesDialect(strictLod: boolean | undefined): Codec<MultiVariables, OutgoingVariables> {
+  const reader = multiVariableReader(strictLod);
+  return dialect(
+    (message: OutgoingVariables) => encodeVariables(message.messageName, message.variables, message),
+    () => reader,
+  );
+}
+
+/** A channel with one more method. */
+export class SendAndRecvClient extends Channel {
+  readonly #codec: CodecOptions;
+
+  constructor(target: Target | Channel, options: SendAndRecvClientOptions = {}) {
+    super(target, options);
+    this.#codec = { anyDtype: options.anyDtype, strictLod: options.strictLod };
   }
 
   /** Sends the variables by reference, and gives those of the reply, which should be the `recvNames`. */
@@ -48,25 +59,10 @@ export class SendAndRecvClient {
     variables: NamedVariables,
     options: SendAndRecvOptions = {},
   ): Promise<MultiVariables['variables']> {
-    const makeRequest = (): Request<MultiVariables> => {
-      const settings = { ...this.#defaults, ...options };
-      const into = options.into && tensorMap('into', options.into);
-      return {
-        method: SEND_AND_RECV,
-        into,
-        reply: protobufOnly(multiVariableReader(settings.strictLod)),
-        ...encodeVariables(messageName, variables, settings),
-      };
-    };
-    return (await this.#caller.call(SEND_AND_RECV.method, makeRequest, options)).variables;
-  }
-
-  close(): void {
-    this.#caller.close();
-  }
-
-  [Symbol.dispose](): void {
-    this.close();
+    const { anyDtype, strictLod, recvNames } = { ...this.#codec, ...options };
+    const codec = variablesDialect(strictLod);
+    const request = { messageName, variables, recvNames, anyDtype, strictLod };
+    return (await this.request(paddleMethod(SEND_AND_RECV, codec, codec), request, options)).variables;
   }
 }
 
@@ -76,7 +72,7 @@ export type SendAndRecvHandler = (
   call: ServerCall,
 ) => NamedVariables | undefined | Promise<NamedVariables | undefined>;
 
-export interface SendAndRecvServerOptions extends BaseServerOptions, CodecOptions {}
+export interface SendAndRecvServerOptions extends ServerOptions, CodecOptions {}
 
 const notFound = (field: string, value: string, text: string): TensorwireError =>
   refusal(RpcCode.EREQUEST, new TensorwireError('NOT_FOUND', text, { field, value }));
@@ -89,7 +85,7 @@ function wanted(available: ReadonlyMap<string, Variable>, names: readonly string
   });
 }
 
-export class SendAndRecvServer extends ServiceHost {
+export class SendAndRecvServer extends Server {
   /** `handlers` are by message name. */
   constructor(
     handlers: Readonly<Record<string, SendAndRecvHandler>>,
@@ -99,21 +95,20 @@ export class SendAndRecvServer extends ServiceHost {
     checkObject('handlers', handlers);
     const byName = new Map(Object.entries(handlers));
     for (const [name, handler] of byName) checkFunction(`handlers.${name}`, handler);
-    const answer = dialectMethod(multiVariableReader(options.strictLod), async (request, call) => {
-      const { messageName, recvNames, variables } = request;
+    const { anyDtype, strictLod } = options;
+    const codec = variablesDialect(strictLod);
+    const handle = async (call: ServerCall<MultiVariables>): Promise<ServerReply> => {
+      const { messageName, recvNames, variables } = call.message;
       const handler = byName.get(messageName);
       if (handler === undefined) {
         for (const variable of variables.values()) variable.dispose();
         const text = `there is no handler for ${show(messageName)}; ${suggestion(messageName, [...byName.keys()])}`;
         throw notFound('message_name', messageName, text);
       }
-      const result = await handler(request, call);
-      return encodeVariables(
-        messageName,
-        wanted(result ? variableMap('the result', result) : variables, recvNames),
-        options,
-      );
-    });
-    this.serve(PS_SERVICE, { [SEND_AND_RECV.method]: answer });
+      const result = await handler(call.message, call);
+      const chosen = wanted(result ? variableMap('the result', result) : variables, recvNames);
+      return call.prepackedReply(codec, { messageName, variables: chosen, anyDtype, strictLod });
+    };
+    this.serve([{ ...paddleMethod(SEND_AND_RECV, codec, codec), handle }]);
   }
 }

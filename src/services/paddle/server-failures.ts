@@ -9,20 +9,11 @@ function combined(summary: string, total: number, failures: Failures): Tensorwir
   const errors = [...failures.values()];
   const [first = new TensorwireError('CONNECTION', 'no server is listed')] = errors;
   if (total <= 1) return first;
-  const { code, field, value, limit, rpcCode, endpoint, remote, errorText } = first;
-  const details = {
-    field,
-    value,
-    limit,
-    rpcCode,
-    endpoint,
-    remote,
-    errorText,
-    cause: new AggregateError(errors),
-  };
+  const details = { ...Object.fromEntries(Object.entries(first)), cause: new AggregateError(errors) };
   // The reasons can be long enough to be cut, so the addresses come first.
   const reasons = errors.map(({ message }) => message).join('; ');
-  return new TensorwireError(code, `${summary} (${[...failures.keys()].join(', ')}): ${reasons}`, details);
+  const text = `${summary} (${[...failures.keys()].join(', ')}): ${reasons}`;
+  return new TensorwireError(first.code, text, details);
 }
 
 /** For a write that only `reached` servers took. */

@@ -1,22 +1,18 @@
-import { NO_BYTES } from '../../core/buffer/bytes.js';
-import type { BaseServerOptions } from '../../rpc/server/options.js';
-import type { Answer } from '../../rpc/server/services.js';
+import type { ServerOptions } from '../../rpc/server/options.js';
+import type { ServerCall, ServerReply } from '../../rpc/server/server-call.js';
+import { Server } from '../../rpc/server/server.js';
 import { fluidReader, type DecodedVariable } from './codec/fluid-decode.js';
-import { encodeFluid } from './codec/fluid-encode.js';
-import { dialectMethod, ServiceHost } from './service-host.js';
-import { FLUID_SERVICE } from './services.js';
+import { EMPTY_REPLY, FETCHED, fluidDialect, GET, SEND } from './fluid/methods.js';
 import { StoreBudget, type StoreLimits } from './store-budget.js';
 import { VariableStore } from './variable-store.js';
 
-export interface VariableServerOptions extends BaseServerOptions, StoreLimits {
+export interface VariableServerOptions extends ServerOptions, StoreLimits {
   /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
   readonly strictLod?: boolean;
 }
 
-const EMPTY_REPLY: Answer = { message: NO_BYTES };
-
 /** Paddle Fluid's `SendVariable` and `GetVariable` over an in-memory store. */
-export class VariableServer extends ServiceHost {
+export class VariableServer extends Server {
   /** It keeps its variables when the server closes. */
   readonly store: VariableStore;
 
@@ -24,24 +20,25 @@ export class VariableServer extends ServiceHost {
     super(options);
     this.store = new VariableStore(new StoreBudget(options));
     const reader = fluidReader(options.strictLod);
-    this.serve(FLUID_SERVICE, {
-      SendVariable: dialectMethod(reader, this.#receive.bind(this)),
-      GetVariable: dialectMethod(reader, this.#fetch.bind(this)),
-    });
+    this.serve([
+      { ...SEND, request: fluidDialect(() => reader), handle: this.#receive.bind(this) },
+      { ...GET, handle: this.#fetch.bind(this) },
+    ]);
   }
 
   /** A push fills new memory and is stored only when whole, so a bad or broken one changes nothing. */
-  #receive({ name, value }: DecodedVariable): Answer {
+  #receive({ message: { name, value } }: ServerCall<DecodedVariable>): ServerReply {
     if (value !== undefined) this.store.adopt(name, value);
     return EMPTY_REPLY;
   }
 
-  #fetch({ name, outName, value }: DecodedVariable): Answer {
-    value?.dispose();
-    const variable = this.store.peek(name);
-    // Paddle answers an unknown name with an empty success, and its client aborts on any error.
-    if (variable === undefined) return EMPTY_REPLY;
-    // Whoever stored it has chosen its dtype.
-    return encodeFluid(outName || name, variable, { anyDtype: true });
+  #fetch(call: ServerCall<DecodedVariable>): ServerReply {
+    const { name, outName } = call.message;
+    call.message.value?.dispose();
+    const value = this.store.peek(name);
+    // Paddle's client aborts on any error. Whoever stored the variable has chosen its dtype.
+    return value
+      ? call.prepackedReply(FETCHED, { name: outName || name, value, anyDtype: true })
+      : EMPTY_REPLY;
   }
 }

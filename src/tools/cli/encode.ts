@@ -2,16 +2,12 @@ import { variableBytes, type Variable } from '../../core/tensor/variable.js';
 import { writeAtomically } from '../../files/atomic-write.js';
 import { openTensorFile, readTensors } from '../../files/tensor-file.js';
 import { checkSendable } from '../../services/paddle/bulk.js';
-import {
-  fluidCalls,
-  framesOf,
-  psCalls,
-  sendAndRecvCall,
-  servingCall,
-  type PackedCall,
-} from '../../services/paddle/call-frames.js';
+import { fluidCalls, framesOf, psCalls, type PackedCall } from '../../services/paddle/call-frames.js';
+import { encodeVariables } from '../../services/paddle/codec/multi-variable.js';
 import { Tables } from '../../services/paddle/ps/tables.js';
+import { INFERENCE, SEND_AND_RECV } from '../../services/paddle/services.js';
 import { parseModelConfig } from '../../services/paddle/serving/config.js';
+import { predictRequest } from '../../services/paddle/serving/method.js';
 import { command, UsageError, type Values } from './command.js';
 import {
   anyDtypeFlag,
@@ -49,21 +45,17 @@ async function wholeFileCalls(
   const { dialect, config, table, fetch, 'any-dtype': anyDtype } = values;
   if (dialect === 'send-and-recv') {
     const variables = await readTensors(path, { onWarning: printError });
-    return [variables, [sendAndRecvCall(values['message-name'] ?? 'forward', variables, fetch, anyDtype)]];
+    const packed = encodeVariables(values['message-name'] ?? 'forward', variables, {
+      recvNames: fetch,
+      anyDtype,
+    });
+    return [variables, [{ method: SEND_AND_RECV, ...packed }]];
   }
   const tensors = await denseTensors(path);
-  if (dialect === 'serving')
-    return [
-      tensors,
-      [
-        servingCall(
-          tensors,
-          fetch,
-          config === undefined ? undefined : parsedFile(config, parseModelConfig),
-          anyDtype,
-        ),
-      ],
-    ];
+  if (dialect === 'serving') {
+    const model = config === undefined ? undefined : parsedFile(config, parseModelConfig);
+    return [tensors, [{ method: INFERENCE, ...predictRequest({ inputs: tensors, fetch }, model, anyDtype) }]];
+  }
   if (config === undefined || table === undefined)
     throw new UsageError('--dialect ps needs --config and --table');
   const tables = parsedFile(config, (text) => new Tables(text, values.servers ?? 1));

@@ -2,7 +2,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import { decodeText } from '../../core/text.js';
 import type { BaseChannelOptions } from '../../rpc/client/options.js';
-import type { BaseServerOptions } from '../../rpc/server/options.js';
+import type { ServerOptions } from '../../rpc/server/options.js';
 import { UsageError, type Values } from './command.js';
 import { pathFlag, switchFlag, textFlag } from './flags.js';
 import { contentsOf } from './inputs.js';
@@ -76,7 +76,7 @@ const digestOf = (bytes: Buffer): Buffer => createHash('sha256').update(bytes).d
 
 export function serverSecurity(
   values: Values<typeof serverSecurityFlags>,
-): Pick<BaseServerOptions, 'tls' | 'requireTls' | 'authenticate'> {
+): Pick<ServerOptions, 'tls' | 'requireTls' | 'authenticate'> {
   const keys = keysOf(values);
   if (keys?.cert === undefined && (keys ?? values['require-tls']))
     throw new UsageError('TLS needs --cert and --key');

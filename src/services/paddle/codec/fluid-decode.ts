@@ -211,11 +211,6 @@ export function fluidReader(strictLod: boolean | undefined): PayloadReader<Decod
   return strictLod ? STRICT : LAX;
 }
 
-/** The tensor that the options name as the destination, if any. */
-export function destinationOf(options: DecodeOptions): Tensor | undefined {
-  return options.into === undefined ? undefined : Tensor.from(options.into);
-}
-
 /**
  * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.
  * The attachment is left as it is, and stays the caller's. A copy to a GPU is queued: see `Tensor.ready`.
@@ -226,5 +221,6 @@ export function decodeVariable(
   options: DecodeOptions = {},
 ): DecodedVariable {
   checkObject('options', options);
-  return decodeWith(fluidReader(options.strictLod), message, attachment, options, destinationOf(options));
+  const into = options.into === undefined ? undefined : Tensor.from(options.into);
+  return decodeWith(fluidReader(options.strictLod), message, attachment, options, into);
 }

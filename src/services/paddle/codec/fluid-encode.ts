@@ -100,13 +100,18 @@ export function encodeFluid(
   }
 }
 
-/** Some rows of `values` as a SelectedRows with other ids. Each run of them is referred to where it lies. */
+/** The rows of `values` at `indexes`, to be sent as a SelectedRows with these `ids`. */
+export interface RowSelection {
+  readonly values: Tensor;
+  readonly indexes: readonly number[];
+  readonly ids: BigInt64Array;
+  readonly height: bigint;
+}
+
+/** Each run of the rows is referred to where it lies. */
 export function encodeRowSelection(
   name: string,
-  values: Tensor,
-  indexes: readonly number[],
-  ids: BigInt64Array,
-  height: bigint,
+  { values, indexes, ids, height }: RowSelection,
   options: EncodeOptions,
 ): EncodedVariable {
   const [count = 0, ...rest] = values.shape;

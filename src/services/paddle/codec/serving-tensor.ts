@@ -52,7 +52,8 @@ const RAW = 15;
 const MAX_STRINGS = 1024 * 1024;
 const MAX_INT32 = 2 ** 31 - 1;
 
-interface Carriage {
+/** How the elements of one type are written. */
+interface Encoding {
   readonly code: number;
   readonly type: ServingType;
   readonly field: number;
@@ -62,7 +63,7 @@ interface Carriage {
   readonly unimplemented?: true;
 }
 
-const CARRIAGES: readonly Carriage[] = [
+const ENCODINGS: readonly Encoding[] = [
   { code: 0, type: 'int64', field: 1, scalar: SCALARS.int64 },
   { code: 1, type: 'float32', field: 2, scalar: SCALARS.float },
   { code: 2, type: 'int32', field: 3, scalar: SCALARS.int32 },
@@ -79,11 +80,11 @@ const CARRIAGES: readonly Carriage[] = [
 ];
 
 export const servingTypeOf = (code: number): ServingType | undefined =>
-  CARRIAGES.find((carriage) => carriage.code === code)?.type;
+  ENCODINGS.find((encoding) => encoding.code === code)?.type;
 
 /** Whether encoding has to read the elements, and so needs them on the host. */
 export const isVarintCoded = (value: object): boolean =>
-  CARRIAGES.some(
+  ENCODINGS.some(
     ({ type, scalar }) => scalar?.wireType === VARINT && 'dtype' in value && type === value.dtype,
   );
 
@@ -110,7 +111,7 @@ function flatLod(lod: Lod, direction: Direction): number[] {
 
 const writer = new ProtoWriter();
 
-function appendValues(out: IOBuf, value: ServingValue, { field, scalar }: Carriage): void {
+function appendValues(out: IOBuf, value: ServingValue, { field, scalar }: Encoding): void {
   if (isStrings(value)) {
     writer.begin();
     for (const text of value.data) writer.text(STRINGS, text);
@@ -132,9 +133,9 @@ export function encodeServingTensor(
   anyDtype: boolean,
 ): IOBuf {
   const type = isStrings(value) ? value.type : value.dtype;
-  const carriage = CARRIAGES.find((known) => known.type === type);
-  if (carriage === undefined) throw fieldError('UNSUPPORTED', 'dtype', type, 'Serving has no code for it');
-  if (carriage.unimplemented && !anyDtype)
+  const encoding = ENCODINGS.find((known) => known.type === type);
+  if (encoding === undefined) throw fieldError('UNSUPPORTED', 'dtype', type, 'Serving has no code for it');
+  if (encoding.unimplemented && !anyDtype)
     throw fieldError(
       'UNSUPPORTED',
       'dtype',
@@ -144,14 +145,14 @@ export function encodeServingTensor(
   for (const size of value.dims) if (size > MAX_INT32) throw limitError('a dimension', size, MAX_INT32);
   const lod = flatLod(value.lod ?? [], direction);
   return built(new IOBuf(), (out) => {
-    if (carriage.field < RAW) appendValues(out, value, carriage);
+    if (encoding.field < RAW) appendValues(out, value, encoding);
     writer.begin();
-    if (carriage.code !== 0) writer.integer(10, carriage.code);
+    if (encoding.code !== 0) writer.integer(10, encoding.code);
     writer.packed(11, value.dims).packed(12, lod);
     if (checkName('name', name)) writer.text(13, name);
     if (checkName('alias', alias)) writer.text(14, alias);
     out.appendCopy(writer.finish());
-    if (carriage.field === RAW) appendValues(out, value, carriage);
+    if (encoding.field === RAW) appendValues(out, value, encoding);
   });
 }
 
@@ -169,7 +170,7 @@ interface Outline {
 
 /** Steps over one occurrence of a field of elements, and says how many it had. */
 function* countValues(reader: ProtoReader, meter: Meter, field: number): Paced<number> {
-  const scalar = CARRIAGES.find((carriage) => carriage.field === field)?.scalar ?? SCALARS.uint32;
+  const scalar = ENCODINGS.find((encoding) => encoding.field === field)?.scalar ?? SCALARS.uint32;
   if (field === RAW) return reader.view().length;
   const size = scalar?.array?.BYTES_PER_ELEMENT ?? 1;
   const packed = reader.wireType === DELIMITED && field !== STRINGS;
@@ -220,28 +221,28 @@ function checkedLevels(lod: Lod, direction: Direction, meter: Meter): Paced<Lod>
 }
 
 /** Paddle's client ignores `elem_type` in a reply, so a server may leave it out; the field or the config then tells. */
-function carriageOf({ code, counts }: Outline, expected: ServingType | undefined): Carriage {
+function encodingOf({ code, counts }: Outline, expected: ServingType | undefined): Encoding {
   const used = [...counts].filter(([, count]) => count > 0).map(([field]) => field);
   const unstated = code === 0 && !used.includes(1);
-  const fits = ({ field, type }: Carriage): boolean =>
+  const fits = ({ field, type }: Encoding): boolean =>
     used.length === 0 || field === RAW ? type === expected : used.includes(field);
-  const carriage =
-    (unstated ? CARRIAGES.find(fits) : undefined) ?? CARRIAGES.find((known) => known.code === code);
-  if (carriage === undefined)
+  const encoding =
+    (unstated ? ENCODINGS.find(fits) : undefined) ?? ENCODINGS.find((known) => known.code === code);
+  if (encoding === undefined)
     throw fieldError('BAD_VARIABLE', 'elem_type', code, 'it must be from 0 to 11, or 20', 20);
-  const stray = used.find((field) => field !== carriage.field);
-  if (stray === undefined) return carriage;
+  const stray = used.find((field) => field !== encoding.field);
+  if (stray === undefined) return encoding;
   throw fieldError(
     'BAD_VARIABLE',
     'the field of the elements',
     stray,
-    `${carriage.type} is carried in field ${carriage.field}`,
-    carriage.field,
+    `${encoding.type} is carried in field ${encoding.field}`,
+    encoding.field,
   );
 }
 
 /** For strings and raw elements, Paddle's client sends its config's shape, which leaves the batch out. */
-function shapeFor(count: number, given: Shape, { field }: Carriage, direction: Direction): Shape {
+function shapeFor(count: number, given: Shape, { field }: Encoding, direction: Direction): Shape {
   const fromConfig = direction === 'request' && (field === RAW || field === STRINGS);
   const open = fromConfig ? given.indexOf(-1) : -1;
   const size = byteLengthOf('uint8', open < 0 ? given : given.with(open, 1), 'BAD_VARIABLE');
@@ -276,7 +277,7 @@ function filler(
   { bytes: target, data }: Tensor,
   reader: ProtoReader,
   meter: Meter,
-  { scalar }: Carriage,
+  { scalar }: Encoding,
 ): () => Paced {
   let next = 0;
   const size = data.BYTES_PER_ELEMENT;
@@ -307,14 +308,14 @@ export function* decodeServingTensor(
   const { name } = outline;
   const alias = outline.alias || name;
   try {
-    const carriage = carriageOf(outline, typeOf?.(alias));
-    const { type, field, scalar } = carriage;
+    const encoding = encodingOf(outline, typeOf?.(alias));
+    const { type, field, scalar } = encoding;
     const lod = yield* checkedLevels(outline.lod, direction, meter);
     const values = outline.counts.get(field) ?? 0;
     if (type === 'string') {
       if (values > MAX_STRINGS) throw limitError('the number of strings', values, MAX_STRINGS);
       const data: string[] = [];
-      const dims = shapeFor(values, outline.shape, carriage, direction);
+      const dims = shapeFor(values, outline.shape, encoding, direction);
       yield* eachOccurrence(reader, meter, outline, STRINGS, function* () {
         meter.holdMember('list', data.length);
         data.push(yield* readText(reader, meter));
@@ -322,9 +323,9 @@ export function* decodeServingTensor(
       return { name, alias, value: { type, data, dims, lod } };
     }
     const byteLength = values * (scalar?.array?.BYTES_PER_ELEMENT ?? 1);
-    const shape = shapeFor(byteLength / elementSize(type), outline.shape, carriage, direction);
+    const shape = shapeFor(byteLength / elementSize(type), outline.shape, encoding, direction);
     const { tensor, host } = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias);
-    yield* eachOccurrence(reader, meter, outline, field, filler(host, reader, meter, carriage));
+    yield* eachOccurrence(reader, meter, outline, field, filler(host, reader, meter, encoding));
     return { name, alias, value: tensor };
   } catch (thrown) {
     throw inContext(`tensor ${show(alias)}`, asError(thrown));

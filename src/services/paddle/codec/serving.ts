@@ -101,7 +101,7 @@ export function encodeServingReply({ models, profileTimes }: ServingReply, anyDt
 }
 
 /** Bounds what one message makes us hold besides its elements, over all its tensors. */
-class Tally {
+class ItemBudget {
   #items = 0;
   #values = 0;
   readonly #meter: Meter;
@@ -133,16 +133,16 @@ class Tally {
 export const servingRequestReader: PayloadReader<ServingRequest> = function* (bytes, placer) {
   const { meter } = placer;
   const reader = meter.open('Request', bytes);
-  const [tally, tensors, fetch] = [new Tally(meter), new Map<string, ServingTensor>(), [] as string[]];
+  const [budget, tensors, fetch] = [new ItemBudget(meter), new Map<string, ServingTensor>(), [] as string[]];
   let logId = 0n;
   while (reader.more) {
     const field = reader.field();
     if (field === 1)
-      tally.addTensor(
+      budget.addTensor(
         tensors,
         yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'request')),
       );
-    else if (field === 2) fetch.push(tally.item(readName(reader, meter, 'fetch_var_names')));
+    else if (field === 2) fetch.push(budget.item(readName(reader, meter, 'fetch_var_names')));
     else if (field === 4) logId = BigInt.asUintN(64, reader.int64());
     else yield* skipField(reader, meter);
     if (meter.due()) yield;
@@ -155,7 +155,7 @@ type TypeOf = (alias: string) => ServingType | undefined;
 function* readModel(
   reader: ProtoReader,
   placer: Placer,
-  tally: Tally,
+  budget: ItemBudget,
   typeOf: TypeOf | undefined,
 ): Paced<ServingModel> {
   const { meter } = placer;
@@ -164,7 +164,7 @@ function* readModel(
   while (reader.more) {
     const field = reader.field();
     if (field === 1)
-      tally.addTensor(
+      budget.addTensor(
         tensors,
         yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'reply', typeOf)),
       );
@@ -172,7 +172,7 @@ function* readModel(
     else yield* skipField(reader, meter);
     if (meter.due()) yield;
   }
-  return tally.item({ engineName, tensors: [...tensors.values()] });
+  return budget.item({ engineName, tensors: [...tensors.values()] });
 }
 
 /** `typeOf` gives the config's type for an output. */
@@ -180,15 +180,15 @@ export function servingReplyReader(typeOf?: TypeOf): PayloadReader<ServingReply>
   return function* (bytes, placer) {
     const { meter } = placer;
     const reader = meter.open('Response', bytes);
-    const [tally, models, profileTimes] = [new Tally(meter), [] as ServingModel[], [] as number[]];
+    const [budget, models, profileTimes] = [new ItemBudget(meter), [] as ServingModel[], [] as number[]];
     let [third, errorNumber] = [0, 0];
     let [oldText, errorText]: (string | undefined)[] = [];
     while (reader.more) {
       const field = reader.field();
       if (field === 1)
-        models.push(yield* nested(reader, 'ModelOutput', readModel(reader, placer, tally, typeOf)));
+        models.push(yield* nested(reader, 'ModelOutput', readModel(reader, placer, budget, typeOf)));
       else if (field === 2)
-        yield* eachVarint(reader, meter, () => profileTimes.push(tally.item(Number(reader.int64()))));
+        yield* eachVarint(reader, meter, () => profileTimes.push(budget.item(Number(reader.int64()))));
       else if (field === 3) third = reader.int32();
       else if (field === 4 && reader.wireType === DELIMITED) oldText = yield* readText(reader, meter, true);
       else if (field === 5) errorNumber = reader.int32();

@@ -42,8 +42,8 @@ function rowsPerBlock(shape: Shape, servers: number, minBlockSize: number): numb
   );
 }
 
-/** Deals blocks out in turn, with one cursor over all variables. */
-export class BlockDealer {
+/** Assigns blocks to servers round-robin, with one cursor over all variables. */
+export class BlockAssigner {
   readonly #blocks = new Map<string, readonly Block[]>();
   readonly #servers: number;
   readonly #minBlockSize: number;
@@ -128,14 +128,14 @@ export function placeVariables(
   options: PlaceOptions = {},
 ): Placement {
   checkObject('options', options);
-  const dealer = new BlockDealer(servers, options);
-  dealer.place(
+  const assigner = new BlockAssigner(servers, options);
+  assigner.place(
     entriesOf('variables', variables).map(([name, value]) => [
       name,
       isList(value) ? (value as Shape) : Tensor.from(value as TensorLike).shape,
     ]),
   );
-  return dealer.placement;
+  return assigner.placement;
 }
 
 /** A tensor that shares those rows' memory. */
@@ -159,11 +159,11 @@ export function shardOf(
   server: number,
   parameters: ByName<TensorLike>,
 ): Map<string, Tensor> {
-  const dealer = new BlockDealer(Number.MAX_SAFE_INTEGER, {}, placement);
+  const assigner = new BlockAssigner(Number.MAX_SAFE_INTEGER, {}, placement);
   const shard = new Map<string, Tensor>();
   for (const [name, value] of entriesOf('parameters', parameters)) {
     const tensor = Tensor.from(value);
-    for (const block of dealer.blocksOf(name, tensor.shape))
+    for (const block of assigner.blocksOf(name, tensor.shape))
       if (block.server === server) shard.set(block.name, rowsOf(tensor, block));
   }
   return shard;

@@ -1,6 +1,5 @@
 import { join } from 'node:path';
 import { ignore } from '../../../core/abort.js';
-import { NO_BYTES } from '../../../core/buffer/bytes.js';
 import {
   checkBoolean,
   checkDuration,
@@ -20,23 +19,19 @@ import type { Tensor } from '../../../core/tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
 import { escapedName, writeFolder } from '../../../files/folder.js';
-import { checkLimits } from '../../../protocol/limits.js';
 import { refusal } from '../../../rpc/message-options.js';
-import type { BaseServerOptions } from '../../../rpc/server/options.js';
-import type { CloseOptions } from '../../../rpc/server/server.js';
-import type { ServerCall } from '../../../rpc/server/server-call.js';
-import type { Answer, Implementation } from '../../../rpc/server/services.js';
-import { fluidReader, type DecodedVariable } from '../codec/fluid-decode.js';
-import { encodeFluid } from '../codec/fluid-encode.js';
+import type { ServerOptions } from '../../../rpc/server/options.js';
+import type { ServerCall, ServerReply } from '../../../rpc/server/server-call.js';
+import { Server, type CloseOptions } from '../../../rpc/server/server.js';
+import type { DecodedVariable } from '../codec/fluid-decode.js';
 import { selectRows } from '../rows.js';
-import { dialectMethod, ServiceHost } from '../service-host.js';
-import { FLUID_SERVICE } from '../services.js';
 import { StoreBudget, type StoreLimits } from '../store-budget.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
+import { CHECKPOINT_NOTIFY, EMPTY_REPLY, FETCHED, GET, GET_NO_BARRIER, PREFETCH, SEND } from './methods.js';
 import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
 import { badRequest, SyncLoop } from './sync-loop.js';
 
-export interface FluidServerOptions extends BaseServerOptions, StoreLimits {
+export interface FluidServerOptions extends ServerOptions, StoreLimits {
   /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
   readonly optimize: Optimize;
   /** This server's blocks, by name, which are changed in place: see `shardOf`. A trainer can also send them. */
@@ -51,11 +46,12 @@ export interface FluidServerOptions extends BaseServerOptions, StoreLimits {
   readonly checkpointDir?: string;
 }
 
-const EMPTY: Answer = { message: NO_BYTES };
+type FluidCall = ServerCall<DecodedVariable>;
+
 const GRADIENT_NAME = /^(.*)@GRAD(\.block\d+)?(?:\.trainer_(\d+))?$/s;
 
 /** Fluid's recv operator: holds blocks of parameters, and trains them with the gradients of N trainers. */
-export class FluidServer extends ServiceHost {
+export class FluidServer extends Server {
   /** By block name, with whatever else trainers have sent that is no gradient. */
   readonly parameters: Map<string, Variable>;
   /** Resolves once every trainer has said that it is complete, and the last update is done. Rejects if a sync step fails. */
@@ -64,7 +60,6 @@ export class FluidServer extends ServiceHost {
   readonly #device: Device;
   readonly #budget: StoreBudget;
   readonly #trainers: number;
-  readonly #maxBodySize: number;
   readonly #checkpointDir: string | undefined;
   readonly #loop: SyncLoop | undefined;
   /** This step's gradients, by parameter and then by trainer. */
@@ -74,8 +69,8 @@ export class FluidServer extends ServiceHost {
   readonly #trainerOn = new WeakMap<object, number>();
   #onFinished = (): void => undefined;
   #onFailed: (thrown: unknown) => void = ignore;
-  /** Updates and checkpoints take turns. */
-  #lastTurn: Promise<unknown> = Promise.resolve();
+  /** Updates and checkpoints run one at a time. */
+  #lastTask: Promise<unknown> = Promise.resolve();
   #steps = 0;
 
   constructor(options: FluidServerOptions) {
@@ -94,7 +89,6 @@ export class FluidServer extends ServiceHost {
     } = options;
     checkFunction('optimize', optimize);
     this.#optimize = optimize;
-    this.#maxBodySize = checkLimits(options).maxBodySize;
     this.parameters = variableMap('parameters', parameters);
     this.#trainers = checkInteger('trainers', trainers, 1, 65536);
     this.#checkpointDir = checkpointDir === undefined ? undefined : checkText('checkpointDir', checkpointDir);
@@ -107,21 +101,18 @@ export class FluidServer extends ServiceHost {
     });
     // A program need not wait for it.
     this.finished.catch(ignore);
-    const reader = fluidReader(false);
-    const taking = (
-      handle: (request: DecodedVariable, call: ServerCall) => Answer | Promise<Answer>,
-    ): Implementation =>
-      dialectMethod(reader, (request, call) => {
-        if (request.value) call.disposeAfterReply(request.value);
-        return handle.call(this, request, call);
-      });
-    this.serve(FLUID_SERVICE, {
-      SendVariable: dialectMethod(reader, this.#receive.bind(this)),
-      GetVariable: taking(this.#fetch),
-      GetVariableNoBarrier: taking(this.#fetchNow),
-      PrefetchVariable: taking(this.#prefetch),
-      CheckpointNotify: taking(this.#checkpoint),
-    });
+    const disposing =
+      (handle: (call: FluidCall) => ServerReply | Promise<ServerReply>) => (call: FluidCall) => {
+        if (call.message.value) call.disposeAfterReply(call.message.value);
+        return handle.call(this, call);
+      };
+    this.serve([
+      { ...SEND, handle: this.#receive.bind(this) },
+      { ...GET, handle: disposing(this.#fetch) },
+      { ...GET_NO_BARRIER, handle: disposing(this.#fetchNow) },
+      { ...PREFETCH, handle: disposing(this.#prefetch) },
+      { ...CHECKPOINT_NOTIFY, handle: disposing(this.#checkpoint) },
+    ]);
   }
 
   /** How many steps have been applied. */
@@ -133,7 +124,7 @@ export class FluidServer extends ServiceHost {
   override async close(options: CloseOptions = {}): Promise<void> {
     this.#loop?.fail(refusal(RpcCode.ELOGOFF, new TensorwireError('CLOSED', 'the server is stopping')));
     await super.close(options);
-    await this.#lastTurn;
+    await this.#lastTask;
     this.#dropGradients();
   }
 
@@ -154,15 +145,16 @@ export class FluidServer extends ServiceHost {
     );
   }
 
-  async #receive(request: DecodedVariable, call: ServerCall): Promise<Answer> {
+  async #receive(call: FluidCall): Promise<ServerReply> {
+    const request = call.message;
     const { name, value } = request;
     try {
       const [, base, block = '', suffix] = GRADIENT_NAME.exec(name) ?? [];
       const trainer = this.#trainerOf(suffix ? { ...request, trainerId: Number(suffix) } : request, call);
       if (value === undefined) await this.#signal(name, trainer, call.signal);
-      else if (base === undefined) await this.#inTurn(() => this.#keep(name, value));
+      else if (base === undefined) await this.#enqueue(() => this.#keep(name, value));
       else await this.#push(base + block, value, trainer, call.signal);
-      return EMPTY;
+      return EMPTY_REPLY;
     } catch (thrown) {
       value?.dispose();
       throw thrown;
@@ -180,14 +172,14 @@ export class FluidServer extends ServiceHost {
       throw badRequest(`${show(name)} has no tensor, and is no signal that this server knows`);
     if (this.#completed.has(trainer)) throw badRequest(`trainer ${trainer} has said that it is complete`);
     this.#loop?.complete(trainer);
-    if (this.#completed.add(trainer).size === this.#trainers) void this.#lastTurn.then(this.#onFinished);
+    if (this.#completed.add(trainer).size === this.#trainers) void this.#lastTask.then(this.#onFinished);
   }
 
   async #push(name: string, value: Variable, trainer: number, signal: AbortSignal): Promise<void> {
     const checked = (): Gradient => asRefusal(() => checkGradient(name, value, this.#parameter(name)));
     const gradient = checked();
     if (this.#loop === undefined) {
-      await this.#inTurn(async () => {
+      await this.#enqueue(async () => {
         await this.#update(name, checked());
         this.#steps++;
       });
@@ -203,7 +195,7 @@ export class FluidServer extends ServiceHost {
 
   /** What a trainer sent and never closed with its barrier is dropped. */
   #applyStep(trainers: readonly number[]): Promise<void> {
-    const applied = this.#inTurn(async () => {
+    const applied = this.#enqueue(async () => {
       for (const [name, byTrainer] of this.#gradients) {
         const parameter = this.#parameter(name);
         // In the order of the trainers, so that the sum does not depend on who was first.
@@ -238,31 +230,31 @@ export class FluidServer extends ServiceHost {
   }
 
   /** Only in the fetch phase can a reply refer to a parameter: at any other time it may change while being written. */
-  #reply(name: string, outName: string, copy: boolean): Answer {
-    const variable = this.parameters.get(name);
-    // Paddle answers an unknown name with an empty success.
-    return variable ? encodeFluid(outName || name, variable, { anyDtype: true, copy }) : EMPTY;
+  #reply(call: FluidCall, name: string, copy: boolean): ServerReply {
+    const value = this.parameters.get(name);
+    if (value === undefined) return EMPTY_REPLY;
+    return call.prepackedReply(FETCHED, { name: call.message.outName || name, value, anyDtype: true, copy });
   }
 
-  async #fetch(request: DecodedVariable, call: ServerCall): Promise<Answer> {
-    const { name, outName } = request;
-    const [loop, trainer] = [this.#loop, this.#trainerOf(request, call)];
-    if (name === FETCH_BARRIER) return (await loop?.barrier('fetch', trainer, call.signal), EMPTY);
+  async #fetch(call: FluidCall): Promise<ServerReply> {
+    const { name } = call.message;
+    const [loop, trainer] = [this.#loop, this.#trainerOf(call.message, call)];
+    if (name === FETCH_BARRIER) return (await loop?.barrier('fetch', trainer, call.signal), EMPTY_REPLY);
     return loop
-      ? loop.whenFetching(trainer, call.signal, () =>
-          this.#reply(name, outName, this.#completed.has(trainer)),
-        )
-      : this.#reply(name, outName, true);
+      ? loop.whenFetching(trainer, call.signal, () => this.#reply(call, name, this.#completed.has(trainer)))
+      : this.#reply(call, name, true);
   }
 
-  #fetchNow({ name, outName }: DecodedVariable): Answer {
+  #fetchNow(call: FluidCall): ServerReply {
+    const { name } = call.message;
     if (!name.endsWith(WITHOUT_BARRIER))
       throw badRequest(`varname is ${show(name)}; it must end with ${WITHOUT_BARRIER}`);
-    return this.#reply(name.slice(0, -WITHOUT_BARRIER.length), outName, true);
+    return this.#reply(call, name.slice(0, -WITHOUT_BARRIER.length), true);
   }
 
-  #prefetch({ name, value, outName, tableName }: DecodedVariable): Answer {
-    const maxReplySize = this.#maxBodySize;
+  #prefetch(call: FluidCall): ServerReply {
+    const { name, value, outName, tableName } = call.message;
+    const maxReplySize = this.settings.maxBodySize;
     const table = this.#parameter(tableName);
     const [height = 0] = table.shape;
     const rowBytes = table.byteLength / (height || 1);
@@ -275,30 +267,27 @@ export class FluidServer extends ServiceHost {
       return value.data as BigInt64Array;
     });
     const rows = selectRows(table, Uint32Array.from(ids, Number));
-    try {
-      return encodeFluid(outName || tableName, rows, { anyDtype: true });
-    } finally {
-      rows.dispose();
-    }
+    call.disposeAfterReply(rows);
+    return { message: { name: outName || tableName, value: rows, anyDtype: true } };
   }
 
   /** A peer's path becomes one folder's name, so it cannot lead outside. */
-  async #checkpoint({ outName }: DecodedVariable): Promise<Answer> {
+  async #checkpoint({ message: { outName } }: FluidCall): Promise<ServerReply> {
     const root = this.#checkpointDir;
     if (root === undefined)
       throw badRequest('this server takes no checkpoints, since it has no checkpointDir');
-    await this.#inTurn(() =>
+    await this.#enqueue(() =>
       writeFolder(
         join(root, escapedName(outName || 'checkpoint')),
         new Map([...this.parameters].filter(([, { kind }]) => kind !== 'nccl-id')),
       ),
     );
-    return EMPTY;
+    return EMPTY_REPLY;
   }
 
-  #inTurn<T>(action: () => T | Promise<T>): Promise<T> {
-    const result = this.#lastTurn.then(action);
-    this.#lastTurn = result.catch(() => undefined);
+  #enqueue<T>(action: () => T | Promise<T>): Promise<T> {
+    const result = this.#lastTask.then(action);
+    this.#lastTask = result.catch(() => undefined);
     return result;
   }
 }

@@ -6,26 +6,31 @@ import { typeText, type Shape } from '../../../core/tensor/shape.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
-import type { BaseCallOptions, BaseChannelOptions } from '../../../rpc/client/options.js';
-import type { PayloadReader } from '../../../schema/payload/filling.js';
-import { protobufOnly } from '../../../schema/payload/raw.js';
-import { fluidReader, voidReader } from '../codec/fluid-decode.js';
-import {
-  encodeFluid,
-  encodeRowSelection,
-  type EncodedVariable,
-  type EncodeOptions,
-} from '../codec/fluid-encode.js';
+import type { Channel } from '../../../rpc/client/channel.js';
+import { fluidReader } from '../codec/fluid-decode.js';
+import type { EncodeOptions } from '../codec/fluid-encode.js';
 import { keyWords, type Keys } from '../ps/keys.js';
-import { allParts, ServerGroup } from '../server-group.js';
-import { FLUID_SERVICE } from '../services.js';
-import { GRADIENT, BlockDealer, rowsOf, splitIds, type Placement, type PlaceOptions } from './placement.js';
+import {
+  allParts,
+  ServerGroup,
+  type GroupCallOptions,
+  type GroupOptions,
+  type Part,
+} from '../server-group.js';
+import {
+  CHECKPOINT_NOTIFY,
+  fluidDialect,
+  GET,
+  GET_AS_BARRIER,
+  GET_NO_BARRIER,
+  PREFETCH,
+  SEND,
+  type FluidMessage,
+} from './methods.js';
+import { GRADIENT, BlockAssigner, rowsOf, splitIds, type Placement, type PlaceOptions } from './placement.js';
 import { CHECKPOINT, COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
 
-type Repeats = 'repeatable' | 'backupRequestMs';
-
-export interface FluidTrainerOptions
-  extends Omit<BaseChannelOptions, Repeats | 'loadBalancer'>, PlaceOptions, Pick<EncodeOptions, 'anyDtype'> {
+export interface FluidTrainerOptions extends GroupOptions, PlaceOptions, Pick<EncodeOptions, 'anyDtype'> {
   /** From 0 up to `trainers`, which is 1 unless set. */
   readonly trainerId?: number;
   readonly trainers?: number;
@@ -35,23 +40,9 @@ export interface FluidTrainerOptions
   readonly placement?: Placement;
 }
 
-export type TrainerCallOptions = Omit<BaseCallOptions, Repeats | 'onRelease' | 'requestCode' | 'server'>;
+export type TrainerCallOptions = GroupCallOptions;
 
-/** One call of an operation. */
-interface Part<T = unknown> {
-  readonly server: number;
-  readonly method: string;
-  readonly encode: () => EncodedVariable;
-  readonly reply: PayloadReader<T>;
-  readonly into?: Tensor;
-}
-
-const sending = (server: number, encode: Part['encode']): Part => ({
-  server,
-  method: 'SendVariable',
-  encode,
-  reply: voidReader,
-});
+type FluidPart = Part<FluidMessage, unknown>;
 
 /** No server has this variable, so a fetch of it only waits for the fetch phase. */
 const NO_VARIABLE = '@NO_VARIABLE@';
@@ -65,26 +56,24 @@ function wholeShape(name: string, variable: Variable): Shape {
     : [Number(variable.height), ...variable.values.shape.slice(1)];
 }
 
-/** Paddle answers a name that it lacks with an empty success. */
-function tensorReader(name: string): PayloadReader<Tensor> {
-  return function* (message, placer) {
-    const { value } = yield* fluidReader(false)(message, placer);
-    if (value?.kind === 'dense') return value;
-    throw new TensorwireError(
-      value ? 'MISMATCH' : 'NOT_FOUND',
-      `the server has no dense variable ${show(name)}`,
-      { field: 'name', value: name },
-    );
-  };
-}
+/** The reply to a fetch of a dense tensor. Paddle answers a name that it lacks with an empty success. */
+const DENSE = fluidDialect(
+  (request) =>
+    function* (message, placer) {
+      const { value } = yield* fluidReader(false)(message, placer);
+      if (value?.kind === 'dense') return value;
+      const name = request.tableName ?? request.outName;
+      const text = `the server has no dense variable ${show(name)}`;
+      throw new TensorwireError(value ? 'MISMATCH' : 'NOT_FOUND', text, { field: 'name', value: name });
+    },
+);
 
 /**
  * Fluid's send and recv operators, for one trainer. A step is: `recv`, `fetchBarrier`, compute, `send`, `sendBarrier`.
  * Gradients, barriers and notices are retried only if no handler can have run.
  */
-export class FluidTrainer {
-  readonly #group: ServerGroup;
-  readonly #dealer: BlockDealer;
+export class FluidTrainer extends ServerGroup {
+  readonly #assigner: BlockAssigner;
   readonly #fields: EncodeOptions;
   readonly #gradientSuffix: string;
   readonly #sync: boolean;
@@ -92,37 +81,34 @@ export class FluidTrainer {
   readonly #lastBarrier = new Map<number, string>();
 
   /** `endpoints` are all the servers, in the order that the placement counts them. */
-  constructor(endpoints: readonly string[], options: FluidTrainerOptions = {}) {
-    this.#group = new ServerGroup(endpoints, options);
+  constructor(endpoints: readonly (string | Channel)[], options: FluidTrainerOptions = {}) {
+    super(endpoints, options);
     const trainers = checkInteger('trainers', options.trainers ?? 1, 1);
     const trainerId = checkInteger('trainerId', options.trainerId ?? 0, 0, trainers - 1);
-    this.#dealer = new BlockDealer(endpoints.length, options, options.placement);
+    this.#assigner = new BlockAssigner(endpoints.length, options, options.placement);
     this.#fields = { trainerId, anyDtype: options.anyDtype };
     this.#sync = checkBoolean('sync', options.sync ?? true);
     this.#gradientSuffix = this.#sync && trainers > 1 ? `.trainer_${trainerId}` : '';
   }
 
   get placement(): Placement {
-    return this.#dealer.placement;
+    return this.#assigner.placement;
   }
 
   /** Sends each variable's blocks to their servers, all at once and by reference. A gradient is named `NAME@GRAD`. */
   async send(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
     const named = [...variableMap('variables', variables)];
-    this.#dealer.place(named.map(([name, variable]) => [name, wholeShape(name, variable)]));
-    await this.#run(
-      named.flatMap(([name, variable]) => this.#partsOf(name, variable)),
-      options,
-      false,
-    );
+    this.#assigner.place(named.map(([name, variable]) => [name, wholeShape(name, variable)]));
+    const parts = named.flatMap(([name, variable]) => this.#partsOf(name, variable));
+    await this.callAll(parts, options);
   }
 
   /** Sends each variable whole to every server. */
   async broadcast(variables: NamedVariables, options: TrainerCallOptions = {}): Promise<void> {
-    const parts = [...variableMap('variables', variables)].flatMap(([name, variable]) =>
-      this.#servers.map((server) => sending(server, () => encodeFluid(name, variable, this.#fields))),
+    const parts = [...variableMap('variables', variables)].flatMap(([name, value]) =>
+      this.#servers.map((server) => this.#part(server, SEND, { name, value })),
     );
-    await this.#run(parts, options, false);
+    await this.callAll(parts, options);
   }
 
   /** Fetches each parameter's blocks straight into its tensor. With `noBarrier` it does not wait for the step to end. */
@@ -131,24 +117,21 @@ export class FluidTrainer {
     options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
   ): Promise<void> {
     checkObject('options', options);
-    const [method, suffix] = options.noBarrier
-      ? ['GetVariableNoBarrier', WITHOUT_BARRIER]
-      : ['GetVariable', ''];
+    const [method, suffix] = options.noBarrier ? [GET_NO_BARRIER, WITHOUT_BARRIER] : [GET, ''];
     const named = Array.from(variableMap('tensors', tensors), ([name, tensor]) => {
       if (tensor.kind !== 'dense') throw invalid(name, tensor, 'a parameter is received into a dense tensor');
       return [name, tensor] as const;
     });
-    this.#dealer.place(named.map(([name, { shape }]) => [name, shape]));
+    this.#assigner.place(named.map(([name, { shape }]) => [name, shape]));
     const parts = named.flatMap(([name, tensor]) =>
-      this.#dealer.blocksOf(name, tensor.shape).map((block) => ({
+      this.#assigner.blocksOf(name, tensor.shape).map((block) => ({
         server: block.server,
-        method,
-        encode: () => encodeFluid(block.name + suffix, undefined, { ...this.#fields, outName: block.name }),
-        reply: tensorReader(block.name),
+        method: { ...method, response: DENSE },
+        message: { ...this.#fields, name: block.name + suffix, outName: block.name },
         into: rowsOf(tensor, block),
       })),
     );
-    await this.#run(parts, options, true);
+    await this.callAll(parts, options);
   }
 
   /** Rows of a placed embedding table, in the order of `ids`. With `noBarrier` it does not wait for the step to end. */
@@ -158,10 +141,10 @@ export class FluidTrainer {
     options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
   ): Promise<Tensor> {
     checkObject('options', options);
-    const device = this.#group.deviceFor(options);
+    const device = this.deviceFor(options);
     const words = await withHostCopies([ids], ([onHost]) => keyWords(onHost).slice());
     const all = new BigInt64Array(words.buffer, words.byteOffset, words.length / 2);
-    const blocks = this.#dealer.blocksOf(table);
+    const blocks = this.#assigner.blocksOf(table);
     const shares = splitIds(all, blocks);
     const fetched: Tensor[] = [];
     // With no ids at all, the first block is still asked, for the dtype and the width.
@@ -170,22 +153,22 @@ export class FluidTrainer {
       .filter(({ indexes }, index) => indexes?.length || (index === 0 && all.length === 0));
     const parts = asked.map(({ server, name, rebased = all }) => ({
       server,
-      method: 'PrefetchVariable',
-      encode: () =>
-        encodeFluid(`${name}@IDS`, Tensor.wrap(rebased, [rebased.length, 1]), {
-          outName: `${name}@ROWS`,
-          tableName: name,
-        }),
-      reply: tensorReader(name),
+      method: { ...PREFETCH, response: DENSE },
+      message: {
+        name: `${name}@IDS`,
+        value: Tensor.wrap(rebased, [rebased.length, 1]),
+        outName: `${name}@ROWS`,
+        tableName: name,
+      },
     }));
     if (this.#sync && !options.noBarrier) {
       // A server answers a lookup in any phase, so it would give the rows from before this trainer's last gradients.
       const behind = asked.filter(({ server }) => this.#lastBarrier.get(server) === SEND_BARRIER);
-      const waits = behind.map(({ server }) => this.#notice(server, 'GetVariable', NO_VARIABLE));
-      await this.#run(waits, options, true);
+      const waits = behind.map(({ server }) => this.#part(server, GET, { name: NO_VARIABLE }));
+      await this.callAll(waits, options);
     }
     try {
-      const results = await this.#run(parts, { ...options, device: 'cpu' }, true, (tensor) =>
+      const results = await this.callAll(parts, { ...options, device: 'cpu' }, (tensor) =>
         fetched.push(tensor),
       );
       const places = asked.map(({ indexes = [] }) => indexes);
@@ -218,61 +201,51 @@ export class FluidTrainer {
           if (!remote || rpcCode !== RpcCode.EREQUEST) throw thrown;
         });
       }
-      await this.#run([this.#notice(server, 'SendVariable', COMPLETE)], own, false);
+      await this.callAll([this.#part(server, SEND, { name: COMPLETE })], own);
     });
   }
 
   /** Has every server save its blocks in a directory of this name. */
   async checkpoint(directory: string, options: TrainerCallOptions = {}): Promise<void> {
     const parts = this.#servers.map((server) =>
-      this.#notice(server, 'CheckpointNotify', CHECKPOINT, directory),
+      this.#part(server, CHECKPOINT_NOTIFY, { name: CHECKPOINT, outName: directory }),
     );
-    await this.#run(parts, options, false);
-  }
-
-  close(): void {
-    this.#group.close();
-  }
-
-  [Symbol.dispose](): void {
-    this.close();
+    await this.callAll(parts, options);
   }
 
   get #servers(): number[] {
-    return [...this.#group.callers.keys()];
+    return [...this.channels.keys()];
   }
 
-  #partsOf(name: string, variable: Variable): Part[] {
+  #partsOf(name: string, variable: Variable): FluidPart[] {
     const suffix = name.endsWith(GRADIENT) ? this.#gradientSuffix : '';
-    const blocks = this.#dealer.blocksOf(name, wholeShape(name, variable));
+    const blocks = this.#assigner.blocksOf(name, wholeShape(name, variable));
     if (variable.kind !== 'selected-rows') {
-      return blocks.map((block) => {
-        const rows = rowsOf(variable as Tensor, block);
-        return sending(block.server, () => encodeFluid(block.name + suffix, rows, this.#fields));
-      });
+      return blocks.map((block) =>
+        this.#part(block.server, SEND, {
+          name: block.name + suffix,
+          value: rowsOf(variable as Tensor, block),
+        }),
+      );
     }
     variable.check();
     return splitIds(variable.rows, blocks).map(({ indexes, rebased }, index) => {
       const { server = 0, name: blockName = name, rows = 0 } = blocks[index] ?? {};
-      return sending(server, () =>
-        encodeRowSelection(blockName + suffix, variable.values, indexes, rebased, BigInt(rows), this.#fields),
-      );
+      const selection = { values: variable.values, indexes, ids: rebased, height: BigInt(rows) };
+      return this.#part(server, SEND, { name: blockName + suffix, selection });
     });
   }
 
-  /** A name with no tensor. Paddle's own barriers name no trainer. Ours do, which our server uses to notice a repeat. */
-  #notice(server: number, method: string, name: string, outName?: string): Part {
-    return {
-      server,
-      method,
-      encode: () => encodeFluid(name, undefined, { ...this.#fields, outName }),
-      reply: method === 'GetVariable' ? fluidReader(false) : voidReader,
-    };
+  /** Paddle's own barriers name no trainer. Ours do, which our server uses to notice a repeat. */
+  #part(server: number, method: FluidPart['method'], message: FluidMessage): FluidPart {
+    return { server, method, message: { ...this.#fields, ...message } };
   }
 
   async #barrier(server: number, name: string, options: TrainerCallOptions): Promise<void> {
-    const method = name === FETCH_BARRIER ? 'GetVariable' : 'SendVariable';
-    await this.#run([this.#notice(server, method, name)], options, false);
+    await this.callAll(
+      [this.#part(server, name === FETCH_BARRIER ? GET_AS_BARRIER : SEND, { name })],
+      options,
+    );
     this.#lastBarrier.set(server, name);
   }
 
@@ -285,43 +258,6 @@ export class FluidTrainer {
     await allParts(this.#servers, options.signal, false, (server, signal) =>
       tell(server, { ...options, signal }),
     );
-  }
-
-  /** Every part is encoded before any is sent, so that a bad variable does not leave a step half sent. */
-  async #run<T>(
-    parts: readonly Part<T>[],
-    options: TrainerCallOptions,
-    reads: boolean,
-    onResult?: (result: T) => void,
-  ): Promise<T[]> {
-    checkObject('options', options);
-    const encoded: (Part<T> & EncodedVariable)[] = [];
-    try {
-      for (const part of parts) encoded.push({ ...part, ...part.encode() });
-      return await allParts(
-        encoded,
-        options.signal,
-        reads,
-        async ({ server, method, message, attachment, reply, into }, signal) => {
-          const request = {
-            method: { service: FLUID_SERVICE, method },
-            message,
-            attachment,
-            reply: protobufOnly(reply),
-            into,
-          };
-          const result = await this.#group.at(server).call(method, () => request, {
-            ...options,
-            signal,
-            ...this.#group.repeats(reads, options),
-          });
-          onResult?.(result);
-          return result;
-        },
-      );
-    } finally {
-      for (const { attachment } of encoded) attachment.dispose();
-    }
   }
 }
 

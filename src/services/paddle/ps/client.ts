@@ -5,10 +5,8 @@ import { fieldError, TensorwireError } from '../../../core/errors.js';
 import { movedTo, withHostCopies } from '../../../core/tensor/host-copies.js';
 import { NO_LOD } from '../../../core/tensor/lod.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
-import type { BaseCallOptions, BaseChannelOptions } from '../../../rpc/client/options.js';
-import type { Request } from '../../../rpc/client/request.js';
+import type { Channel } from '../../../rpc/client/channel.js';
 import type { PayloadReader } from '../../../schema/payload/filling.js';
-import { protobufOnly } from '../../../schema/payload/raw.js';
 import {
   ALL_TABLES,
   encodePsCommand,
@@ -18,8 +16,9 @@ import {
   type KeyedRows,
   type PsCommand,
 } from '../codec/ps-command.js';
+import { dialect, paddleMethod } from '../dialect.js';
 import { gatherRows, gatherToGpu } from '../rows.js';
-import { allParts, ServerGroup } from '../server-group.js';
+import { ServerGroup, type GroupCallOptions, type GroupOptions } from '../server-group.js';
 import { PS_COMMAND } from '../services.js';
 import {
   checkFloats,
@@ -35,16 +34,14 @@ import {
 import { keyWords, route, type Keys } from './keys.js';
 import { denseBlock, Tables, type GeoTable, type PsTable, type SparseTable } from './tables.js';
 
-type Repeats = 'repeatable' | 'backupRequestMs';
-
-export interface PsClientOptions extends Omit<BaseChannelOptions, Repeats | 'loadBalancer'> {
+export interface PsClientOptions extends GroupOptions {
   /** The tables, or the text of a server's configuration. */
   readonly tables: string | readonly PsTable[];
   /** Which trainer this is, to barriers and geo tables: 0. */
   readonly clientId?: number;
 }
 
-export type PsCallOptions = Omit<BaseCallOptions, Repeats | 'onRelease' | 'requestCode' | 'server'>;
+export type PsCallOptions = GroupCallOptions;
 
 export interface PullOptions extends PsCallOptions {
   /** Receives the floats in place of pooled memory. */
@@ -72,22 +69,20 @@ const READS: readonly string[] = ['pullDense', 'pullSparse', 'statistics'];
  * A client of a cluster of Paddle's parameter servers. A table is named by its id or its name. Only a read can
  * run twice. A write is not atomic: after a failure, which names its server, the others may have applied it.
  */
-export class PsClient {
-  readonly #group: ServerGroup;
+export class PsClient extends ServerGroup {
   readonly #tables: Tables;
   readonly #servers: number;
   readonly #clientId: number;
   readonly #maxBodySize: number;
 
   /** `addresses` are all the servers, in the order of their ranks. */
-  constructor(addresses: readonly string[], options: PsClientOptions) {
-    checkObject('options', options);
+  constructor(addresses: readonly (string | Channel)[], options: PsClientOptions) {
     // Paddle's own deadline, which saving a large table needs.
-    this.#group = new ServerGroup(addresses, { ...options, timeoutMs: options.timeoutMs ?? 500_000 });
+    super(addresses, options, 500_000);
     this.#servers = addresses.length;
     this.#tables = new Tables(options.tables, this.#servers);
     this.#clientId = checkInteger('clientId', options.clientId ?? 0, 0, 2 ** 31 - 1);
-    this.#maxBodySize = this.#group.at(0).settings.maxBodySize;
+    this.#maxBodySize = Math.min(...this.channels.map(({ connections }) => connections.settings.maxBodySize));
   }
 
   get tables(): readonly PsTable[] {
@@ -107,19 +102,13 @@ export class PsClient {
 
   /** Sends a gradient for the whole table, by reference: leave it unchanged until this resolves. */
   async pushDense(table: number | string, gradient: Floats, options: PsCallOptions = {}): Promise<void> {
-    await this.#run(
-      denseWrites('pushDense', this.#tables.ofKind(table, 'dense'), this.#servers, gradient),
-      options,
-      dataReader,
-    );
+    const dense = this.#tables.ofKind(table, 'dense');
+    await this.#run(denseWrites('pushDense', dense, this.#servers, gradient), options, dataReader);
   }
 
   async setDense(table: number | string, values: Floats, options: PsCallOptions = {}): Promise<void> {
-    await this.#run(
-      denseWrites('setDense', this.#tables.ofKind(table, 'dense'), this.#servers, values),
-      options,
-      dataReader,
-    );
+    const dense = this.#tables.ofKind(table, 'dense');
+    await this.#run(denseWrites('setDense', dense, this.#servers, values), options, dataReader);
   }
 
   /** A row for each key, in the order given, repeats and all. `training` tells the server that a push will follow. */
@@ -183,7 +172,7 @@ export class PsClient {
         trainers - 1,
       );
     checkObject('options', options);
-    const device = this.#group.deviceFor(options);
+    const device = this.deviceFor(options);
     const parts = await this.#run(
       this.#toAll({ name: 'pullGeo', tableId }),
       { ...options, device: 'cpu' },
@@ -274,15 +263,6 @@ export class PsClient {
     await this.#command({ name: 'stop', tableId: ALL_TABLES }, options);
   }
 
-  /** Closes the connections, and leaves the servers running. */
-  close(): void {
-    this.#group.close();
-  }
-
-  [Symbol.dispose](): void {
-    this.close();
-  }
-
   async #store(action: 'save' | 'load', path: string, options: StoreOptions): Promise<void> {
     checkObject('options', options);
     const { table, mode = 'checkpoint' } = options;
@@ -330,12 +310,7 @@ export class PsClient {
       options.into && checkFloats('into', Tensor.from(options.into), count, 'the result', shape[1]);
     const result =
       into ??
-      Tensor.allocate(
-        { dtype: 'float32', shape, lod: NO_LOD },
-        4 * count,
-        'any',
-        this.#group.deviceFor(options),
-      );
+      Tensor.allocate({ dtype: 'float32', shape, lod: NO_LOD }, 4 * count, 'any', this.deviceFor(options));
     try {
       await fill(result);
       // Memory that was taken away in between would otherwise pass for filled.
@@ -360,20 +335,16 @@ export class PsClient {
     options: PsCallOptions,
     readerFor: (part: Part) => PayloadReader<T>,
   ): Promise<T[]> {
-    checkObject('options', options);
-    const reads = parts.every(({ command }) => READS.includes(command.name));
-    return allParts(parts, options.signal, reads, (part, signal) => {
-      const makeRequest = (): Request<T> => ({
-        method: PS_COMMAND,
-        reply: protobufOnly(readerFor(part)),
-        ...encodePsCommand(part.command, this.#clientId),
-      });
-      return this.#group.at(part.server).call(part.command.name, makeRequest, {
-        ...options,
-        signal,
-        ...this.#group.repeats(reads, options),
-      });
+    const calls = parts.map((part) => {
+      const { server, command } = part;
+      const codec = dialect(
+        (message: PsCommand) => encodePsCommand(message, this.#clientId),
+        () => readerFor(part),
+      );
+      const method = paddleMethod(PS_COMMAND, codec, codec, READS.includes(command.name));
+      return { server, method: { ...method, label: command.name }, message: command };
     });
+    return this.callAll(calls, options);
   }
 }
 

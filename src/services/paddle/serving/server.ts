@@ -4,20 +4,12 @@ import { TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { show } from '../../../core/text.js';
 import { refusal } from '../../../rpc/message-options.js';
-import type { BaseServerOptions } from '../../../rpc/server/options.js';
-import type { ServerCall } from '../../../rpc/server/server-call.js';
-import type { PayloadReader } from '../../../schema/payload/filling.js';
-import {
-  encodeServingReply,
-  servingRequestReader,
-  type ServingModel,
-  type ServingRequest,
-} from '../codec/serving.js';
+import type { ServerOptions } from '../../../rpc/server/options.js';
+import type { ServerCall, ServerReply } from '../../../rpc/server/server-call.js';
+import { Server } from '../../../rpc/server/server.js';
 import type { ServingValue } from '../codec/serving-tensor.js';
-import { dialectMethod, ServiceHost } from '../service-host.js';
-import { SERVING_SERVICE } from '../services.js';
+import type { ServingModel, ServingRequest } from '../codec/serving.js';
 import {
-  checkedFeed,
   checkValue,
   configOf,
   tensorsOf,
@@ -26,6 +18,7 @@ import {
   type ModelConfig,
   type ServingInputs,
 } from './config.js';
+import { inferenceMethod } from './method.js';
 
 export interface PredictRequest {
   /** By alias. They are the function's own. */
@@ -41,7 +34,7 @@ export type PredictResult =
 
 export type Predict = (request: PredictRequest, call: ServerCall) => PredictResult | Promise<PredictResult>;
 
-export interface ServingServerOptions extends BaseServerOptions {
+export interface ServingServerOptions extends ServerOptions {
   /** The text of the model's .prototxt, to which inputs and outputs are then held. */
   readonly config?: string | ModelConfig;
   /** Allows outputs of dtypes that Paddle's client cannot read. */
@@ -49,15 +42,6 @@ export interface ServingServerOptions extends BaseServerOptions {
 }
 
 const micros = (): number => Math.round(1000 * (performance.timeOrigin + performance.now()));
-
-function checkedReader(config: ModelConfig | undefined): PayloadReader<ServingRequest> {
-  return function* (message, placer) {
-    const request = yield* servingRequestReader(message, placer);
-    if (config === undefined) return request;
-    for (const alias of request.fetch) variableNamed(alias, config.fetch, 'output');
-    return { ...request, tensors: checkedFeed(request.tensors, config) };
-  };
-}
 
 /** Each model's outputs that were asked for, in that order. */
 function modelsOf(
@@ -88,30 +72,28 @@ function modelsOf(
 }
 
 /** Hosts a function for Paddle Serving's clients. */
-export class ServingServer extends ServiceHost {
+export class ServingServer extends Server {
   constructor(predict: Predict, options: ServingServerOptions = {}) {
     super(options);
     checkFunction('predict', predict);
     const config = configOf(options.config);
-    const method = dialectMethod(checkedReader(config), async ({ tensors, fetch, logId }, call) => {
+    const method = inferenceMethod(config, options.anyDtype);
+    const handle = async (call: ServerCall<ServingRequest>): Promise<ServerReply> => {
+      const { tensors, fetch, logId } = call.message;
       const start = micros();
-      const result = await predict(
-        { inputs: new Map(tensors.map(({ alias, value }) => [alias, value])), fetch, logId },
-        call,
+      const inputs = new Map(tensors.map(({ alias, value }) => [alias, value]));
+      const models = modelsOf(await predict({ inputs, fetch, logId }, call), fetch, config);
+      const outputs = models.flatMap((model) => model.tensors);
+      return withEncodable(outputs, (all) =>
+        call.prepackedReply(method.response, {
+          models: models.map((model) => ({ ...model, tensors: all.splice(0, model.tensors.length) })),
+          profileTimes: [start, micros()],
+        }),
       );
-      const models = modelsOf(result, fetch, config);
-      return withEncodable(
-        models.flatMap((model) => model.tensors),
-        (all) =>
-          encodeServingReply(
-            {
-              models: models.map((model) => ({ ...model, tensors: all.splice(0, model.tensors.length) })),
-              profileTimes: [start, micros()],
-            },
-            options.anyDtype ?? false,
-          ),
-      );
-    });
-    this.serve(SERVING_SERVICE, { inference: method, debug: method });
+    };
+    this.serve([
+      { ...method, handle },
+      { ...method, name: { ...method.name, method: 'debug' }, handle },
+    ]);
   }
 }

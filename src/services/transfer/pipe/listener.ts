@@ -4,26 +4,13 @@ import { checkInteger, checkObject } from '../../../core/checks.js';
 import { inContext, limitError, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { refusal } from '../../../rpc/message-options.js';
-import type { BaseServerOptions } from '../../../rpc/server/options.js';
+import type { ServerOptions } from '../../../rpc/server/options.js';
 import { Server } from '../../../rpc/server/server.js';
-import { pipeMethod } from './ends.js';
-import { PIPE_OPEN, pipeSettings, type PipeOptions } from './options.js';
+import { PIPE_OPEN, pipeHandler } from './ends.js';
+import { pipeSettings, type PipeOptions } from './options.js';
 import type { Pipe } from './pipe.js';
 
-/** What a listener takes of a server's options. */
-export type HostOptions = Pick<
-  BaseServerOptions,
-  | 'tls'
-  | 'requireTls'
-  | 'authenticate'
-  | 'sharedMemory'
-  | 'stallTimeoutMs'
-  | 'onError'
-  | 'maxConnections'
-  | 'maxReceivingBytes'
->;
-
-export interface ListenOptions extends PipeOptions, HostOptions {
+export interface ListenOptions extends PipeOptions, Omit<ServerOptions, 'http' | 'device'> {
   /** How many pipes may wait for `accept`: 128. More are refused. */
   readonly backlog?: number;
 }
@@ -35,10 +22,9 @@ export class Listener implements AsyncIterable<Pipe> {
   readonly #server: Server;
   readonly #arrived: Pipe[] = [];
   readonly #accepts = new Set<(outcome: Pipe | TensorwireError) => void>();
-  #address = '';
   #closed = false;
 
-  private constructor(options: ListenOptions) {
+  private constructor(options: ListenOptions, host?: Server) {
     const settings = pipeSettings(options);
     const backlog = checkInteger('backlog', options.backlog ?? 128, 1);
     const admit = (): Uint8Array => {
@@ -47,23 +33,23 @@ export class Listener implements AsyncIterable<Pipe> {
       throw refusal(RpcCode.ELIMIT, inContext('the listener is busy', error));
     };
     // With no `/health` to answer, closing frees the address at once, however long the accepted pipes last.
-    this.#server = new Server({ ...options, http: false });
-    this.#server.services.add(
-      PIPE_OPEN.service,
-      new Map([[PIPE_OPEN.method, pipeMethod(settings, admit, this.#arrive.bind(this))]]),
-    );
+    this.#server = new Server(host ? options : { ...options, http: false });
+    this.#server.serve([{ ...PIPE_OPEN, handle: pipeHandler(settings, admit, this.#arrive.bind(this)) }]);
+    this.#server.onClose(this.#stop.bind(this));
+    host?.addService(this.#server);
   }
 
   /** @internal */
-  static async open(address: string, options: ListenOptions): Promise<Listener> {
+  static async open(where: string | Server, options: ListenOptions): Promise<Listener> {
+    if (where instanceof Server) return new Listener(options, where);
     const listener = new Listener(options);
-    listener.#address = (await listener.#server.listen({ address })).address;
+    await listener.#server.listen({ address: where });
     return listener;
   }
 
-  /** As `connect` takes it. */
+  /** As `connect` takes it. It is empty until the server that it was given listens. */
   get address(): string {
-    return this.#address;
+    return this.#server.address;
   }
 
   /** The next pipe. Several calls may wait. */
@@ -94,14 +80,17 @@ export class Listener implements AsyncIterable<Pipe> {
 
   /** Stops listening, and fails the accepts and the pipes that wait. Pipes that have been accepted carry on. */
   close(): void {
-    this.#closed = true;
-    for (const settle of this.#accepts) settle(closedError());
-    for (const pipe of this.#arrived.splice(0)) void pipe.close({ flush: false });
     void this.#server.close({ graceMs: Infinity });
   }
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  #stop(): void {
+    this.#closed = true;
+    for (const settle of this.#accepts) settle(closedError());
+    for (const pipe of this.#arrived.splice(0)) void pipe.close({ flush: false });
   }
 
   #arrive(pipe: Pipe): void {
@@ -112,7 +101,10 @@ export class Listener implements AsyncIterable<Pipe> {
   }
 }
 
-/** `address` is `host:port`, `unix:path` or `shm://name`: a free port on loopback unless given. */
-export function listen(address = '127.0.0.1:0', options: ListenOptions = {}): Promise<Listener> {
-  return Listener.open(address, options);
+/** `where` is `host:port`, `unix:path`, `shm://name`, or a server to answer on: a free port on loopback unless given. */
+export function listen(
+  where: string | Server = '127.0.0.1:0',
+  options: ListenOptions = {},
+): Promise<Listener> {
+  return Listener.open(where, options);
 }

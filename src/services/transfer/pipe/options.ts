@@ -1,7 +1,4 @@
 import { checkInteger, checkObject } from '../../../core/checks.js';
-import type { StreamOptions } from '../../../protocol/stream/options.js';
-
-export const PIPE_OPEN = { service: 'tensorwire.PipeService', method: 'Open' };
 
 export interface PipeOptions {
   /** A write waits while this many bytes have been sent and not yet read by the peer: 2 MiB. */
@@ -12,11 +9,11 @@ export interface PipeOptions {
   readonly maxMessageSize?: number;
   /** The largest descriptor, with all its metadata, to send or accept: 16 MiB. At least 1 MiB. */
   readonly maxDescriptorSize?: number;
-  /** @internal For the pipe's connection: see `ConnectionOptions`. */
-  readonly handsOver?: boolean;
+  /** @internal As for a `Method`: with false, tensors are copied both ways even at a `shm://` address. */
+  readonly shares?: boolean;
 }
 
-export type PipeSettings = Required<Omit<PipeOptions, 'handsOver'>>;
+export type PipeSettings = Required<PipeOptions>;
 
 const MiB = 1024 * 1024;
 
@@ -33,10 +30,6 @@ export function pipeSettings(options: PipeOptions): PipeSettings {
     maxQueued: checkInteger('maxQueued', maxQueued, 1),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize),
     maxDescriptorSize: checkInteger('maxDescriptorSize', maxDescriptorSize, MiB, 256 * MiB),
+    shares: options.shares ?? true,
   };
-}
-
-/** A descriptor is one stream message, and data comes in smaller ones. */
-export function streamOptionsOf({ windowSize, maxDescriptorSize }: PipeSettings): StreamOptions {
-  return { windowSize, maxMessageSize: maxDescriptorSize };
 }

@@ -174,7 +174,7 @@ export class Pipe implements AsyncIterable<Message> {
       setImmediate(this.#release);
     });
     if (this.#closing) end.discard();
-    const shares = end.connection.settings.handsOver;
+    const { shares } = this.#settings;
     this.#writer.attach(end, shares);
     this.#reader.attach(end, shares);
   }

@@ -13,7 +13,7 @@ const LINGER_MS = 5000;
 // Ctrl-C reaches the whole process group, and it is the parent's to act on.
 process.on('SIGINT', ignore);
 
-const pipe = connect(process.argv[2] ?? '', { handsOver: false });
+const pipe = connect(process.argv[2] ?? '', { shares: false });
 void pipe.ended.then(() => setTimeout(() => process.exit(1), LINGER_MS).unref());
 const { metadata, tensors } = await pipe.receive();
 const order = parseFields(metadata, Infinity);

@@ -69,7 +69,7 @@ function childSource<T>(
     const listener = await listen(
       HAS_SHARED_MEMORY ? `shm://${randomUUID()}` : `unix:${join(tmpdir(), randomUUID())}`,
       // The user has not chosen shared memory, and a source may go on to reuse a tensor that it has yielded.
-      { handsOver: false },
+      { shares: false },
     );
     try {
       child = start(listener.address);

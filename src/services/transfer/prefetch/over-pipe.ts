@@ -5,6 +5,7 @@ import { checkFunction, checkInteger, invalid } from '../../../core/checks.js';
 import { asError, ERROR_CODES, fieldError, inContext, TensorwireError } from '../../../core/errors.js';
 import type { Tensor } from '../../../core/tensor/tensor.js';
 import { printable, show } from '../../../core/text.js';
+import { Channel } from '../../../rpc/client/channel.js';
 import { parseFields, type Fields } from '../faults.js';
 import { connect, type ConnectOptions } from '../pipe/connect.js';
 import { Pipe } from '../pipe/pipe.js';
@@ -101,16 +102,16 @@ export function sourceOver<T>(
   return { items, discard: disposeItem, close };
 }
 
-/** A source that `serveSource` runs: at an address, or on a pipe, which it takes. */
+/** A source that `serveSource` runs: at an address, over a channel, or on a pipe, which it takes. */
 export function pipeSource<T = unknown>(
-  target: Pipe | string,
+  target: Pipe | Channel | string,
   options: ConnectOptions = {},
 ): ManagedSource<T> {
-  if (typeof target !== 'string' && !(target instanceof Pipe))
-    throw invalid('target', target, 'it must be a Pipe or an address');
+  if (typeof target !== 'string' && !(target instanceof Pipe) && !(target instanceof Channel))
+    throw invalid('target', target, 'it must be a Pipe, a Channel or an address');
   let pipe = target instanceof Pipe ? target : undefined;
   return sourceOver(
-    () => Promise.resolve((pipe ??= connect(target as string, options))),
+    () => Promise.resolve((pipe ??= connect(target as Channel | string, options))),
     (signal) => pipe?.close({ signal }).catch(ignore),
   );
 }

@@ -3,11 +3,10 @@ import { TensorwireError } from '../../../core/errors.js';
 import { timerDelay } from '../../../core/time.js';
 import { iteratorOf, type ManagedSource, type SourceContext } from './source.js';
 
-export type Outcome<T> = { readonly arrival: number } & (
+export type Outcome<T> =
   | { readonly kind: 'item'; readonly item: T }
   | { readonly kind: 'end' }
-  | { readonly kind: 'error'; readonly thrown: unknown }
-);
+  | { readonly kind: 'error'; readonly thrown: unknown };
 
 export interface SourceQueueSettings {
   readonly depth: number;
@@ -20,7 +19,7 @@ export interface SourceQueueSettings {
 
 /** One source in one epoch. It has at most one request outstanding, and keeps the answers in order. */
 export class SourceQueue<T> {
-  readonly outcomes: Outcome<T>[] = [];
+  readonly outcomes: (Outcome<T> & { readonly arrival: number })[] = [];
   /** The outstanding request. It never rejects. */
   asking: Promise<void> | undefined;
   readonly #source: ManagedSource<T>;
@@ -56,14 +55,14 @@ export class SourceQueue<T> {
       };
       if (timeoutMs < Infinity)
         this.#timer = setTimeout(() => {
-          settle({ kind: 'error', thrown: this.#timeout(), arrival: 0 });
+          settle({ kind: 'error', thrown: this.#timeout() });
         }, timerDelay(timeoutMs));
       this.#next().then(
         (step) => {
-          settle(step.done ? { kind: 'end', arrival: 0 } : { kind: 'item', item: step.value, arrival: 0 });
+          settle(step.done ? { kind: 'end' } : { kind: 'item', item: step.value });
         },
         (thrown: unknown) => {
-          settle({ kind: 'error', thrown, arrival: 0 });
+          settle({ kind: 'error', thrown });
         },
       );
     });

@@ -1,5 +1,5 @@
 // A receive from another process. It is a pipe of three messages: the request, the tensor or an error, and the
-// receiver's verdict. Until that verdict the tensor is only lent, so a receiver that goes away takes nothing with it.
+// receiver's receipt. Until that receipt the tensor stays the producer's, so a receiver that goes away takes nothing with it.
 import { ignore } from '../../../core/abort.js';
 import type { Device } from '../../../core/device/device.js';
 import { asError, fieldError, inContext, limitError, type TensorwireError } from '../../../core/errors.js';
@@ -7,16 +7,19 @@ import { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { typeText } from '../../../core/tensor/shape.js';
 import { Tensor } from '../../../core/tensor/tensor.js';
-import { rawImplementation, type Implementation } from '../../../rpc/server/services.js';
+import { rawMethod, type RawMethod } from '../../../rpc/raw-method.js';
+import type { Route } from '../../../rpc/server/services.js';
 import { faultFrom, faultText, parseFields } from '../faults.js';
-import { pipeMethod } from '../pipe/ends.js';
-import type { PipeSettings } from '../pipe/options.js';
+import { pipeHandler } from '../pipe/ends.js';
+import { pipeSettings } from '../pipe/options.js';
 import type { Pipe } from '../pipe/pipe.js';
-import { checkSlot, type Loan, type Slot, type Table } from './table.js';
+import { checkSlot, type Claim, type Slot, type Table } from './table.js';
 
-export const SERVICE = 'tensorwire.RendezvousService';
-export const RECEIVE = { service: SERVICE, method: 'Receive' };
-export const STATUS = { service: SERVICE, method: 'Status' };
+const SERVICE = 'tensorwire.RendezvousService';
+export const RECEIVE: RawMethod = { ...rawMethod(SERVICE, 'Receive'), contentType: 0 };
+export const STATUS: RawMethod = { ...rawMethod(SERVICE, 'Status'), contentType: 0 };
+/** A receive always copies. */
+export const PIPES = pipeSettings({ shares: false });
 
 /** A status is read with no pause. */
 const MAX_STATUS_BYTES = 64 * 1024;
@@ -49,18 +52,18 @@ export function mismatch(wanted: string, tensor: Tensor): TensorwireError | unde
 
 const meansGone = ({ code }: TensorwireError): boolean => ['CONNECTION', 'CLOSED', 'TIMEOUT'].includes(code);
 
-async function lend(pipe: Pipe, loan: Loan): Promise<void> {
+async function sendClaimed(pipe: Pipe, claim: Claim): Promise<void> {
   try {
-    // A receiver that refuses the tensor closes without reading it, and its verdict can still be read.
-    await pipe.write({ tensors: [loan.tensor] }).catch((thrown: unknown) => {
+    // A receiver that refuses the tensor closes without reading it, and its receipt can still be read.
+    await pipe.write({ tensors: [claim.tensor] }).catch((thrown: unknown) => {
       if (!meansGone(asError(thrown))) throw thrown;
     });
-    const verdict = await readText(pipe);
-    loan.finish(verdict ? faultFrom(verdict, pipe.peer) : undefined);
+    const receipt = await readText(pipe);
+    claim.finish(receipt ? faultFrom(receipt, pipe.peer) : undefined);
   } catch (thrown) {
     const error = asError(thrown);
-    if (meansGone(error)) loan.giveBack();
-    else loan.finish(error);
+    if (meansGone(error)) claim.requeue();
+    else claim.finish(error);
     throw error;
   }
 }
@@ -70,10 +73,10 @@ async function serve(pipe: Pipe, table: Table): Promise<void> {
   void pipe.ended.then(gone.abort.bind(gone));
   try {
     const { step, key, type } = parseFields(await readText(pipe));
-    const loan = await table.consume(checkSlot(step, key), gone.signal);
-    const error = typeof type === 'string' ? mismatch(type, loan.tensor) : undefined;
-    if (error === undefined) await lend(pipe, loan);
-    else loan.finish(inContext(`the receiver at ${pipe.peer ?? ''}`, error));
+    const claim = await table.consume(checkSlot(step, key), gone.signal);
+    const error = typeof type === 'string' ? mismatch(type, claim.tensor) : undefined;
+    if (error === undefined) await sendClaimed(pipe, claim);
+    else claim.finish(inContext(`the receiver at ${pipe.peer ?? ''}`, error));
     if (error) throw error;
   } catch (thrown) {
     await pipe.write({ metadata: faultText(thrown) }).catch(ignore);
@@ -81,58 +84,50 @@ async function serve(pipe: Pipe, table: Table): Promise<void> {
   await pipe.close().catch(ignore);
 }
 
-export function rendezvousMethods(
-  table: Table,
-  incarnation: bigint,
-  settings: PipeSettings,
-): Map<string, Implementation> {
+export function rendezvousRoutes(table: Table, incarnation: bigint): Route[] {
   const status = new Uint8Array(new ProtoWriter().begin().integer(1, incarnation).finish());
-  return new Map([
-    [
-      RECEIVE.method,
-      pipeMethod(
-        settings,
-        () => status,
-        (pipe) => serve(pipe, table),
-      ),
-    ],
-    [STATUS.method, rawImplementation((call) => (call.attachment.dispose(), { message: status }))],
-  ]);
+  const onPipe = (pipe: Pipe): Promise<void> => serve(pipe, table);
+  return [
+    { ...RECEIVE, handle: pipeHandler(PIPES, () => status, onPipe) },
+    { ...STATUS, handle: (call) => (call.attachment.dispose(), { message: status }) },
+  ];
 }
 
 /** Closes the pipe, whatever happens. */
 export async function receiveOver(
   pipe: Pipe,
   slot: Slot,
-  home: Tensor | Device,
+  destination: Tensor | Device,
   maxTensorSize: number,
   signal: AbortSignal,
 ): Promise<Tensor> {
   let made: Tensor | undefined;
-  let verdict: string | undefined;
+  let receipt: string | undefined;
   try {
-    const type = home instanceof Tensor ? typeText(home.dtype, home.shape) : undefined;
+    const type = destination instanceof Tensor ? typeText(destination.dtype, destination.shape) : undefined;
     await pipe.write({ metadata: JSON.stringify({ ...slot, type }) }, { signal });
     const { metadata, tensors } = await pipe.readDescriptor({ signal });
     const [wanted] = tensors;
     if (wanted === undefined) throw faultFrom(metadata, pipe.peer);
     try {
-      if (!(home instanceof Tensor) && wanted.byteLength > maxTensorSize)
+      if (!(destination instanceof Tensor) && wanted.byteLength > maxTensorSize)
         throw limitError("a tensor's size", wanted.byteLength, maxTensorSize, 'maxTensorSize');
       const into =
-        home instanceof Tensor ? home : (made = Tensor.allocate(wanted, wanted.byteLength, 'any', home));
+        destination instanceof Tensor
+          ? destination
+          : (made = Tensor.allocate(wanted, wanted.byteLength, 'any', destination));
       await pipe.read({ tensors: [into], signal });
-      verdict = '';
+      receipt = '';
       return into;
     } catch (thrown) {
-      if (!signal.aborted) verdict = faultText(thrown);
+      if (!signal.aborted) receipt = faultText(thrown);
       made?.dispose();
       throw thrown;
     }
   } finally {
-    // The verdict has left before the caller goes on, since that may end the process.
-    const told = verdict === undefined ? undefined : pipe.write({ metadata: verdict }).catch(ignore);
-    pipe.close({ flush: verdict !== undefined }).catch(ignore);
+    // The receipt has left before the caller goes on, since that may end the process.
+    const told = receipt === undefined ? undefined : pipe.write({ metadata: receipt }).catch(ignore);
+    pipe.close({ flush: receipt !== undefined }).catch(ignore);
     await told;
   }
 }

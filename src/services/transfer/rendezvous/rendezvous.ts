@@ -6,31 +6,29 @@ import { checkDevice, type Device } from '../../../core/device/device.js';
 import { asError, fieldError, inContext, TensorwireError } from '../../../core/errors.js';
 import { typeText } from '../../../core/tensor/shape.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
-import { Channel } from '../../../rpc/client/channel.js';
+import { Channel, type ChannelOptions } from '../../../rpc/client/channel.js';
 import { channelSettings } from '../../../rpc/client/options.js';
-import { Server, type Listening, type ListenOptions } from '../../../rpc/server/server.js';
+import type { ServerOptions } from '../../../rpc/server/options.js';
+import { Server, type CloseOptions } from '../../../rpc/server/server.js';
 import { addressText, parseAddress } from '../../../transport/address.js';
-import type { DialOptions } from '../pipe/connect.js';
 import { openStream } from '../pipe/ends.js';
-import type { HostOptions } from '../pipe/listener.js';
-import { pipeSettings } from '../pipe/options.js';
 import { Pipe } from '../pipe/pipe.js';
 import {
   mismatch,
+  PIPES,
   readIncarnation,
   RECEIVE,
   receiveOver,
-  rendezvousMethods,
-  SERVICE,
+  rendezvousRoutes,
   STATUS,
 } from './remote.js';
 import { checkSlot, Table, type Slot } from './table.js';
 
 export interface RendezvousOptions {
   /** For `listen`. */
-  readonly server?: HostOptions;
+  readonly server?: ServerOptions;
   /** For reaching peers. `timeoutMs` covers that, and not the wait for a producer. */
-  readonly client?: DialOptions;
+  readonly client?: ChannelOptions;
   /** The largest tensor that a receive from a peer allocates: 4 GiB. */
   readonly maxTensorSize?: number;
 }
@@ -41,8 +39,8 @@ export interface ConsumeOptions extends Abortable {
 }
 
 export interface ReceiveOptions extends ConsumeOptions {
-  /** The address of the producer's rendezvous: this one, unless set. */
-  readonly from?: string;
+  /** The address of the producer's rendezvous, or a channel to it: this one, unless set. */
+  readonly from?: string | Channel;
   /** Must have the tensor's dtype and shape. */
   readonly into?: TensorLike;
   /** Of new memory, if there is no `into`. */
@@ -55,9 +53,8 @@ interface Peer {
   incarnation?: bigint | undefined;
 }
 
-const PIPES = pipeSettings({});
-/** A receive always copies. */
-const COPYING = { handsOver: false };
+const peerKey = (peer: string | Channel): string | Channel =>
+  peer instanceof Channel ? peer : addressText(parseAddress(peer));
 
 function checkIncarnation(whose: string, found: bigint, expected: unknown): void {
   if (expected === undefined || found === expected) return;
@@ -77,37 +74,28 @@ function checkOptions(options: Abortable): void {
 }
 
 /** Tensors by step and key, from a producer to one consumer, whichever comes first. A key is free again once they meet. */
-export class Rendezvous {
+export class Rendezvous extends Server {
   /** Tells this rendezvous from any other that had its address. */
   readonly incarnation: bigint = randomBytes(8).readBigUInt64LE();
   readonly #table = new Table();
-  readonly #server: Server;
-  readonly #client: DialOptions;
+  readonly #client: ChannelOptions;
   readonly #maxTensorSize: number;
-  readonly #peers = new Map<string, Peer>();
+  readonly #peers = new Map<string | Channel, Peer>();
   /** Receives from peers, with their steps. */
   readonly #receives = new Map<AbortController, number>();
-  #address: string | undefined;
 
   constructor(options: RendezvousOptions = {}) {
     checkObject('options', options);
     const { server = {}, client = {}, maxTensorSize = 2 ** 32 } = options;
+    checkObject('server', server);
+    super(server);
     channelSettings((this.#client = client));
     this.#maxTensorSize = checkInteger('maxTensorSize', maxTensorSize);
-    checkObject('server', server);
-    this.#server = new Server({ ...server, ...COPYING });
-    this.#server.services.add(SERVICE, rendezvousMethods(this.#table, this.incarnation, PIPES));
-  }
-
-  /** Lets other processes receive what is provided here. */
-  async listen(options: ListenOptions = {}): Promise<Listening> {
-    const listening = await this.#server.listen(options);
-    this.#address = listening.address;
-    return listening;
+    this.serve(rendezvousRoutes(this.#table, this.incarnation));
   }
 
   /**
-   * Lends the tensor: leave it unchanged until this settles, which is when a consumer is done with it. It rejects if that
+   * Offers the tensor by reference: leave it unchanged until this settles, which is when a consumer is done with it. It rejects if that
    * failed. The signal has no effect while a consumer has it.
    */
   async provide(step: number, key: string, tensor: TensorLike, options: Abortable = {}): Promise<void> {
@@ -125,13 +113,13 @@ export class Rendezvous {
     checkOptions(options);
     checkFunction('use', use);
     checkIncarnation('this rendezvous', this.incarnation, options.incarnation);
-    const loan = await this.#table.consume(checkSlot(step, key), options.signal);
+    const claim = await this.#table.consume(checkSlot(step, key), options.signal);
     try {
-      const result = await use(loan.tensor);
-      loan.finish();
+      const result = await use(claim.tensor);
+      claim.finish();
       return result;
     } catch (thrown) {
-      loan.finish(inContext('the consumer', asError(thrown)));
+      claim.finish(inContext('the consumer', asError(thrown)));
       throw thrown;
     }
   }
@@ -139,16 +127,16 @@ export class Rendezvous {
   /** Copies the tensor, always. A mismatch or a failed copy fails the producer too; an abort leaves it waiting. */
   async receive(step: number, key: string, options: ReceiveOptions = {}): Promise<Tensor> {
     checkOptions(options);
-    const home = options.into ? Tensor.from(options.into) : checkDevice(options.device);
-    const from = options.from === undefined ? undefined : addressText(parseAddress(options.from));
-    if (from !== undefined && from !== this.#address)
-      return this.#receiveFrom(from, checkSlot(step, key), home, options);
+    const destination = options.into ? Tensor.from(options.into) : checkDevice(options.device);
+    const from = options.from === undefined ? undefined : peerKey(options.from);
+    if (from !== undefined && from !== this.address)
+      return this.#receiveFrom(from, checkSlot(step, key), destination, options);
     const copy = async (tensor: Tensor): Promise<Tensor> => {
-      if (!(home instanceof Tensor)) return tensor.to(home);
-      const error = mismatch(typeText(home.dtype, home.shape), tensor);
+      if (!(destination instanceof Tensor)) return tensor.to(destination);
+      const error = mismatch(typeText(destination.dtype, destination.shape), tensor);
       if (error) throw error;
-      await home.copyFrom(tensor);
-      return home;
+      await destination.copyFrom(tensor);
+      return destination;
     };
     return this.consume(step, key, copy, options);
   }
@@ -169,47 +157,44 @@ export class Rendezvous {
   }
 
   /** Resolves if the peer answers in time, 5 s unless set, and has not restarted since it was first reached. */
-  async checkPeer(address: string, options: Abortable & { readonly timeoutMs?: number } = {}): Promise<void> {
+  async checkPeer(
+    address: string | Channel,
+    options: Abortable & { readonly timeoutMs?: number } = {},
+  ): Promise<void> {
     checkOptions(options);
-    const name = addressText(parseAddress(address));
-    if (name === this.#address) return;
-    const peer = this.#peer(name);
+    if (peerKey(address) === this.address) return;
+    const peer = this.#peer(peerKey(address));
     const { signal, timeoutMs = 5000 } = options;
-    const { message, attachment } = await peer.channel.call(STATUS.service, STATUS.method, NO_BYTES, {
-      signal,
-      timeoutMs,
-    });
+    const { message, attachment } = await peer.channel.invoke(STATUS, NO_BYTES, { signal, timeoutMs });
     attachment.dispose();
-    this.#meet(name, peer, message, undefined);
+    this.#meet(peer, message, undefined);
   }
 
   /** Accepts whichever incarnation the peer shows next. */
-  forgetPeer(address: string): void {
-    const peer = this.#peers.get(addressText(parseAddress(address)));
+  forgetPeer(address: string | Channel): void {
+    const peer = this.#peers.get(peerKey(address));
     if (peer) peer.incarnation = undefined;
   }
 
   /** Fails all that waits with `CLOSED`, lets transfers to peers finish for up to 5 s, and closes every connection. */
-  async close(): Promise<void> {
+  override async close(options: CloseOptions = {}): Promise<void> {
     this.abort(new TensorwireError('CLOSED', 'the rendezvous was closed'));
-    await this.#server.close();
+    await super.close(options);
     for (const { channel } of this.#peers.values()) channel.close();
     this.#peers.clear();
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  #peer(name: string): Peer {
-    const peer = this.#peers.get(name) ?? { channel: new Channel(name, { ...this.#client, ...COPYING }) };
-    this.#peers.set(name, peer);
+  #peer(key: string | Channel): Peer {
+    const peer = this.#peers.get(key) ?? {
+      channel: new Channel(key, key instanceof Channel ? {} : this.#client),
+    };
+    this.#peers.set(key, peer);
     return peer;
   }
 
-  #meet(name: string, peer: Peer, status: Uint8Array, expected: bigint | undefined): void {
+  #meet(peer: Peer, status: Uint8Array, expected: bigint | undefined): void {
     const found = readIncarnation(status);
-    checkIncarnation(name, found, expected ?? peer.incarnation);
+    checkIncarnation(peer.channel.connections.name, found, expected ?? peer.incarnation);
     peer.incarnation = found;
   }
 
@@ -219,11 +204,12 @@ export class Rendezvous {
   }
 
   async #receiveFrom(
-    name: string,
+    from: string | Channel,
     slot: Slot,
-    home: Tensor | Device,
+    destination: Tensor | Device,
     options: ConsumeOptions,
   ): Promise<Tensor> {
+    const name = from instanceof Channel ? from.connections.name : from;
     const controller = new AbortController();
     const { signal } = controller;
     const relay = (fired: AbortSignal): void => {
@@ -235,16 +221,16 @@ export class Rendezvous {
     const stopListening = onAbort(options.signal, relay);
     this.#receives.set(controller, slot.step);
     try {
-      const peer = this.#peer(name);
+      const peer = this.#peer(from);
       const { end, reply } = await openStream(peer.channel, RECEIVE, PIPES, { signal });
       const pipe = new Pipe(end, PIPES);
       try {
-        this.#meet(name, peer, reply, options.incarnation);
+        this.#meet(peer, reply, options.incarnation);
       } catch (thrown) {
         await pipe.close({ flush: false });
         throw thrown;
       }
-      return await receiveOver(pipe, slot, home, this.#maxTensorSize, signal);
+      return await receiveOver(pipe, slot, destination, this.#maxTensorSize, signal);
     } catch (thrown) {
       throw signal.aborted ? signal.reason : thrown;
     } finally {

@@ -1,4 +1,4 @@
-// Where producers and consumers meet. It lends tensors, and never copies one.
+// Where producers and consumers meet. It passes tensors by reference, and never copies one.
 import { abortError, onAbort } from '../../../core/abort.js';
 import { checkInteger, invalid } from '../../../core/checks.js';
 import { TensorwireError } from '../../../core/errors.js';
@@ -19,12 +19,12 @@ export const checkSlot = (step: unknown, key: unknown): Slot => ({
 const textOf = ({ step, key }: Slot): string => `key ${show(key)} of step ${step}`;
 
 /** A producer's tensor in a consumer's hands. Call one of its functions, once. */
-export interface Loan {
+export interface Claim {
   readonly tensor: Tensor;
   /** Completes the producer, with the consumer's error if it had one. */
   finish(error?: TensorwireError): void;
   /** The consumer has given up, so the tensor waits for the next one. */
-  giveBack(): void;
+  requeue(): void;
 }
 
 interface Waiter {
@@ -40,10 +40,10 @@ interface Producer extends Waiter {
 }
 
 interface Consumer extends Waiter {
-  resolve(loan: Loan): void;
+  resolve(claim: Claim): void;
 }
 
-/** One side or the other. There is more than one producer only when tensors have been given back. */
+/** One side or the other. There is more than one producer only when tensors have been requeued. */
 interface Entry {
   readonly producers: Producer[];
   consumer?: Consumer | undefined;
@@ -68,7 +68,7 @@ export class Table {
   }
 
   /** With a signal that has fired, it still takes a tensor that is waiting. */
-  consume(slot: Slot, signal: AbortSignal | undefined): Promise<Loan> {
+  consume(slot: Slot, signal: AbortSignal | undefined): Promise<Claim> {
     return new Promise((resolve, reject) => {
       const [aborted, entry] = [this.errorOf(slot.step), this.#find(slot)];
       if (aborted) throw aborted;
@@ -122,7 +122,7 @@ export class Table {
         if (error) producer.reject(error);
         else producer.resolve();
       },
-      giveBack: () => {
+      requeue: () => {
         this.#offer(slot, producer);
       },
     });

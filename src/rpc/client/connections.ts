@@ -1,22 +1,11 @@
-import { checkSignal } from '../../core/abort.js';
-import { checkFunction, checkObject } from '../../core/checks.js';
-import { asError } from '../../core/errors.js';
 import { printable } from '../../core/text.js';
-import { closedError, type ClientConnection, type Traffic } from '../../protocol/client.js';
+import type { ClientConnection, Traffic } from '../../protocol/client.js';
 import type { ServerState } from '../cluster/backend.js';
 import { Cluster } from '../cluster/cluster.js';
 import { namingOf, type Target } from '../cluster/naming.js';
-import { Call, callError, type CallContext } from './call.js';
-import { abortedError, Deadlines } from './deadlines.js';
-import {
-  callSettings,
-  channelSettings,
-  type BaseCallOptions,
-  type BaseChannelOptions,
-  type ChannelSettings,
-} from './options.js';
+import { Deadlines } from './deadlines.js';
+import { channelSettings, type BaseChannelOptions, type ChannelSettings } from './options.js';
 import type { PoolListener } from './pool.js';
-import type { Request } from './request.js';
 
 export interface ServerStatus {
   readonly address: string;
@@ -25,25 +14,22 @@ export interface ServerStatus {
   readonly inFlight: number;
 }
 
-/** Passed when a call has no options, which spares checking them. */
-export const NO_OPTIONS = Object.freeze({});
-
-/** Makes calls to a target, whatever their messages are. Every kind of client is built on one. */
-export class Caller implements CallContext, PoolListener {
+/** A target's servers, and the connections and calls to them. Several channels can share it. */
+export class Connections implements PoolListener {
+  readonly target: Target;
   readonly settings: ChannelSettings;
   readonly cluster: Cluster;
   readonly deadlines = new Deadlines();
+  /** The target, for an error that came before any server was chosen. */
   readonly name: string;
   readonly #connections = new Set<ClientConnection>();
   /** Of the connections that have closed. */
   readonly #earlier = { sentBytes: 0, receivedBytes: 0 };
   readonly #drainWaiters: (() => void)[] = [];
-  #closed = false;
   #lastId = 0;
 
   constructor(target: Target, options: BaseChannelOptions) {
-    const naming = namingOf(target);
-    checkObject('options', options);
+    const naming = namingOf((this.target = target));
     const secure = typeof target === 'string' && target.trim().startsWith('https://');
     this.settings = channelSettings(secure ? { ...options, tls: options.tls ?? true } : options);
     this.name = typeof target === 'function' ? 'a named service' : printable(String(target).trim(), 200);
@@ -58,34 +44,6 @@ export class Caller implements CallContext, PoolListener {
       total.queuedBytes += connection.queuedBytes;
     }
     return total;
-  }
-
-  /** Never throws: whatever `makeRequest` or a check throws rejects the call, before a byte is written. */
-  call<T, Result = T>(
-    method: string,
-    makeRequest: () => Request<T, Result>,
-    options: BaseCallOptions,
-  ): Promise<Result> {
-    return new Promise((resolve) => {
-      checkObject('options', options);
-      const { signal, onRelease } = options;
-      if (onRelease !== undefined) checkFunction('onRelease', onRelease);
-      let request: Request<T, Result> | undefined;
-      try {
-        request = makeRequest();
-        if (onRelease) void request.attachment.dropped().then(onRelease);
-        checkSignal(signal);
-        if (this.#closed) throw closedError();
-        if (signal?.aborted) throw abortedError(signal);
-        const { defaults } = this.settings;
-        const settings = options === NO_OPTIONS ? defaults : callSettings(options, defaults);
-        new Call(this, method, request, options, settings, resolve as (value: unknown) => void).start();
-      } catch (thrown) {
-        if (request === undefined && onRelease) queueMicrotask(onRelease);
-        request?.attachment.dispose();
-        throw callError(method, this.name, asError(thrown));
-      }
-    });
   }
 
   async servers(): Promise<ServerStatus[]> {
@@ -105,10 +63,7 @@ export class Caller implements CallContext, PoolListener {
     if (this.traffic.queuedBytes > 0) await new Promise<void>((resolve) => this.#drainWaiters.push(resolve));
   }
 
-  /** Fails the calls and streams in flight, and all later calls, with `CLOSED`. */
   close(): void {
-    this.#closed = true;
-    this.deadlines.failAll(closedError());
     for (const connection of this.#connections) connection.close();
     this.cluster.close();
   }
