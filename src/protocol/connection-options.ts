@@ -9,8 +9,6 @@ export interface ConnectionOptions extends FrameLimits, MessageLimits {
   readonly stallTimeoutMs?: number;
   /** With false, a connection to or from tensorwire on this host stays on its socket. `TENSORWIRE_SHM=0` makes that the default. */
   readonly sharedMemory?: boolean;
-  /** @internal With false, no memory goes by reference in either direction, even at a `shm://` address. */
-  readonly handsOver?: boolean;
 }
 
 export type ConnectionSettings = Required<ConnectionOptions>;
@@ -21,7 +19,6 @@ export function checkConnectionOptions(options: ConnectionOptions): ConnectionSe
     ...checkMessageLimits(options),
     stallTimeoutMs: checkDuration('stallTimeoutMs', options.stallTimeoutMs ?? 30_000),
     sharedMemory: checkSharedMemory(options.sharedMemory),
-    handsOver: options.handsOver ?? true,
   };
 }
 

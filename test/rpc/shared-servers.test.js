@@ -9,7 +9,7 @@ import {
   VariableClient,
   VariableServer,
 } from 'tensorwire/paddle';
-import { rpcError, RpcCode, Server } from 'tensorwire/rpc';
+import { loadProto, rpcError, RpcCode, Server } from 'tensorwire/rpc';
 import { connect, listen, Rendezvous } from 'tensorwire/transfer';
 import { defer, failure, kept, test, until } from '../support/harness.js';
 import { gate, matrixClient, matrixServer } from '../support/rpc.js';
@@ -101,6 +101,20 @@ test("at a shm:// address a store never keeps a peer's memory, though the servic
   variables.store.set('own', x);
   kept(await client.get('own')).data[0] = 8;
   assert.equal(x.data[0], 7);
+});
+
+test('at a shm:// address a store never hands its memory to a client that would keep it', async () => {
+  const { address, variables } = await withVariables({ listen: { address: shmAddress() } });
+  const x = kept(Tensor.zeros('float32', [100_000], { shared: true }));
+  variables.store.set('x', x);
+  const record = ({ dims }) => (dims.length > 0 ? [{ padding: 12 }, { dtype: 'float32', shape: dims }] : []);
+  const schema = loadProto(new URL('../../proto/fluid.proto', import.meta.url), {
+    layouts: { VariableMessage: record },
+  });
+  const peer = matrixClient(address).channel.client(schema.service('SendRecvService'));
+  const fetched = kept((await peer.GetVariable({ varname: 'x' })).tensors.get('0'));
+  fetched.data[0] = 8;
+  assert.deepEqual([fetched.shared, x.data[0]], [false, 0]);
 });
 
 test('at a shm:// address a rendezvous copies, though a pipe beside it passes memory by reference', async () => {

@@ -222,7 +222,6 @@ export class Connection implements LinkListener, Receiver {
   }
 
   adopt(size: number, take: () => Uint8Array): boolean {
-    if (!this.settings.handsOver) return false;
     if (this.reader.midFrame) return this.reader.attachment.offer(size, take);
     if (this.segments.push(take()) <= MAX_SEGMENTS) return true;
     throw limitError("the number of a message's segments", this.segments.length, MAX_SEGMENTS);

@@ -38,7 +38,7 @@ export class RequestFrame implements Exchange, Outgoing {
     call: ClientCall,
     method: RequestMeta,
     id: number,
-    { maxBodySize, maxMetaSize, handsOver }: ClientSettings,
+    { maxBodySize, maxMetaSize }: ClientSettings,
   ) {
     const { contentType = 0, streams, attachment } = call.request;
     const meta = (this.meta = metaFor(BigInt(id), call.settings, contentType));
@@ -48,7 +48,7 @@ export class RequestFrame implements Exchange, Outgoing {
     this.id = id;
     this.head = encodeHead(meta, call.body, attachment, maxBodySize, maxMetaSize);
     this.attachment = attachment.length > 0 ? attachment.slice() : undefined;
-    this.shares = handsOver && call.request.shares !== false;
+    this.shares = call.request.shares !== false;
     this.size = this.head.length + attachment.length;
   }
 

@@ -97,7 +97,7 @@ export class ReplyWriter {
         head,
         attachment,
         size: head.length + attachment.length,
-        shares: shares && this.#settings.handsOver,
+        shares,
         onDetached,
       });
     } else {
