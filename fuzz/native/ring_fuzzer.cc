@@ -19,9 +19,7 @@ namespace {
 using tensorwire::IOBuf;
 using tensorwire::shm::Channel;
 using tensorwire::shm::ControlMessage;
-using tensorwire::shm::Region;
 using tensorwire::shm::Segment;
-using tensorwire::shm::SlabPolicy;
 using tensorwire::shm::Violation;
 
 constexpr size_t kMaxSteps = 200;
@@ -42,7 +40,7 @@ class Pair {
   explicit Pair(FuzzedDataProvider& input) : input_(input) {
     // The rings pass through here on their way, which gives the input its own view of them.
     assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets_.data()) == 0);
-    writer_.emplace(sockets_[0], true, SlabPolicy{.least = size_t{1} << 14, .price = 0});
+    writer_.emplace(sockets_[0], true);
     rings_ = tensorwire::shm::receive_control_message(sockets_[1])->segment;
     assert(tensorwire::shm::send_control_message(sockets_[0], {ControlMessage::kRings, 0}, rings_.get()));
     reader_.emplace(sockets_[1], false);
@@ -129,16 +127,16 @@ class Pair {
     received_ += bytes.size();
   }
 
-  void keep(const Region& region) {
-    kept_.emplace_back(received_, region);
-    accept(region.bytes);
+  void keep(const std::shared_ptr<Segment>& segment) {
+    kept_.emplace_back(received_, segment);
+    accept(segment->bytes());
   }
 
   // Nothing that was sent later, nor the end of the channel, may have changed it.
   void release() {
     if (kept_.empty()) return;
     const auto chosen = kept_.begin() + input_.ConsumeIntegralInRange<ptrdiff_t>(0, std::ssize(kept_) - 1);
-    const std::span<const uint8_t> bytes = chosen->second.bytes;
+    const std::span<const uint8_t> bytes = chosen->second->bytes();
     assert(!honest || std::memcmp(bytes.data(), text().data() + chosen->first, bytes.size()) == 0);
     kept_.erase(chosen);
   }
@@ -148,9 +146,9 @@ class Pair {
     const std::unique_ptr<uint8_t[]> first(new uint8_t[first_size]);
     const std::unique_ptr<uint8_t[]> second(new uint8_t[second_size]);
     const ssize_t result = reader_->read({first.get(), first_size}, {second.get(), second_size});
-    if (result == Channel::kRegionNews && takes && reader_->next_region_size() > 0)
-      keep(reader_->take_next_region());
-    if (result <= 0) return result == Channel::kRegionNews;
+    if (result == Channel::kSegmentNews && takes && reader_->next_segment_size() > 0)
+      keep(reader_->take_next_segment());
+    if (result <= 0) return result == Channel::kSegmentNews;
     const auto count = static_cast<size_t>(result);
     assert(count <= first_size + second_size);
     accept({first.get(), std::min(count, first_size)});
@@ -185,11 +183,9 @@ class Pair {
 
   void forge() {
     honest = false;
-    const size_t length =
-        input_.PickValueInArray({size(), Channel::kSegmentSize, tensorwire::shm::kSlabSize});
+    const size_t length = input_.PickValueInArray({size(), Channel::kSegmentSize});
     const auto segment = input_.ConsumeBool() ? Segment::create(length) : nullptr;
-    const ControlMessage message{input_.ConsumeIntegralInRange<uint64_t>(0, 4), number(),
-                                 static_cast<uint32_t>(number()), static_cast<uint32_t>(number())};
+    const ControlMessage message{input_.ConsumeIntegralInRange<uint64_t>(0, 3), number()};
     tensorwire::shm::send_control_message(sockets_[input_.ConsumeBool() ? 1 : 0], message, segment.get());
   }
 
@@ -202,7 +198,7 @@ class Pair {
   size_t queued_ = 0;
   size_t received_ = 0;
   // Each with its position in the stream.
-  std::vector<std::pair<size_t, Region>> kept_;
+  std::vector<std::pair<size_t, std::shared_ptr<Segment>>> kept_;
 };
 
 }  // namespace

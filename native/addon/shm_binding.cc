@@ -182,8 +182,8 @@ Napi::Value count(Args args) {
 }
 
 Napi::Value take_next(Args args) {
-  shm::Region region = open_link(args).use([](shm::Channel& channel) { return channel.take_next_region(); });
-  return region.memory ? expose(args.Env(), region.bytes, std::move(region.memory)) : args.Env().Undefined();
+  const auto segment = open_link(args).use([](shm::Channel& channel) { return channel.take_next_segment(); });
+  return segment ? expose(args.Env(), segment->bytes(), segment) : args.Env().Undefined();
 }
 
 Napi::Value is_segment(Args args) {
@@ -201,7 +201,7 @@ void define_shm(Napi::Object exports) {
   define<read>(exports, "shmRead");
   define<write>(exports, "shmWrite");
   define<write_bytes>(exports, "shmWriteBytes");
-  define<count<&shm::Channel::next_region_size>>(exports, "shmNextSize");
+  define<count<&shm::Channel::next_segment_size>>(exports, "shmNextSize");
   define<count<&shm::Channel::pending_bytes>>(exports, "shmPendingBytes");
   define<count<&shm::Channel::unread_bytes>>(exports, "shmUnreadBytes");
   define<take_next>(exports, "shmTakeNext");

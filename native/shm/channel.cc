@@ -19,6 +19,16 @@ constexpr size_t kBulk = size_t{4} << 20;
 // More than an honest peer can have sent. A flood is taken a batch at a time.
 constexpr int kMaxControlMessages = 512;
 
+// How many bytes at the front go through the ring together, so that the reader does not meet half a frame.
+size_t ring_run(const IOBuf& bytes) {
+  size_t run = bytes.refs().front().length;
+  for (const BlockRef& ref : bytes.refs().subspan(1)) {
+    if (run >= kSlice || ref.block->locate() == nullptr || whole_segment(ref)) break;
+    run += ref.length;
+  }
+  return run;
+}
+
 }  // namespace
 
 std::shared_ptr<Segment> whole_segment(const BlockRef& ref) {
@@ -26,14 +36,10 @@ std::shared_ptr<Segment> whole_segment(const BlockRef& ref) {
   return held != nullptr ? Segment::covering({ref.data(), ref.length}) : nullptr;
 }
 
-Channel::Channel(int socket, bool connects, SlabPolicy policy) : socket_(socket), slab_writer_(policy) {
+Channel::Channel(int socket, bool connects) : socket_(socket) {
   if (!connects) return;
   attach(Segment::create(kSegmentSize), true);
   peer_gone_ = !send_control_message(socket_, {ControlMessage::kRings, 0}, rings_.get());
-}
-
-Channel::~Channel() {
-  if (their_slab_) their_slab_->close();
 }
 
 void Channel::attach(std::shared_ptr<Segment> rings, bool connected) {
@@ -56,36 +62,28 @@ void Channel::receive_control() {
       peer_gone_ = true;
     } else if (message.kind == ControlMessage::kRings && segment) {
       attach(std::move(segment), false);
-    } else if ((message.kind == ControlMessage::kExtent ||
-                (message.kind == ControlMessage::kSegment && segment)) &&
-               rings_ && pending_.size() < kMaxRegions) {
-      queue_region(message, std::move(segment));
+    } else if (message.kind == ControlMessage::kSegment && segment && rings_ &&
+               pending_.size() < kMaxSegments) {
+      queue_segment(message.value, std::move(segment));
     } else if (message.kind != ControlMessage::kWake || segment) {
       throw Violation("it sent a control message that is unknown, or one segment too many");
     }
   }
 }
 
-void Channel::queue_region(const ControlMessage& message, std::shared_ptr<Segment> segment) {
+void Channel::queue_segment(uint64_t position, std::shared_ptr<Segment> segment) {
   const uint64_t least = pending_.empty() ? in_.position() : pending_.back().position;
-  if (message.value < least || message.value - in_.position() > kRingSize)
+  if (position < least || position - in_.position() > kRingSize)
     throw Violation("a segment's position is outside the ring");
-  if (message.kind == ControlMessage::kSegment) {
-    pending_.push_back({message.value, {segment->bytes(), segment}, nullptr});
-  } else {
-    if ((segment == nullptr) == (their_slab_ == nullptr)) throw Violation("it sent no shelf, or two");
-    if (segment) their_slab_ = std::make_shared<Slab>(std::move(segment));
-    const auto extent = std::make_shared<Extent>(their_slab_, message.slot, message.length);
-    pending_.push_back({message.value, {extent->bytes(), extent}, extent.get()});
-  }
-  ++regions_received_;
+  pending_.push_back({position, std::move(segment)});
+  ++segments_received_;
   pending_grew_ = true;
 }
 
 size_t Channel::pending_bytes() const {
   size_t total = 0;
-  for (const PendingRegion& each : pending_) total += each.region.bytes.size();
-  return total - region_offset_;
+  for (const PendingSegment& each : pending_) total += each.segment->bytes().size();
+  return total - segment_offset_;
 }
 
 void Channel::wake_peer(const RingEnd& end) {
@@ -95,18 +93,13 @@ void Channel::wake_peer(const RingEnd& end) {
 
 size_t Channel::readable() {
   if (!rings_) return 0;
-  // In this order: a region is counted before the bytes that follow it are published.
+  // In this order: a segment is counted before the bytes that follow it are published.
   const size_t count = in_.available();
-  if (const uint64_t sent = in_.theirs->regions.load(); sent > regions_received_) {
+  if (const uint64_t sent = in_.theirs->segments.load(); sent > segments_received_) {
     receive_control();
-    if (sent > regions_received_) throw Violation("it counts a segment that it has not sent");
+    if (sent > segments_received_) throw Violation("it counts a segment that it has not sent");
   }
   return pending_.empty() ? count : std::min<size_t>(count, pending_.front().position - in_.position());
-}
-
-bool Channel::at_region() const {
-  if (pending_.empty() || pending_.front().position != in_.position()) return false;
-  return pending_.front().extent == nullptr || pending_.front().extent->full();
 }
 
 size_t Channel::read_ring(std::span<uint8_t> out) {
@@ -126,39 +119,38 @@ size_t Channel::read_ring(std::span<uint8_t> out) {
   return done;
 }
 
-size_t Channel::read_region(std::span<uint8_t> out) {
-  const std::span<uint8_t> rest = pending_.front().region.bytes.subspan(region_offset_);
-  if (Extent* extent = pending_.front().extent) extent->mark_copied();
+size_t Channel::read_segment(std::span<uint8_t> out) {
+  const std::span<uint8_t> rest = pending_.front().segment->bytes().subspan(segment_offset_);
   const size_t count = std::min({rest.size(), out.size(), kMaxCopy});
   // The destination may be another mapping of this very segment.
   if (count > 0) std::memmove(out.data(), rest.data(), count);
-  region_offset_ += count;
-  if (count == rest.size()) take_next_region();
+  segment_offset_ += count;
+  if (count == rest.size()) take_next_segment();
   return count;
 }
 
 ssize_t Channel::read(std::span<uint8_t> first, std::span<uint8_t> second) {
   // Looked at first, since all that the peer wrote before it went is in the ring by then.
   const bool gone = peer_gone_;
-  if (std::exchange(pending_grew_, false)) return kRegionNews;
+  if (std::exchange(pending_grew_, false)) return kSegmentNews;
   if (readable() > 0) {
     const size_t count = read_ring(first);
     return static_cast<ssize_t>(count + (count == first.size() ? read_ring(second) : 0));
   }
-  if (!at_region()) return gone ? kEnd : 0;
-  if (!std::exchange(announced_, true)) return kRegionNews;
-  return static_cast<ssize_t>(read_region(first.empty() ? second : first));
+  if (!at_segment()) return gone ? kEnd : 0;
+  if (!std::exchange(announced_, true)) return kSegmentNews;
+  return static_cast<ssize_t>(read_segment(first.empty() ? second : first));
 }
 
-Region Channel::take_next_region() {
+std::shared_ptr<Segment> Channel::take_next_segment() {
   if (!announced_) return {};
-  Region region = std::move(pending_.front().region);
+  std::shared_ptr<Segment> segment = std::move(pending_.front().segment);
   pending_.pop_front();
   announced_ = false;
-  region_offset_ = 0;
-  in_.ours->regions.store(++regions_taken_);
+  segment_offset_ = 0;
+  in_.ours->segments.store(++segments_taken_);
   wake_peer(in_);
-  return region;
+  return segment;
 }
 
 size_t Channel::write_ring(IOBuf& bytes, size_t most) {
@@ -168,7 +160,6 @@ size_t Channel::write_ring(IOBuf& bytes, size_t most) {
     const std::span<uint8_t> part = out_.next(std::min(wanted, out_.available(wanted)));
     if (part.empty()) break;
     const bool bulk = bytes.refs().front().block->size() >= kBulk;
-    ring_left_ -= std::min(ring_left_, part.size());
     bytes.pop_front(bytes.copy_to(part, 0, bulk ? bulk_copy_across : nullptr));
     out_.advance(part.size());
     wake_peer(out_);
@@ -188,44 +179,10 @@ ssize_t Channel::write(std::span<const uint8_t> bytes) {
   return static_cast<ssize_t>(part.size());
 }
 
-bool Channel::announce(ControlMessage message, const Segment* segment) {
-  message.value = out_.position();
-  if (!send_control_message(socket_, message, segment)) return false;
-  out_.ours->regions.store(++regions_sent_);
+bool Channel::announce(const Segment& segment) {
+  if (!send_control_message(socket_, {ControlMessage::kSegment, out_.position()}, &segment)) return false;
+  out_.ours->segments.store(++segments_sent_);
   return true;
-}
-
-bool Channel::begin_extent(size_t length) {
-  if (ring_left_ > 0 || !slab_writer_.suits(length)) return false;
-  if (may_announce() && slab_writer_.begin(length)) {
-    const ControlMessage message{ControlMessage::kExtent, 0, static_cast<uint32_t>(slab_writer_.first_slot()),
-                                 static_cast<uint32_t>(length)};
-    if (announce(message, slab_sent_ ? nullptr : &slab_writer_.slab())) return slab_sent_ = true;
-    slab_writer_.cancel();
-  }
-  ring_left_ = length;
-  return false;
-}
-
-size_t Channel::fill_extent(IOBuf& bytes, size_t most) {
-  const std::span<uint8_t> part =
-      slab_writer_.unfilled().first(std::min(most, slab_writer_.unfilled().size()));
-  const size_t count = bytes.pop_front(bytes.copy_to(part, 0, bulk_copy));
-  slab_writer_.advance(count);
-  if (slab_writer_.unfilled().empty()) wake_peer(out_);
-  return count;
-}
-
-// Small blocks are published at once, so that the reader does not meet half a frame.
-size_t Channel::ring_run(const IOBuf& bytes) const {
-  size_t run = bytes.refs().front().length;
-  for (const BlockRef& ref : bytes.refs().subspan(1)) {
-    if (run >= kSlice || slab_writer_.suits(ref.length) || ref.block->locate() == nullptr ||
-        whole_segment(ref))
-      break;
-    run += ref.length;
-  }
-  return run;
 }
 
 ssize_t Channel::write(IOBuf& bytes, bool shares) {
@@ -239,14 +196,12 @@ ssize_t Channel::write(IOBuf& bytes, bool shares) {
     if (const std::shared_ptr<Segment> segment = shares ? whole_segment(front) : nullptr) {
       awaiting_reader_ = !may_announce();
       if (awaiting_reader_) break;
-      if (!announce({ControlMessage::kSegment}, segment.get()))
-        return done > 0 ? static_cast<ssize_t>(done) : kEnd;
+      if (!announce(*segment)) return done > 0 ? static_cast<ssize_t>(done) : kEnd;
       done += bytes.pop_front(front.length);
       continue;
     }
-    const bool extent = !slab_writer_.unfilled().empty() || (shares && begin_extent(front.length));
-    const size_t wanted = std::min(extent ? front.length : ring_run(bytes), kMaxCopy - copied);
-    const size_t count = extent ? fill_extent(bytes, wanted) : write_ring(bytes, wanted);
+    const size_t wanted = std::min(ring_run(bytes), kMaxCopy - copied);
+    const size_t count = write_ring(bytes, wanted);
     done += count;
     copied += count;
     if (count < wanted) break;
@@ -258,10 +213,8 @@ int Channel::ready(int events) {
   if (peer_gone_) return events;
   if (!rings_) return 0;
   in_.prefetch();
-  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_region() || pending_grew_);
-  const bool writes =
-      (events & kWritable) != 0 &&
-      (awaiting_reader_ ? may_announce() : !slab_writer_.unfilled().empty() || out_.available() > 0);
+  const bool reads = (events & kReadable) != 0 && (readable() > 0 || at_segment() || pending_grew_);
+  const bool writes = (events & kWritable) != 0 && (awaiting_reader_ ? may_announce() : out_.available() > 0);
   return (reads ? kReadable : 0) | (writes ? kWritable : 0);
 }
 

@@ -57,7 +57,7 @@ std::optional<Received> receive_control_message(int socket) {
     std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
     received.segment = Segment::open(fd);
   }
-  if (count != sizeof(ControlMessage)) throw Violation("it sent part of a note");
+  if (count != sizeof(ControlMessage)) throw Violation("it sent part of a control message");
   if ((wire.header.msg_flags & MSG_CTRUNC) != 0)
     throw Violation("a descriptor was lost: it sent several at once, or this process has run out of them");
   return received;

@@ -17,12 +17,9 @@ struct ControlMessage {
     kWake,
     kRings,    // The first control message of the end that connected.
     kSegment,  // A segment whose bytes belong in the stream at ring position `value`.
-    kExtent,   // As kSegment, for `length` bytes from `slot` of the slab. The first brings the slab.
   };
   uint64_t kind = kWake;
   uint64_t value = 0;
-  uint32_t slot = 0;
-  uint32_t length = 0;
 };
 
 // False if the socket did not take it.

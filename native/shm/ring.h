@@ -16,8 +16,8 @@ namespace tensorwire::shm {
 // What one end publishes. Counts only grow.
 struct alignas(128) EndState {
   std::atomic<uint64_t> position;
-  // What the writer has sent, and the reader has taken: regions.
-  std::atomic<uint64_t> regions;
+  // What the writer has sent, and the reader has taken: segments.
+  std::atomic<uint64_t> segments;
   // The writer's: a position that falls on the ring's first byte. It changes only while the ring is empty.
   std::atomic<uint64_t> origin;
   // On a line of its own, since the other end reads it at every step and it rarely changes.

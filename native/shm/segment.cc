@@ -11,7 +11,6 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
-#include <utility>
 
 #include "core/error.h"
 
@@ -82,10 +81,6 @@ std::shared_ptr<Segment> Segment::covering(std::span<const uint8_t> bytes) {
 
 size_t Segment::mapped_bytes() { return registry().bytes; }
 
-void Segment::close_descriptor() {
-  if (fd_ >= 0) close(std::exchange(fd_, -1));
-}
-
 Segment::~Segment() {
   if (!bytes_.empty()) {
     {
@@ -95,7 +90,7 @@ Segment::~Segment() {
     munmap(bytes_.data(), bytes_.size());
     registry().bytes -= bytes_.size();
   }
-  close_descriptor();
+  if (fd_ >= 0) close(fd_);
 }
 
 }  // namespace tensorwire::shm

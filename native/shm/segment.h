@@ -32,8 +32,6 @@ class Segment {
   ~Segment();
 
   int fd() const { return fd_; }
-  // For a segment that will not be passed on.
-  void close_descriptor();
   std::span<uint8_t> bytes() const { return bytes_; }
 
  private:

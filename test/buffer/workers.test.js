@@ -77,7 +77,7 @@ test('workers that take from the pool and give back to it at once each get memor
   assert.deepEqual(exits.flat(), [0, 0, 0, 0]);
 });
 
-test('workers echo through shared memory at once, by ring, by slab and by handover', async () => {
+test('workers echo through shared memory at once, by ring and by handover', async () => {
   const listener = await listenerFor({ listen: { address: shmAddress() } });
   const body = async ({ connect, Tensor }, { address, id }) => {
     const pipe = connect(address);

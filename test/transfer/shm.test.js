@@ -63,8 +63,8 @@ test('a call hands a shared tensor over, both ways, and copies any other once on
     assert.ok(into.equals(tensor) && !into.shared);
   }
   const before = memoryStats().bytesCopied;
-  assert.equal((await echoed(floats(32 * MiB))).shared, false);
-  assert.equal(Math.round((memoryStats().bytesCopied - before) / MiB), 128);
+  for (let count = 0; count < 16; count++) assert.equal((await echoed(floats(4 * MiB))).shared, false);
+  assert.equal(Math.round((memoryStats().bytesCopied - before) / MiB), 16 * 16);
   // What is validated is never left in memory that the peer can write.
   assert.equal((await echoed(shared(100), { checksum: 'with-attachment' })).shared, false);
 });
@@ -171,12 +171,10 @@ def segment(size=SIZE, seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_S
     os.ftruncate(fd, size)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
     return fd
-def send(kind, value=0, *fds, slot=0, length=0):
-    socket.send_fds(s, [struct.pack('QQII', kind, value, slot, length)], fds)
+def send(kind, value=0, *fds):
+    socket.send_fds(s, [struct.pack('QQ', kind, value)], fds)
 def taken(ring, count):
     while struct.unpack('Q', ring[136:144])[0] < count: pass
-def slab():
-    return segment(4096 + 2 ** 28)
 ${options?.before ?? ''}
 s = socket.socket(socket.AF_UNIX)
 s.connect('\\0${socketOf(address)}')
@@ -197,7 +195,7 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
     ["send(1, 0, os.open('/dev/null', os.O_RDWR))", /not sealed memory/],
     ['send(1, 0, segment(4096))', /of the wrong size/],
     ['send(1, 0, segment(), segment())', /several at once/],
-    ["s.send(b'PRPC')", /part of a note/],
+    ["s.send(b'PRPC')", /part of a control message/],
     [
       `${rings}; ring[0:8] = struct.pack('Q', 2 ** 22 + 1); send(0)`,
       /leaves 4194305 bytes in a ring of 4194304/,
@@ -209,15 +207,7 @@ test('a peer that breaks the rules of the rings loses its connection, and no mor
       `${rings}; [(taken(ring, count), send(2, 0, segment(8))) for count in range(129)]`,
       /a message's segments is 129/,
     ],
-    [`${rings}; send(3, length=1)`, /no shelf, or two/],
-    [`${rings}; send(3, 0, slab(), length=1); send(3, 0, slab(), slot=1, length=1)`, /no shelf, or two/],
-    [`${rings}; send(3, 0, segment(), length=1)`, /a shelf of the wrong size/],
-    [
-      `${rings}; send(3, 0, slab(), slot=255, length=2 ** 20 + 1)`,
-      /1048577 bytes at slot 255 is not on a shelf/,
-    ],
-    [`${rings}; send(3, 0, slab(), slot=2 ** 32 - 1, length=1)`, /not on a shelf of 256 slots/],
-    [`${rings}; send(3, 0, slab(), length=2 ** 21); send(3, slot=1, length=1)`, /slot 1, which is in use/],
+    [`${rings}; send(3, 0, segment(8))`, /that is unknown/],
     [`${rings}; ring[4096:4108] = b'not a frame!'; ring[0] = 12; send(0)`, /magic is "not "/],
   ]) {
     errors.length = 0;

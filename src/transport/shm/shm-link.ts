@@ -33,7 +33,7 @@ interface ShmAddon {
 export const shm = addon as unknown as ShmAddon;
 
 /** What a read gives when segments have come, and before each is copied. */
-const REGION_NEWS = -2;
+const SEGMENT_NEWS = -2;
 
 /** A link over two rings in shared memory. */
 export class ShmLink extends WatchedLink implements Link {
@@ -55,7 +55,7 @@ export class ShmLink extends WatchedLink implements Link {
     for (;;) {
       const count = this.#open ? shm.shmRead(this.watcher, first, firstStart, second, secondLength) : END;
       if (count > 0) countCopy(Math.min(count, first.length - firstStart));
-      if (count !== REGION_NEWS) return count;
+      if (count !== SEGMENT_NEWS) return count;
       this.#mayHold = true;
       const size = this.shares ? shm.shmNextSize(this.watcher) : 0;
       if (size > 0 && this.listener?.adopt?.(size, this.#takeNext)) return size;
