@@ -4,7 +4,7 @@ import { checksumValue, crc32c } from '../../protocol/checksum.js';
 import { compress } from '../../protocol/compression.js';
 import type { FuzzCase, FuzzDialect } from './case.js';
 import type { Choices } from './choices.js';
-import type { Call, Envelope, Mutator, Parts } from './mutator.js';
+import type { Call, Mutator, Parts } from './mutator.js';
 import { encodeTree, treeOf, type Node } from './proto-tree.js';
 import { rpcMetaPlan } from './schemas.js';
 import { randomInt64, randomName } from './values.js';
@@ -12,7 +12,10 @@ import { randomInt64, randomName } from './values.js';
 /** The correlation id of a probe, which no case has. */
 export const PROBE_ID = 0x70726f6265n;
 
-const PLAIN: Envelope = { compressType: 0, checksum: false };
+interface Envelope {
+  compressType: number;
+  checksum: boolean;
+}
 
 export function frameOf(magic: number, meta: Node[], ...payload: Uint8Array[]): Buffer {
   const metaBytes = encodeTree(meta);
@@ -23,8 +26,13 @@ export function frameOf(magic: number, meta: Node[], ...payload: Uint8Array[]): 
   return frame;
 }
 
-function randomEnvelope(choices: Choices): Envelope {
-  return { compressType: choices.oneIn(16) ? choices.between(1, 3) : 0, checksum: choices.oneIn(4) };
+function envelopeFor({ compressTypes, checksum }: Mutator, plain: boolean, choices: Choices): Envelope {
+  const compressType = !plain && choices.oneIn(16) ? choices.between(1, 3) : 0;
+  const drawn = !plain && choices.oneIn(4);
+  return {
+    compressType: compressTypes ? choices.pick(compressTypes) : compressType,
+    checksum: checksum ?? drawn,
+  };
 }
 
 function metaOf(call: Call, envelope: Envelope, payload: Uint8Array, choices: Choices): Parts['meta'] {
@@ -60,11 +68,12 @@ export function assemble(call: Call, mutator: Mutator, choices: Choices, setting
   // A copy, so that no user sees the writer's slab.
   const serialized = Buffer.from(encodeTree(call.message.nodes));
   const message = mutator.message?.(serialized, choices) ?? serialized;
-  const envelope = { ...(setting.plain ? PLAIN : randomEnvelope(choices)), ...mutator.envelope?.(choices) };
+  const envelope = envelopeFor(mutator, setting.plain, choices);
   const compressed = compress(envelope.compressType, message);
   const payload = mutator.payload?.(Buffer.from(compressed), choices) ?? compressed;
   const parts = { meta: metaOf(call, envelope, payload, choices), payload, attachment: call.attachment };
   mutator.parts?.(parts, choices);
+  Object.assign(parts.meta, mutator.fields?.(parts, choices));
   const plan = rpcMetaPlan();
   const meta = { plan, nodes: treeOf(plan, parts.meta) };
   mutator.meta?.(meta, choices);

@@ -20,9 +20,9 @@ import { protoDialect, type FuzzExample } from './dialects/proto.js';
 import { DEFAULT_TABLES, psDialect } from './dialects/ps.js';
 import { sendAndRecvDialect } from './dialects/send-and-recv.js';
 import { servingDialect } from './dialects/serving.js';
-import { streamMutators, VALID_TALK } from './dialects/stream.js';
+import { streamMutators, VALID_CONVERSATION } from './dialects/stream.js';
 import { ENVELOPE_MUTATORS } from './mutations/envelopes.js';
-import { FRAME_MUTATORS, setting } from './mutations/frames.js';
+import { FRAME_MUTATORS } from './mutations/frames.js';
 import { messageMutators, metaMutators } from './mutations/messages.js';
 import { UNSUITABLE, type Dialect, type Mutator } from './mutator.js';
 
@@ -59,11 +59,8 @@ export interface SeedOptions {
   readonly start?: number | undefined;
 }
 
-export function checkSeedOptions({ seed = 1, count = 1000, start = 0 }: SeedOptions): {
-  seed: number;
-  start: number;
-  end: number;
-} {
+export function checkSeedOptions(options: SeedOptions): { seed: number; start: number; end: number } {
+  const { seed = 1, count = 1000, start = 0 } = options;
   checkInteger('count', count, 0, Number.MAX_SAFE_INTEGER - checkInteger('start', start));
   return { seed: checkInteger('seed', seed), start, end: start + count };
 }
@@ -99,7 +96,7 @@ function dialectOf(name: FuzzDialect, options: CaseOptions): Dialect {
 
 function allMutators(name: FuzzDialect, { plan, mutators }: Dialect): Mutator[] {
   if (name === 'stream')
-    return [{ ...VALID, ...VALID_TALK, description: 'a valid conversation' }, ...streamMutators()];
+    return [{ ...VALID, ...VALID_CONVERSATION, description: 'a valid conversation' }, ...streamMutators()];
   const all = [
     VALID,
     ...mutators,
@@ -151,7 +148,7 @@ export class Generator {
     checkObject('options', options);
     const name = checkChoice('dialect', options.dialect ?? (options.schema ? 'proto' : 'fluid'), DIALECTS);
     this.dialect = dialectOf(name, options);
-    const asProbe = { ...VALID, ...setting(() => ({ correlation_id: PROBE_ID })) };
+    const asProbe = { ...VALID, fields: () => ({ correlation_id: PROBE_ID }) };
     this.#setting = {
       dialect: name,
       plain: checkBoolean('plain', options.plain ?? false),

@@ -3,7 +3,7 @@
 import type { Message, Plan } from '../../schema/plan.js';
 import type { Ending, ExpectedTensor, FuzzLayer, Mutation, Step, Verdict } from './case.js';
 import type { Choices } from './choices.js';
-import type { Branch } from './proto-tree.js';
+import { treeOf, type Branch } from './proto-tree.js';
 
 export interface Call {
   readonly service: string;
@@ -13,9 +13,13 @@ export interface Call {
   readonly tensors: readonly ExpectedTensor[];
 }
 
-export interface Envelope {
-  readonly compressType: number;
-  readonly checksum: boolean;
+export function newCall(
+  { service, method }: Pick<Call, 'service' | 'method'>,
+  plan: Plan,
+  fields: Message,
+  attachment: Uint8Array = new Uint8Array(0),
+): Call {
+  return { service, method, message: { plan, nodes: treeOf(plan, fields) }, attachment, tensors: [] };
 }
 
 /** A frame's contents once the checksum and the attachment's size are in the meta, whose keys are the schema's. */
@@ -32,10 +36,14 @@ export interface Stages {
   readonly editCall?: (call: Call, choices: Choices) => void;
   /** Gets the serialized message, and may change it in place. */
   readonly message?: (bytes: Buffer, choices: Choices) => Uint8Array;
-  readonly envelope?: (choices: Choices) => Partial<Envelope>;
-  /** The same for the compressed message. */
+  /** One of these in place of the compression that was drawn. */
+  readonly compressTypes?: readonly number[];
+  /** As `message`, for the compressed message. */
   readonly payload?: (bytes: Buffer, choices: Choices) => Uint8Array;
+  readonly checksum?: true;
   readonly parts?: (parts: Parts, choices: Choices) => void;
+  /** Gives fields to set in the meta. */
+  readonly fields?: (parts: Parts, choices: Choices) => Parts['meta'];
   readonly meta?: (meta: Branch, choices: Choices) => void;
   /** And for the whole frame. */
   readonly frame?: (bytes: Buffer, choices: Choices) => Uint8Array;
@@ -51,11 +59,11 @@ export interface Stages {
 
 export type Mutator = Mutation & Stages;
 
-/** What makes the mutators of one layer, whose names start with `group`. */
-export function mutatorsOf(
-  group: string,
-  layer: FuzzLayer,
-): (name: string, verdict: Verdict, description: string, stages: Stages) => Mutator {
+/** Makes a mutator from what is said of it and from `how` it works. */
+export type Maker<How = Stages> = (name: string, verdict: Verdict, description: string, how: How) => Mutator;
+
+/** For the mutators of one layer, whose names start with `group`. */
+export function mutatorsOf(group: string, layer: FuzzLayer): Maker {
   return (name, verdict, description, stages) => ({
     name: `${group}/${name}`,
     layer,
@@ -63,6 +71,11 @@ export function mutatorsOf(
     description,
     ...stages,
   });
+}
+
+/** For a family of mutators whose stages differ in one thing only. */
+export function family<How>(make: Maker, stagesOf: (how: How) => Stages): Maker<How> {
+  return (name, verdict, description, how) => make(name, verdict, description, stagesOf(how));
 }
 
 export interface Dialect {

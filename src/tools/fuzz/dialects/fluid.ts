@@ -6,13 +6,13 @@ import type { ExpectedTensor } from '../case.js';
 import type { Choices } from '../choices.js';
 import {
   attachmentMutators,
+  flaw,
   flawMutators,
   tensorMutator,
   VARIABLE_FLAWS,
   type Flaw,
 } from '../mutations/tensors.js';
-import type { Call, Dialect, Stages } from '../mutator.js';
-import { treeOf } from '../proto-tree.js';
+import { family, newCall, type Call, type Dialect, type Maker } from '../mutator.js';
 import { ourPlan } from '../schemas.js';
 import { asRows, randomTensor, rowBytesOf, solidTensor, type Draft } from '../tensors.js';
 import { randomName } from '../values.js';
@@ -29,59 +29,41 @@ function recordsOf(draft: Draft): Buffer[] {
   return draft.rows ? [values, record(ROWS_TAG, { bytes: rowBytesOf(draft) })] : [values];
 }
 
-function callOf(
-  fields: Message,
-  records: Uint8Array[],
-  tensors: ExpectedTensor[] = [],
-  { service, method } = SEND_VARIABLE,
-): Call {
-  const plan = ourPlan(MESSAGE);
-  return {
-    service,
-    method,
-    message: { plan, nodes: treeOf(plan, fields) },
-    attachment: Buffer.concat(records),
-    tensors,
-  };
+function callOf(fields: Message, records: Uint8Array[], tensors: ExpectedTensor[] = []): Call {
+  return { ...newCall(SEND_VARIABLE, ourPlan(MESSAGE), fields, Buffer.concat(records)), tensors };
 }
 
 const push = (draft: Draft): Call => callOf(variableMessage(draft), recordsOf(draft));
 
 const solidRows = (choices: Choices): ExpectedTensor => asRows(solidTensor(choices), choices);
 
-function withRecords(
-  make: (choices: Choices) => ExpectedTensor,
-  edit: (records: Buffer[], choices: Choices) => Buffer[],
-): Stages {
-  return {
+type RecordEdit = (records: Buffer[], choices: Choices) => Buffer[];
+
+const recordsEdited = (make: (choices: Choices) => ExpectedTensor): Maker<RecordEdit> =>
+  family(tensorMutator, (edit) => ({
     call(choices) {
       const tensor = make(choices);
       return callOf(variableMessage(tensor), edit(recordsOf(tensor), choices), [tensor]);
     },
-  };
-}
+  }));
+const [denseRecords, rowRecords] = [recordsEdited(solidTensor), recordsEdited(solidRows)];
 
 const FLAWS: readonly Flaw[] = [
   ...VARIABLE_FLAWS,
-  [
-    'kind-unknown',
-    'refuse',
-    'a variable that is not dense, rows or an NCCL id',
-    (_, choices) => ({ kind: choices.pick([3, -1]) }),
-  ],
-  ['name-empty', 'refuse', 'a tensor with no name', () => ({ name: '' })],
+  flaw('kind-unknown', 'refuse', 'a variable that is not dense, rows or an NCCL id', (_, choices) => ({
+    kind: choices.pick([3, -1]),
+  })),
+  flaw('name-empty', 'refuse', 'a tensor with no name', () => ({ name: '' })),
 ];
 
 export function fluidDialect(): Dialect {
+  const plan = ourPlan(MESSAGE);
   return {
-    plan: ourPlan(MESSAGE),
+    plan,
     valid(choices) {
       const tensor = randomTensor(VARIABLES, choices);
-      return callOf(
-        { ...variableMessage(tensor), trainer_id: choices.below(2) || undefined },
-        recordsOf(tensor),
-        [tensor],
-      );
+      const fields = { ...variableMessage(tensor), trainer_id: choices.below(2) || undefined };
+      return callOf(fields, recordsOf(tensor), [tensor]);
     },
     mutators: [
       ...flawMutators(FLAWS, (spoil, choices) => push(spoil(solidTensor(choices)))),
@@ -89,38 +71,23 @@ export function fluidDialect(): Dialect {
       tensorMutator('fetch', 'accept', 'a GetVariable, which has no tensor', {
         needsState: true,
         call: (choices) =>
-          callOf({ varname: randomName(choices), out_varname: randomName(choices) }, [], [], GET_VARIABLE),
+          newCall(GET_VARIABLE, plan, { varname: randomName(choices), out_varname: randomName(choices) }),
       }),
-      tensorMutator(
-        'rows-first',
-        'accept',
-        'the row ids before the values',
-        withRecords(solidRows, (records) => records.reverse()),
-      ),
-      tensorMutator(
+      rowRecords('rows-first', 'accept', 'the row ids before the values', (records) => records.reverse()),
+      rowRecords(
         'record-absent',
         'refuse',
         'selected rows with only their values, or only their ids',
-        withRecords(solidRows, (records, choices) => [choices.pick(records)]),
+        (records, choices) => [choices.pick(records)],
       ),
-      tensorMutator(
-        'record-tag-unknown',
-        'refuse',
-        'a record that is neither 8 nor 9',
-        withRecords(solidTensor, (records, choices) =>
-          records.toSpliced(
-            choices.below(2),
-            0,
-            record(choices.pick([7, 0, 10, -1]), { bytes: choices.bytes(8) }),
-          ),
+      denseRecords('record-tag-unknown', 'refuse', 'a record that is neither 8 nor 9', (records, choices) =>
+        records.toSpliced(
+          choices.below(2),
+          0,
+          record(choices.pick([7, 0, 10, -1]), { bytes: choices.bytes(8) }),
         ),
       ),
-      tensorMutator(
-        'record-twice',
-        'either',
-        'the values twice',
-        withRecords(solidTensor, (records) => [...records, ...records]),
-      ),
+      denseRecords('record-twice', 'either', 'the values twice', (records) => [...records, ...records]),
       tensorMutator('nccl-id', 'either', 'an NCCL id, which only a GPU build takes', {
         call: (choices) =>
           callOf({ varname: 'NCCLID', type: NCCL_ID }, [record(VALUES_TAG, { bytes: choices.bytes(128) })]),

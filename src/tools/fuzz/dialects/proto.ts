@@ -8,8 +8,7 @@ import { Schema } from '../../../schema/schema.js';
 import type { ExpectedTensor } from '../case.js';
 import type { Choices } from '../choices.js';
 import { attachmentMutators, flawMutators, RAW_FLAWS, SHAPE_FLAWS } from '../mutations/tensors.js';
-import type { Call, Dialect } from '../mutator.js';
-import { treeOf } from '../proto-tree.js';
+import { newCall, type Call, type Dialect } from '../mutator.js';
 import { planIn } from '../schemas.js';
 import { PADDLE_DTYPES, randomTensor, solidTensor, type Draft } from '../tensors.js';
 import { randomMessage, randomName } from '../values.js';
@@ -45,13 +44,8 @@ export function protoDialect(
   if (type === undefined)
     throw invalid('method', fullMethod, `${service} has ${[...methods.keys()].join(', ')}`);
   const plan = planIn(schema, type.name);
-  const callOf = (message: Message, attachment: Uint8Array, tensors: ExpectedTensor[] = []): Call => ({
-    service,
-    method,
-    message: { plan, nodes: treeOf(plan, message) },
-    attachment,
-    tensors,
-  });
+  const callOf = (message: Message, attachment: Uint8Array): Call =>
+    newCall({ service, method }, plan, message, attachment);
 
   if (!isList(examples))
     throw invalid('examples', examples, 'it must be an array of { message, attachment }');

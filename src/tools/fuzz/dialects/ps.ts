@@ -4,11 +4,10 @@ import type { DType } from '../../../core/tensor/dtype.js';
 import { PS_COMMANDS } from '../../../services/paddle/codec/ps-command.js';
 import { denseBlock, type PsTable } from '../../../services/paddle/ps/tables.js';
 import { PS_COMMAND } from '../../../services/paddle/services.js';
-import type { ExpectedTensor, Verdict } from '../case.js';
+import type { ExpectedTensor } from '../case.js';
 import type { Choices } from '../choices.js';
 import { tensorMutator } from '../mutations/tensors.js';
-import { mutatorsOf, need, type Call, type Dialect, type Mutator } from '../mutator.js';
-import { treeOf } from '../proto-tree.js';
+import { family, mutatorsOf, need, newCall, type Call, type Dialect, type Maker } from '../mutator.js';
 import { ourPlan } from '../schemas.js';
 import { denseTensor } from '../tensors.js';
 
@@ -66,15 +65,8 @@ function commandFor(table: PsTable, choices: Choices): Command {
   const keys: ExpectedTensor = { name: 'keys', dtype: 'uint64', shape: [count], lod: [], bytes: keyBytes };
   const common = { tableId, count, countIn: 'params' } as const;
   if (action === 0) {
-    const tensors = [
-      keys,
-      {
-        ...keys,
-        name: 'counts',
-        dtype: 'uint32',
-        bytes: new Uint8Array(new Uint32Array(count).fill(1).buffer),
-      } as const,
-    ];
+    const bytes = new Uint8Array(new Uint32Array(count).fill(1).buffer);
+    const tensors = [keys, { ...keys, name: 'counts', dtype: 'uint32', bytes } as const];
     const payload = Buffer.concat([Uint8Array.of(choices.below(2)), joined(tensors)]);
     return { ...common, id: PS_COMMANDS.pullSparse, payload, payloadIn: 'attachment', tensors };
   }
@@ -87,12 +79,6 @@ function commandFor(table: PsTable, choices: Choices): Command {
 
 type Spoil = (command: Command, choices: Choices) => Partial<Command>;
 
-const where =
-  (suits: (command: Command) => boolean, spoil: Spoil): Spoil =>
-  (command, choices) => {
-    need(suits(command));
-    return spoil(command, choices);
-  };
 const hasPayload = ({ payload }: Command): boolean => payload.length > 0;
 const hasKeys = (command: Command): boolean => hasPayload(command) && command.countIn === 'params';
 
@@ -105,30 +91,27 @@ export function psDialect(allTables: readonly PsTable[]): Dialect {
   if (tables.length === 0) throw invalid('tables', allTables, 'one of them must be dense or sparse');
   const callOf = ({ id, tableId, count, countIn, params, payload, payloadIn, tensors }: Command): Call => {
     const bytes = countIn === 'payload' ? Buffer.concat([uint32Bytes(count), payload]) : payload;
-    const nodes = treeOf(plan, {
+    const fields = {
       cmd_id: id,
       table_id: tableId,
       params: params ?? (countIn === 'params' ? [uint32Bytes(count)] : []),
       client_id: 0,
       data: payloadIn === 'data' && bytes.length > 0 ? bytes : undefined,
-    });
-    return {
-      ...PS_COMMAND,
-      message: { plan, nodes },
-      attachment: payloadIn === 'attachment' ? bytes : new Uint8Array(0),
-      tensors,
     };
+    const attachment = payloadIn === 'attachment' ? bytes : undefined;
+    return { ...newCall(PS_COMMAND, plan, fields, attachment), tensors };
   };
-  const spoiled =
-    (make: typeof tensorMutator) =>
-    (name: string, verdict: Verdict, description: string, spoil: Spoil): Mutator =>
-      make(name, verdict, description, {
-        call(choices) {
-          const command = commandFor(choices.pick(tables), choices);
-          return callOf({ ...command, ...spoil(command, choices) });
-        },
-      });
-  const [inPayload, forServer] = [spoiled(tensorMutator), spoiled(commandMutator)];
+  const spoiling = (make: Maker, suits: (command: Command) => boolean): Maker<Spoil> =>
+    family(make, (spoil) => ({
+      call(choices) {
+        const command = commandFor(choices.pick(tables), choices);
+        need(suits(command));
+        return callOf({ ...command, ...spoil(command, choices) });
+      },
+    }));
+  const inPayload = spoiling(tensorMutator, hasPayload);
+  const inKeyCount = spoiling(tensorMutator, hasKeys);
+  const forServer = spoiling(commandMutator, () => true);
   const unknownTable = Math.max(...allTables.map(({ id }) => id)) + 1;
   return {
     plan,
@@ -138,46 +121,29 @@ export function psDialect(allTables: readonly PsTable[]): Dialect {
         'count-over-payload',
         'refuse',
         'a count of more values or keys than are sent',
-        where(hasPayload, ({ payload }, choices) => ({
-          count: choices.pick([payload.length, 2 ** 24, 2 ** 32 - 1]),
-        })),
+        ({ payload }, choices) => ({ count: choices.pick([payload.length, 2 ** 24, 2 ** 32 - 1]) }),
       ),
       inPayload(
         'count-wrap-32',
         'refuse',
         'a count whose size in bytes is right once cut to 32 bits',
-        where(hasPayload, ({ count }) => ({ count: count + 2 ** 30 })),
+        ({ count }) => ({ count: count + 2 ** 30 }),
       ),
-      inPayload(
-        'payload-ragged',
-        'refuse',
-        'a payload that ends inside a value',
-        where(hasPayload, ({ payload }, choices) => ({
-          payload: payload.subarray(0, -choices.between(1, 3)),
-        })),
-      ),
+      inPayload('payload-ragged', 'refuse', 'a payload that ends inside a value', ({ payload }, choices) => ({
+        payload: payload.subarray(0, -choices.between(1, 3)),
+      })),
       inPayload(
         'count-under-payload',
         'either',
         'a count of fewer values or keys than are sent',
-        where(hasPayload, ({ count }, choices) => ({ count: choices.below(count) })),
+        ({ count }, choices) => ({ count: choices.below(count) }),
       ),
       ...(tables.some(({ kind }) => kind === 'sparse')
         ? [
-            inPayload(
-              'count-absent',
-              'refuse',
-              'keys with no count in params',
-              where(hasKeys, () => ({ params: [] })),
-            ),
-            inPayload(
-              'count-short',
-              'refuse',
-              'a count of fewer than 4 bytes',
-              where(hasKeys, ({ count }, choices) => ({
-                params: [uint32Bytes(count).subarray(0, choices.below(4))],
-              })),
-            ),
+            inKeyCount('count-absent', 'refuse', 'keys with no count in params', () => ({ params: [] })),
+            inKeyCount('count-short', 'refuse', 'a count of fewer than 4 bytes', ({ count }, choices) => ({
+              params: [uint32Bytes(count).subarray(0, choices.below(4))],
+            })),
           ]
         : []),
       forServer('unknown', 'refuse', 'a command that Paddle does not define', (_, choices) => ({

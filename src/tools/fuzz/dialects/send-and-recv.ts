@@ -3,8 +3,7 @@ import { SEND_AND_RECV } from '../../../services/paddle/services.js';
 import type { ExpectedTensor } from '../case.js';
 import type { Choices } from '../choices.js';
 import { attachmentMutators, flawMutators, tensorMutator, VARIABLE_FLAWS } from '../mutations/tensors.js';
-import type { Call, Dialect, Stages } from '../mutator.js';
-import { treeOf } from '../proto-tree.js';
+import { family, newCall, type Call, type Dialect } from '../mutator.js';
 import { ourPlan } from '../schemas.js';
 import { randomTensor, rowBytesOf, solidTensor, type Draft } from '../tensors.js';
 import { randomName } from '../values.js';
@@ -31,7 +30,7 @@ function others(choices: Choices): ExpectedTensor[] {
 export function sendAndRecvDialect(messageName: string): Dialect {
   const plan = ourPlan('paddle.distributed.MultiVariableMessage');
   const callOf = (drafts: readonly Draft[], sendNames = namesOf(drafts), recvNames: string[] = []): Call => {
-    const nodes = treeOf(plan, {
+    const fields = {
       message_name: messageName,
       send_var_names: sendNames,
       recv_var_names: recvNames,
@@ -39,52 +38,36 @@ export function sendAndRecvDialect(messageName: string): Dialect {
         ...variableMessage(draft),
         data: draft.rows && rowBytesOf(draft),
       })),
-    });
-    return {
-      ...SEND_AND_RECV,
-      message: { plan, nodes },
-      attachment: Buffer.concat(drafts.flatMap(sized)),
-      tensors: [],
     };
+    return newCall(SEND_AND_RECV, plan, fields, Buffer.concat(drafts.flatMap(sized)));
   };
   const withVictim = (spoil: (victim: ExpectedTensor) => Draft, choices: Choices): Call => {
     const drafts: Draft[] = others(choices);
     return callOf(drafts.toSpliced(choices.below(drafts.length + 1), 0, spoil(solidTensor(choices))));
   };
-  const withNames = (edit: (names: string[]) => string[]): Stages => ({
+  const withNames = family(tensorMutator, (edit: (names: string[]) => string[]) => ({
     call(choices) {
       const drafts = others(choices);
       return callOf(drafts, edit(namesOf(drafts)));
     },
-  });
+  }));
   return {
     plan,
     valid(choices) {
       const tensors = others(choices);
       const names = namesOf(tensors);
-      return {
-        ...callOf(
-          tensors,
-          names,
-          names.filter(() => choices.oneIn(2)),
-        ),
-        tensors,
-      };
+      const wanted = names.filter(() => choices.oneIn(2));
+      return { ...callOf(tensors, names, wanted), tensors };
     },
     mutators: [
       ...flawMutators(VARIABLE_FLAWS, withVictim),
       ...attachmentMutators((choices) => withVictim((victim) => victim, choices)),
-      tensorMutator(
-        'names-over-variables',
-        'refuse',
-        'more send_var_names than var_messages',
-        withNames((names) => [...names, 'extra']),
-      ),
-      tensorMutator(
-        'names-under-variables',
-        'either',
-        'fewer send_var_names than var_messages',
-        withNames((names) => names.slice(0, -1)),
+      withNames('names-over-variables', 'refuse', 'more send_var_names than var_messages', (names) => [
+        ...names,
+        'extra',
+      ]),
+      withNames('names-under-variables', 'either', 'fewer send_var_names than var_messages', (names) =>
+        names.slice(0, -1),
       ),
       tensorMutator('name-twice', 'either', 'two variables of one name', {
         call: (choices) => callOf([...others(choices), MICROBATCH]),

@@ -6,9 +6,8 @@ import { INFERENCE } from '../../../services/paddle/services.js';
 import type { ModelConfig, ModelVariable } from '../../../services/paddle/serving/config.js';
 import type { ExpectedTensor } from '../case.js';
 import type { Choices } from '../choices.js';
-import { flawMutators, SHAPE_FLAWS, type Flaw } from '../mutations/tensors.js';
-import { need, type Call, type Dialect } from '../mutator.js';
-import { treeOf } from '../proto-tree.js';
+import { flaw, flawMutators, SHAPE_FLAWS, type Flaw } from '../mutations/tensors.js';
+import { need, newCall, type Call, type Dialect } from '../mutator.js';
 import { ourPlan } from '../schemas.js';
 import {
   denseTensor,
@@ -21,12 +20,12 @@ import {
 } from '../tensors.js';
 import { randomInt64, randomName } from '../values.js';
 
-type Carriage = readonly [code: number, field: string, values: (bytes: Uint8Array) => unknown];
+type Encoding = readonly [code: number, field: string, values: (bytes: Uint8Array) => unknown];
 
-const raw = (code: number): Carriage => [code, 'tensor_content', (bytes) => bytes];
+const raw = (code: number): Encoding => [code, 'tensor_content', (bytes) => bytes];
 
 /** The types that Serving's server implements, but for strings. Each `bytes` here is a whole buffer. */
-const CARRIAGES = new Map<string, Carriage>([
+const ENCODINGS = new Map<string, Encoding>([
   ['float32', [1, 'float_data', ({ buffer }) => new Float32Array(buffer)]],
   ['int64', [0, 'int64_data', ({ buffer }) => new BigInt64Array(buffer)]],
   ['int32', [2, 'int_data', ({ buffer }) => new Int32Array(buffer)]],
@@ -34,7 +33,7 @@ const CARRIAGES = new Map<string, Carriage>([
   ['uint8', raw(7)],
   ['int8', raw(8)],
 ]);
-const KINDS = { dtypes: [...CARRIAGES.keys()] as DType[], rows: false };
+const KINDS = { dtypes: [...ENCODINGS.keys()] as DType[], rows: false };
 const STRING_CODE = 20;
 
 interface Strings extends Pick<Draft, 'name' | 'shape' | 'lod'> {
@@ -45,18 +44,18 @@ const hasElements = <T extends Draft>(input: T | Strings): input is T => !('stri
 
 const FLAWS: readonly Flaw[] = [
   ...SHAPE_FLAWS,
-  [
+  flaw(
     'elements-in-wrong-field',
     'refuse',
     'elements in the field of another type than elem_type',
     ({ dtype }) => ({ typeCode: dtype === 'float32' ? 2 : 1 }),
-  ],
-  [
+  ),
+  flaw(
     'lod-not-from-zero',
     'refuse',
     'a LoD that opens no level, since it does not start with 0',
     ({ shape }) => ({ lod: [[1, shape[0] ?? 0]] }),
-  ],
+  ),
 ];
 
 function inputFor(
@@ -82,7 +81,7 @@ function inputFor(
 export function servingDialect(config: ModelConfig | undefined): Dialect {
   const plan = ourPlan('baidu.paddle_serving.predictor.general_model.Request');
   for (const { alias, type } of config?.feed ?? []) {
-    if (type !== 'string' && !CARRIAGES.has(type))
+    if (type !== 'string' && !ENCODINGS.has(type))
       throw invalid(`the type of ${alias}`, type, "Serving's server does not implement it");
   }
   const tensorMessage = (input: Draft | Strings): Message => {
@@ -94,17 +93,15 @@ export function servingDialect(config: ModelConfig | undefined): Dialect {
       alias_name: alias,
     };
     if (!hasElements(input)) return { data: input.strings, elem_type: STRING_CODE, ...described };
-    const [code, field, values] = CARRIAGES.get(input.dtype) as Carriage;
+    const [code, field, values] = ENCODINGS.get(input.dtype) as Encoding;
     return { [field]: values(input.bytes), elem_type: input.typeCode ?? code, ...described };
   };
-  const callOf = (inputs: readonly (Draft | Strings)[], choices: Choices): Call => {
-    const nodes = treeOf(plan, {
+  const callOf = (inputs: readonly (Draft | Strings)[], choices: Choices): Call =>
+    newCall(INFERENCE, plan, {
       tensor: inputs.map(tensorMessage),
       fetch_var_names: config?.fetch.filter(() => choices.oneIn(2)).map(({ alias }) => alias),
       log_id: randomInt64(choices),
     });
-    return { ...INFERENCE, message: { plan, nodes }, attachment: new Uint8Array(0), tensors: [] };
-  };
   const inputs = (rows: number, choices: Choices): (ExpectedTensor | Strings)[] =>
     config?.feed.map((variable) => inputFor(variable, rows, choices)) ??
     choices.list(1, 3, (index) => {

@@ -2,11 +2,11 @@
 import { HEADER_SIZE, STREAM_MAGIC } from '../../../protocol/baidu-std/wire/frame-head.js';
 import type { Message } from '../../../schema/plan.js';
 import { frameOf } from '../assemble.js';
-import type { Ending, Step, Verdict } from '../case.js';
+import type { Ending, Step } from '../case.js';
 import type { Choices } from '../choices.js';
 import { bodySizeOverCeiling, metaSizeOverBody } from '../mutations/frames.js';
 import { treeEditsFor } from '../mutations/protobuf.js';
-import { mutatorsOf, scramble, type Mutator, type Stages } from '../mutator.js';
+import { family, mutatorsOf, scramble, type Mutator, type Stages } from '../mutator.js';
 import { treeOf, varint, type Branch } from '../proto-tree.js';
 import { streamMetaPlan } from '../schemas.js';
 import { EDGES } from '../values.js';
@@ -27,7 +27,7 @@ export function addressed(frame: Uint8Array, id: bigint): Buffer {
 }
 
 /** The client's side of a conversation, as it is written. */
-class Talk {
+class Conversation {
   readonly steps: Step[];
   readonly choices: Choices;
   readonly #ids: readonly bigint[];
@@ -63,7 +63,7 @@ class Talk {
   }
 
   /** Some whole messages, each in up to three frames. None is empty, which brpc 1.17.0 cannot send. */
-  chat(): this {
+  sendMessages(): this {
     const { choices } = this;
     for (let messages = choices.below(4); messages > 0; messages--) {
       const stream = choices.below(this.#ids.length);
@@ -84,8 +84,8 @@ class Talk {
 }
 
 /** After some valid messages comes `then`. */
-function talking(
-  then: (talk: Talk, choices: Choices) => unknown,
+function conversing(
+  then: (client: Conversation, choices: Choices) => unknown,
   ending: Ending = 'stream',
   extra = 0,
 ): Stages {
@@ -101,9 +101,10 @@ function talking(
     },
     steps(opening, { meta }, choices) {
       const offer = meta.stream_settings as { stream_id: bigint; extra_stream_ids: bigint[] };
-      const talk = new Talk(opening, [offer.stream_id, ...offer.extra_stream_ids], choices).chat();
-      then(talk, choices);
-      return talk.steps;
+      const ids = [offer.stream_id, ...offer.extra_stream_ids];
+      const client = new Conversation(opening, ids, choices).sendMessages();
+      then(client, choices);
+      return client.steps;
     },
     ending,
   };
@@ -112,11 +113,14 @@ function talking(
 const SOME_DATA = Buffer.from('data');
 const DATA_FRAME = { frame_type: DATA };
 
+const dataFrame = (ids: Message): Buffer =>
+  frameOf(STREAM_MAGIC, treeOf(streamMetaPlan(), { ...ids, ...DATA_FRAME }), SOME_DATA);
+
 const inState = mutatorsOf('stream', 'server');
 const inFrame = mutatorsOf('stream', 'frame');
 const inMeta = mutatorsOf('stream-meta', 'frame');
 
-export const VALID_TALK = talking((talk) => talk.closeAll());
+export const VALID_CONVERSATION = conversing((client) => client.closeAll());
 
 /** brpc drops a stream frame whose meta it cannot read, and says nothing, so none of these has to be refused. */
 function metaMutators(): Mutator[] {
@@ -129,8 +133,8 @@ function metaMutators(): Mutator[] {
         name,
         verdict === 'accept' ? verdict : 'either',
         description,
-        talking((talk, choices) =>
-          talk
+        conversing((client, choices) =>
+          client
             .send(0, DATA_FRAME, SOME_DATA, (meta) => {
               edit(meta, choices);
             })
@@ -141,63 +145,56 @@ function metaMutators(): Mutator[] {
 }
 
 export function streamMutators(): Mutator[] {
-  const state = (
-    name: string,
-    verdict: Verdict,
-    description: string,
-    then: Parameters<typeof talking>[0],
-  ): Mutator => inState(name, verdict, description, talking(then));
+  const state = family(inState, (then: Parameters<typeof conversing>[0]) => conversing(then));
   const broken = (spoil: (frame: Buffer, choices: Choices) => Uint8Array, ending?: Ending): Stages =>
-    talking((talk, choices) => talk.sendRaw(spoil(talk.frame(0, DATA_FRAME, SOME_DATA), choices)), ending);
+    conversing(
+      (client, choices) => client.sendRaw(spoil(client.frame(0, DATA_FRAME, SOME_DATA), choices)),
+      ending,
+    );
   return [
     inState(
       'extra-streams',
       'either',
       'a call that offers three streams, where a method may take one',
-      talking((talk) => talk.closeAll(), 'stream', 2),
+      conversing((client) => client.closeAll(), 'stream', 2),
     ),
     state('left-open', 'accept', 'a stream that is never closed', () => undefined),
-    state('reset', 'accept', 'a stream that the client resets', (talk) =>
-      talk.send(0, { frame_type: RST, source_stream_id: undefined }),
+    state('reset', 'accept', 'a stream that the client resets', (client) =>
+      client.send(0, { frame_type: RST, source_stream_id: undefined }),
     ),
-    state('type-unknown', 'accept', 'a frame of type UNKNOWN, which is to be ignored', (talk) =>
-      talk.send(0, { frame_type: UNKNOWN }).closeAll(),
+    state('type-unknown', 'accept', 'a frame of type UNKNOWN, which is to be ignored', (client) =>
+      client.send(0, { frame_type: UNKNOWN }).closeAll(),
     ),
-    state('id-unknown', 'refuse', 'data for a stream that was never opened, which is to be reset', (talk) => {
-      const plan = streamMetaPlan();
-      return talk.sendRaw(
-        frameOf(
-          STREAM_MAGIC,
-          treeOf(plan, { stream_id: NOBODYS_ID, source_stream_id: 77, ...DATA_FRAME }),
-          SOME_DATA,
-        ),
-      );
-    }),
-    state('type-undefined', 'either', 'a frame type that brpc does not define', (talk, choices) =>
-      talk.send(0, { frame_type: choices.pick([5, -1]) }, SOME_DATA),
+    state('id-unknown', 'refuse', 'data for a stream that was never opened, which is to be reset', (client) =>
+      client.sendRaw(dataFrame({ stream_id: NOBODYS_ID, source_stream_id: 77 })),
     ),
-    state('message-empty', 'either', 'a message of no bytes', (talk) => talk.send(0, DATA_FRAME).closeAll()),
-    state('closed-inside-message', 'either', 'a close before the last part of a message', (talk) =>
-      talk.send(0, { ...DATA_FRAME, has_continuation: true }, SOME_DATA).closeAll(),
+    state('type-undefined', 'either', 'a frame type that brpc does not define', (client, choices) =>
+      client.send(0, { frame_type: choices.pick([5, -1]) }, SOME_DATA),
     ),
-    state('data-after-close', 'either', 'data on a stream that is closed', (talk) =>
-      talk.closeAll().send(0, DATA_FRAME, SOME_DATA),
+    state('message-empty', 'either', 'a message of no bytes', (client) =>
+      client.send(0, DATA_FRAME).closeAll(),
     ),
-    state('closed-twice', 'either', 'a second close', (talk) => talk.closeAll().closeAll()),
-    state('feedback-impossible', 'either', 'feedback for bytes that were never sent', (talk, choices) =>
-      talk.send(0, { frame_type: FEEDBACK, feedback: { consumed_size: choices.pick(EDGES.slice(2)) } }),
+    state('closed-inside-message', 'either', 'a close before the last part of a message', (client) =>
+      client.send(0, { ...DATA_FRAME, has_continuation: true }, SOME_DATA).closeAll(),
     ),
-    state('feedback-absent', 'either', 'a feedback frame with no count', (talk) =>
-      talk.send(0, { frame_type: FEEDBACK }),
+    state('data-after-close', 'either', 'data on a stream that is closed', (client) =>
+      client.closeAll().send(0, DATA_FRAME, SOME_DATA),
     ),
-    state('feedback-with-data', 'either', 'a feedback frame that has data', (talk) =>
-      talk.send(0, { frame_type: FEEDBACK, feedback: { consumed_size: 0 } }, SOME_DATA),
+    state('closed-twice', 'either', 'a second close', (client) => client.closeAll().closeAll()),
+    state('feedback-impossible', 'either', 'feedback for bytes that were never sent', (client, choices) =>
+      client.send(0, { frame_type: FEEDBACK, feedback: { consumed_size: choices.pick(EDGES.slice(2)) } }),
+    ),
+    state('feedback-absent', 'either', 'a feedback frame with no count', (client) =>
+      client.send(0, { frame_type: FEEDBACK }),
+    ),
+    state('feedback-with-data', 'either', 'a feedback frame that has data', (client) =>
+      client.send(0, { frame_type: FEEDBACK, feedback: { consumed_size: 0 } }, SOME_DATA),
     ),
     inFrame(
       'id-absent',
       'either',
       'a frame that names no stream',
-      talking((talk) => talk.sendRaw(frameOf(STREAM_MAGIC, treeOf(streamMetaPlan(), DATA_FRAME), SOME_DATA))),
+      conversing((client) => client.sendRaw(dataFrame({}))),
     ),
     inFrame(
       'meta-size-over-body',

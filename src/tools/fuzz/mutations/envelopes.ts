@@ -3,26 +3,22 @@ import { constants, deflateRawSync } from 'node:zlib';
 import { checksumValue, crc32c } from '../../../protocol/checksum.js';
 import { COMPRESSIONS } from '../../../protocol/compression.js';
 import type { Choices } from '../choices.js';
-import { flipBit, mutatorsOf, need, scramble, type Mutator, type Parts, type Stages } from '../mutator.js';
+import { family, flipBit, mutatorsOf, need, scramble, type Mutator, type Parts } from '../mutator.js';
 import { varint } from '../proto-tree.js';
-import { setting } from './frames.js';
 
 const compression = mutatorsOf('compression', 'frame');
 const checksum = mutatorsOf('checksum', 'frame');
 
 const [SNAPPY, GZIP, ZLIB] = [1, 2, 3];
 
-function compressed(types: readonly number[], payload?: Stages['payload']): Stages {
-  return { envelope: (choices) => ({ compressType: choices.pick(types) }), payload };
-}
-
-function snappyLength(lengthFor: (size: number, choices: Choices) => number): Stages {
-  return compressed([SNAPPY], (block, choices) => {
+const snappyLength = family(compression, (lengthFor: (size: number, choices: Choices) => number) => ({
+  compressTypes: [SNAPPY],
+  payload(block, choices) {
     const end = block.findIndex((byte) => byte < 0x80) + 1;
     const size = block.subarray(0, end).reduceRight((sum, byte) => sum * 0x80 + (byte & 0x7f), 0);
     return Buffer.concat([varint(lengthFor(size, choices)), block.subarray(end)]);
-  });
-}
+  },
+}));
 
 const BOMB_MEBIBYTES = 128;
 let bomb: Buffer | undefined;
@@ -48,17 +44,18 @@ function gzipWithName(bytes: Buffer): Buffer {
 }
 
 /** `change` gets the right value, and must not return it. */
-function wrongChecksum(change: (value: Buffer, choices: Choices, parts: Parts) => Uint8Array): Stages {
-  return {
-    envelope: () => ({ checksum: true }),
-    ...setting((parts, choices) => {
+const wrongChecksum = family(
+  checksum,
+  (change: (value: Buffer, choices: Choices, parts: Parts) => Uint8Array) => ({
+    checksum: true,
+    fields(parts, choices) {
       const right = parts.meta.checksum_value as Buffer;
       const value = change(Buffer.from(right), choices, parts);
       need(!right.equals(value));
       return { checksum_value: value };
-    }),
-  };
-}
+    },
+  }),
+);
 
 function coverAttachment({ meta, payload, attachment }: Parts): void {
   const value = checksumValue(crc32c(attachment, crc32c(payload)));
@@ -67,144 +64,103 @@ function coverAttachment({ meta, payload, attachment }: Parts): void {
 
 export const ENVELOPE_MUTATORS: readonly Mutator[] = [
   ...[SNAPPY, GZIP, ZLIB].map((type) =>
-    compression(COMPRESSIONS[type] ?? '', 'accept', 'a valid compressed message', compressed([type])),
+    compression(COMPRESSIONS[type] ?? '', 'accept', 'a valid compressed message', { compressTypes: [type] }),
   ),
-  compression(
-    'gzip-with-name',
-    'accept',
-    'a gzip header that has a file name',
-    compressed([GZIP], gzipWithName),
-  ),
-  compression(
-    'type-unknown',
-    'refuse',
-    'a compression that brpc does not implement',
-    setting((_, choices) => ({ compress_type: choices.pick([5, 4, -1, 2 ** 31 - 1]) })),
-  ),
-  compression('type-swapped', 'refuse', 'gzip that is called zlib, or the reverse', {
-    ...compressed([GZIP, ZLIB]),
-    ...setting(({ meta }) => ({ compress_type: meta.compress_type === GZIP ? ZLIB : GZIP })),
+  compression('gzip-with-name', 'accept', 'a gzip header that has a file name', {
+    compressTypes: [GZIP],
+    payload: gzipWithName,
   }),
-  compression(
-    'header-wrong',
-    'refuse',
-    'a gzip or zlib header with a wrong bit',
-    compressed([GZIP, ZLIB], (bytes, choices) => flipBit(bytes, choices, 0, 2)),
-  ),
-  compression(
-    'deflate-cut',
-    'refuse',
-    'gzip or zlib that ends before its last block does',
-    compressed([GZIP, ZLIB], (bytes, choices) => {
+  compression('type-unknown', 'refuse', 'a compression that brpc does not implement', {
+    fields: (_, choices) => ({ compress_type: choices.pick([5, 4, -1, 2 ** 31 - 1]) }),
+  }),
+  compression('type-swapped', 'refuse', 'gzip that is called zlib, or the reverse', {
+    compressTypes: [GZIP, ZLIB],
+    fields: ({ meta }) => ({ compress_type: meta.compress_type === GZIP ? ZLIB : GZIP }),
+  }),
+  compression('header-wrong', 'refuse', 'a gzip or zlib header with a wrong bit', {
+    compressTypes: [GZIP, ZLIB],
+    payload: (bytes, choices) => flipBit(bytes, choices, 0, 2),
+  }),
+  compression('deflate-cut', 'refuse', 'gzip or zlib that ends before its last block does', {
+    compressTypes: [GZIP, ZLIB],
+    payload: (bytes, choices) => {
       const trailer = bytes[0] === 0x1f ? 8 : 4;
       return bytes.subarray(0, choices.between(1, bytes.length - trailer - 1));
-    }),
-  ),
-  compression(
-    'zlib-trailer-wrong',
-    'refuse',
-    'zlib with a wrong Adler-32, which RFC 1950 says to check',
-    compressed([ZLIB], (bytes, choices) => flipBit(bytes, choices, bytes.length - 4)),
-  ),
+    },
+  }),
+  compression('zlib-trailer-wrong', 'refuse', 'zlib with a wrong Adler-32, which RFC 1950 says to check', {
+    compressTypes: [ZLIB],
+    payload: (bytes, choices) => flipBit(bytes, choices, bytes.length - 4),
+  }),
   compression(
     'gzip-trailer-wrong',
     'either',
     'gzip with a wrong CRC or size, which RFC 1952 allows a reader to ignore',
-    compressed([GZIP], (bytes, choices) => flipBit(bytes, choices, bytes.length - 8)),
+    { compressTypes: [GZIP], payload: (bytes, choices) => flipBit(bytes, choices, bytes.length - 8) },
   ),
-  compression(
-    'zlib-bomb',
-    'refuse',
-    `${BOMB_MEBIBYTES} MiB of zeros in a thousandth of that`,
-    compressed([ZLIB], zlibBomb),
-  ),
-  compression(
-    'snappy-cut',
-    'refuse',
-    'snappy that ends early',
-    compressed([SNAPPY], (bytes, choices) => {
+  compression('zlib-bomb', 'refuse', `${BOMB_MEBIBYTES} MiB of zeros in a thousandth of that`, {
+    compressTypes: [ZLIB],
+    payload: zlibBomb,
+  }),
+  compression('snappy-cut', 'refuse', 'snappy that ends early', {
+    compressTypes: [SNAPPY],
+    payload: (bytes, choices) => {
       need(bytes.length > 1);
       return bytes.subarray(0, choices.between(1, bytes.length - 1));
-    }),
+    },
+  }),
+  snappyLength('snappy-length-wrong', 'refuse', 'snappy whose length is off by one', (size, choices) =>
+    size > 0 && choices.oneIn(2) ? size - 1 : size + 1,
   ),
-  compression(
-    'snappy-length-wrong',
-    'refuse',
-    'snappy whose length is off by one',
-    snappyLength((size, choices) => (size > 0 && choices.oneIn(2) ? size - 1 : size + 1)),
+  snappyLength('snappy-length-huge', 'refuse', 'snappy that announces up to 4 GiB', (_, choices) =>
+    choices.pick([2 ** 25, 2 ** 31, 2 ** 32 - 1]),
   ),
-  compression(
-    'snappy-length-huge',
-    'refuse',
-    'snappy that announces up to 4 GiB',
-    snappyLength((_, choices) => choices.pick([2 ** 25, 2 ** 31, 2 ** 32 - 1])),
-  ),
-  compression(
-    'snappy-copy-before-start',
-    'refuse',
-    'snappy that copies from before its output',
+  compression('snappy-copy-before-start', 'refuse', 'snappy that copies from before its output', {
+    compressTypes: [SNAPPY],
     // Five bytes: one literal, then four copied from this far back.
-    compressed([SNAPPY], (_, choices) => Buffer.from([5, 0, 8, 1, choices.pick([2, 0, 255])])),
-  ),
+    payload: (_, choices) => Buffer.from([5, 0, 8, 1, choices.pick([2, 0, 255])]),
+  }),
   compression('scrambled', 'either', 'random changes to compressed bytes, with sizes and checksum repaired', {
-    ...compressed([SNAPPY, GZIP, ZLIB], scramble),
+    compressTypes: [SNAPPY, GZIP, ZLIB],
+    payload: scramble,
     blind: true,
   }),
-  checksum('crc32c', 'accept', 'a valid checksum', { envelope: () => ({ checksum: true }) }),
-  checksum(
-    'value-without-type',
-    'accept',
-    'a checksum value with type 0, which means nothing',
-    setting((_, choices) => ({ checksum_type: 0, checksum_value: choices.bytes(4) })),
+  checksum('crc32c', 'accept', 'a valid checksum', { checksum: true }),
+  checksum('value-without-type', 'accept', 'a checksum value with type 0, which means nothing', {
+    fields: (_, choices) => ({ checksum_type: 0, checksum_value: choices.bytes(4) }),
+  }),
+  wrongChecksum('wrong', 'refuse', 'a checksum with a wrong bit', (value, choices) =>
+    flipBit(value, choices),
   ),
-  checksum(
-    'wrong',
-    'refuse',
-    'a checksum with a wrong bit',
-    wrongChecksum((value, choices) => flipBit(value, choices)),
-  ),
-  checksum(
-    'little-endian',
-    'refuse',
-    'a checksum in the wrong byte order',
-    wrongChecksum((value) => value.reverse()),
-  ),
-  checksum(
+  wrongChecksum('little-endian', 'refuse', 'a checksum in the wrong byte order', (value) => value.reverse()),
+  wrongChecksum(
     'unmasked',
     'refuse',
     "a plain CRC-32C, without brpc's rotation and offset",
-    wrongChecksum((value, _, { payload }) => {
+    (value, _, { payload }) => {
       value.writeUInt32BE(crc32c(payload));
       return value;
-    }),
+    },
   ),
-  checksum(
-    'too-short',
-    'refuse',
-    'a checksum of fewer than 4 bytes',
-    wrongChecksum((value, choices) => value.subarray(0, choices.below(4))),
+  wrongChecksum('too-short', 'refuse', 'a checksum of fewer than 4 bytes', (value, choices) =>
+    value.subarray(0, choices.below(4)),
   ),
-  checksum(
-    'too-long',
-    'refuse',
-    'the right checksum with bytes after it',
-    wrongChecksum((value, choices) => Buffer.concat([value, choices.bytes(choices.between(1, 4))])),
+  wrongChecksum('too-long', 'refuse', 'the right checksum with bytes after it', (value, choices) =>
+    Buffer.concat([value, choices.bytes(choices.between(1, 4))]),
   ),
   checksum('stale', 'refuse', 'a message that was changed after its checksum was taken', {
-    envelope: () => ({ checksum: true }),
+    checksum: true,
     parts: (parts, choices) => void (parts.payload = flipBit(Buffer.from(parts.payload), choices)),
     blind: true,
   }),
   checksum('type-unknown', 'either', 'a checksum type that brpc does not define, and does not verify', {
-    ...setting((_, choices) => ({ checksum_type: choices.pick([2, -1]), checksum_value: choices.bytes(4) })),
+    fields: (_, choices) => ({ checksum_type: choices.pick([2, -1]), checksum_value: choices.bytes(4) }),
   }),
   checksum(
     'over-attachment',
     'either',
     'a checksum that covers the attachment, which brpc 1.17.0 does not know',
-    {
-      parts: coverAttachment,
-    },
+    { parts: coverAttachment },
   ),
   checksum(
     'attachment-stale',

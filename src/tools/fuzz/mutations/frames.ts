@@ -2,7 +2,7 @@
 import { HEADER_SIZE } from '../../../protocol/baidu-std/wire/frame-head.js';
 import type { Step } from '../case.js';
 import type { Choices } from '../choices.js';
-import { mutatorsOf, need, scramble, type Mutator, type Parts, type Stages } from '../mutator.js';
+import { family, mutatorsOf, need, scramble, type Mutator, type Parts, type Stages } from '../mutator.js';
 
 const frame = mutatorsOf('frame', 'frame');
 const call = mutatorsOf('call', 'server');
@@ -28,14 +28,14 @@ export const bodySizeOverCeiling = resizing(BODY_SIZE_AT, (_, __, choices) =>
 );
 
 /** `range` gives the least and the most bytes to keep. */
-function cutting(range: (metaEnd: number, size: number) => [number, number]): Stages {
-  const cut = (bytes: Buffer, choices: Choices): Buffer => {
+const cutting = family(frame, (range: (metaEnd: number, size: number) => [number, number]) => ({
+  frame(bytes, choices) {
     const [least, most] = range(HEADER_SIZE + bytes.readUInt32BE(META_SIZE_AT), bytes.length);
     need(least <= most);
     return bytes.subarray(0, choices.between(least, most));
-  };
-  return { frame: cut, ending: 'cut' };
-}
+  },
+  ending: 'cut',
+}));
 
 function inPieces(bytes: Uint8Array, _: Parts, choices: Choices): Step[] {
   const cuts = [
@@ -46,15 +46,12 @@ function inPieces(bytes: Uint8Array, _: Parts, choices: Choices): Step[] {
   return ends.slice(1).map((end, index) => ({ bytes: bytes.subarray(ends[index], end) }));
 }
 
-/** Sets fields of the meta. */
-export function setting(fields: (parts: Parts, choices: Choices) => Parts['meta']): Stages {
-  return { parts: (parts, choices) => void Object.assign(parts.meta, fields(parts, choices)) };
-}
-
 function renaming(field: string, rename: (name: string, choices: Choices) => string): Stages {
-  return setting(({ meta: { request } }, choices) => ({
-    request: { ...request, [field]: rename(request?.[field] as string, choices) },
-  }));
+  return {
+    fields: ({ meta: { request } }, choices) => ({
+      request: { ...request, [field]: rename(request?.[field] as string, choices) },
+    }),
+  };
 }
 
 const nearMiss = (name: string, choices: Choices): string =>
@@ -62,20 +59,17 @@ const nearMiss = (name: string, choices: Choices): string =>
 
 export const FRAME_MUTATORS: readonly Mutator[] = [
   frame('in-pieces', 'accept', 'a frame that arrives in several writes', { steps: inPieces }),
-  frame(
-    'defaults-written',
-    'accept',
-    "a meta with its defaults spelt out, as brpc's C++ writes it",
-    setting(({ meta }) => ({
+  frame('defaults-written', 'accept', "a meta with its defaults spelt out, as brpc's C++ writes it", {
+    fields: ({ meta }) => ({
       compress_type: meta.compress_type ?? 0,
       attachment_size: meta.attachment_size ?? 0,
       content_type: 0,
       checksum_type: meta.checksum_type ?? 0,
       checksum_value: meta.checksum_value ?? new Uint8Array(0),
-    })),
-  ),
+    }),
+  }),
   frame('id-absent', 'accept', 'no correlation id, which means 0', {
-    ...setting(() => ({ correlation_id: 0n })),
+    fields: () => ({ correlation_id: 0n }),
     meta: ({ nodes }) =>
       void nodes.splice(
         nodes.findIndex(({ field }) => field?.protoName === 'correlation_id'),
@@ -112,42 +106,26 @@ export const FRAME_MUTATORS: readonly Mutator[] = [
     ending: 'maybe-reply',
     blind: true,
   }),
-  frame(
-    'cut-in-header',
-    'refuse',
-    'bytes that end inside the header',
-    cutting(() => [1, HEADER_SIZE - 1]),
-  ),
-  frame(
-    'cut-in-meta',
-    'refuse',
-    'bytes that end inside the meta',
-    cutting((metaEnd) => [HEADER_SIZE, metaEnd - 1]),
-  ),
-  frame(
+  cutting('cut-in-header', 'refuse', 'bytes that end inside the header', () => [1, HEADER_SIZE - 1]),
+  cutting('cut-in-meta', 'refuse', 'bytes that end inside the meta', (metaEnd) => [HEADER_SIZE, metaEnd - 1]),
+  cutting(
     'cut-in-payload',
     'refuse',
     'bytes that end after the meta, but inside the frame',
-    cutting((metaEnd, size) => [metaEnd, size - 1]),
+    (metaEnd, size) => [metaEnd, size - 1],
   ),
-  frame(
-    'attachment-size-over-payload',
-    'refuse',
-    'an attachment size of more than follows the meta',
-    setting(({ payload, attachment }, choices) => ({
+  frame('attachment-size-over-payload', 'refuse', 'an attachment size of more than follows the meta', {
+    fields: ({ payload, attachment }, choices) => ({
       attachment_size: choices.pick([payload.length + attachment.length + 1, 2 ** 31 - 1]),
-    })),
-  ),
+    }),
+  }),
   frame('attachment-size-negative', 'either', 'a negative attachment size, which brpc takes as 0', {
-    ...setting((_, choices) => ({ attachment_size: choices.pick([-1, -(2 ** 31)]) })),
+    fields: (_, choices) => ({ attachment_size: choices.pick([-1, -(2 ** 31)]) }),
     blind: true,
   }),
-  frame(
-    'request-with-error-code',
-    'either',
-    'a request whose meta is also that of a failed reply',
-    setting((_, choices) => ({ response: { error_code: choices.pick([1003, -1]), error_text: 'x' } })),
-  ),
+  frame('request-with-error-code', 'either', 'a request whose meta is also that of a failed reply', {
+    fields: (_, choices) => ({ response: { error_code: choices.pick([1003, -1]), error_text: 'x' } }),
+  }),
   frame('scrambled', 'either', 'random changes, with nothing repaired', {
     frame: scramble,
     ending: 'cut',
@@ -161,16 +139,10 @@ export const FRAME_MUTATORS: readonly Mutator[] = [
   ),
   call('service-unknown', 'refuse', 'a service that the server lacks', renaming('service_name', nearMiss)),
   call('method-unknown', 'refuse', 'a method that the service lacks', renaming('method_name', nearMiss)),
-  call(
-    'request-absent',
-    'refuse',
-    'a meta that names no service',
-    setting(() => ({ request: undefined })),
-  ),
-  call(
-    'content-type-unknown',
-    'either',
-    'a content type that brpc does not define',
-    setting((_, choices) => ({ content_type: choices.pick([4, -1, 2 ** 31 - 1]) })),
-  ),
+  call('request-absent', 'refuse', 'a meta that names no service', {
+    fields: () => ({ request: undefined }),
+  }),
+  call('content-type-unknown', 'either', 'a content type that brpc does not define', {
+    fields: (_, choices) => ({ content_type: choices.pick([4, -1, 2 ** 31 - 1]) }),
+  }),
 ];

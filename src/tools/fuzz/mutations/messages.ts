@@ -2,7 +2,6 @@
 import type { Plan } from '../../../schema/plan.js';
 import { mutatorsOf, scramble, type Mutator, type Stages } from '../mutator.js';
 import { rpcMetaPlan } from '../schemas.js';
-import { setting } from './frames.js';
 import { treeEditsFor } from './protobuf.js';
 
 const meta = mutatorsOf('meta', 'frame');
@@ -28,7 +27,7 @@ export function metaMutators(): Mutator[] {
 function asJson(text: string): Stages {
   return {
     message: () => Buffer.from(text),
-    ...setting((_, choices) => ({ content_type: choices.between(1, 2) })),
+    fields: (_, choices) => ({ content_type: choices.between(1, 2) }),
   };
 }
 

@@ -9,7 +9,7 @@ import {
 } from '../../../core/protobuf/reader.js';
 import { SCALARS } from '../../../core/protobuf/scalars.js';
 import { Plan, type Field } from '../../../schema/plan.js';
-import type { Verdict } from '../case.js';
+import type { Mutation, Verdict } from '../case.js';
 import type { Choices } from '../choices.js';
 import { need, pickNeeded } from '../mutator.js';
 import {
@@ -26,10 +26,7 @@ import {
 import type { Branch, Node, Site } from '../proto-tree.js';
 import { EDGES, LEAF_DEPTH, randomMessage } from '../values.js';
 
-export interface TreeEdit {
-  readonly name: string;
-  readonly verdict: Verdict;
-  readonly description: string;
+export interface TreeEdit extends Omit<Mutation, 'layer'> {
   /** The schema must have such a field. */
   readonly suits?: (field: Field) => boolean;
   readonly blind?: boolean;
@@ -80,14 +77,10 @@ function padded(bytes: Uint8Array, most: number, choices: Choices): Uint8Array {
 type Description = readonly [name: string, verdict: Verdict, description: string];
 
 function anywhere([name, verdict, description]: Description, edit: TreeEdit['edit']): TreeEdit {
-  return {
-    name,
-    verdict,
-    description,
-    edit(root, choices) {
-      edit(choices.pick(branchesOf(root)), choices);
-    },
+  const inAny: TreeEdit['edit'] = (root, choices) => {
+    edit(choices.pick(branchesOf(root)), choices);
   };
+  return { name, verdict, description, edit: inAny };
 }
 
 /** Ends some message with these bytes, so that no field after them can make sense of them. */

@@ -11,11 +11,11 @@ import { RawConnection } from './raw-connection.js';
 /** How long after the probe's reply that of the case may still come: a server can answer them in either order. */
 const OVERTAKING_MS = 50;
 
-const probed = (line: RawConnection): boolean =>
-  line.replies.some(({ correlationId }) => correlationId === PROBE_ID);
-const replyOn = (line: RawConnection): RpcMeta | undefined =>
-  line.replies.find(({ correlationId }) => correlationId !== PROBE_ID);
-const answered = (line: RawConnection): boolean => replyOn(line) !== undefined || line.garbled !== undefined;
+const probed = (peer: RawConnection): boolean =>
+  peer.replies.some(({ correlationId }) => correlationId === PROBE_ID);
+const replyOn = (peer: RawConnection): RpcMeta | undefined =>
+  peer.replies.find(({ correlationId }) => correlationId !== PROBE_ID);
+const answered = (peer: RawConnection): boolean => replyOn(peer) !== undefined || peer.garbled !== undefined;
 
 const refused = (detail: string): Observation => ({
   outcome: 'refused',
@@ -25,11 +25,11 @@ const hung = (detail: string): Observation => ({ outcome: 'hung', detail });
 const CLOSED: Observation = { outcome: 'closed', detail: 'it closed the connection' };
 
 /** Undefined if the server has neither answered nor closed. */
-function answerOn(line: RawConnection, { verdict, script }: FuzzCase): Observation | undefined {
-  const reply = replyOn(line);
+function answerOn(peer: RawConnection, { verdict, script }: FuzzCase): Observation | undefined {
+  const reply = replyOn(peer);
   if (!reply) {
-    if (line.garbled !== undefined) return refused(`its answer is no frame: ${line.garbled}`);
-    return line.closed ? CLOSED : undefined;
+    if (peer.garbled !== undefined) return refused(`its answer is no frame: ${peer.garbled}`);
+    return peer.closed ? CLOSED : undefined;
   }
   const { errorCode = 0, errorText = '' } = reply.response ?? {};
   if (errorCode !== 0) return refused(`${errorCode} ${errorText}`);
@@ -38,65 +38,65 @@ function answerOn(line: RawConnection, { verdict, script }: FuzzCase): Observati
   return { outcome: 'accepted', detail: '' };
 }
 
-async function playCall(line: RawConnection, fuzzCase: FuzzCase, timeoutMs: number): Promise<Observation> {
+async function playCall(peer: RawConnection, fuzzCase: FuzzCase, timeoutMs: number): Promise<Observation> {
   const { steps, ending, probe } = fuzzCase.script;
   for (const [index, { bytes }] of steps.entries()) {
     // A pause, or the pieces would be read as one.
     if (index > 0) await sleep(1);
-    line.write(bytes);
+    peer.write(bytes);
   }
-  if (ending === 'cut') line.end();
-  if (ending === 'maybe-reply') line.write(probe);
-  await line.until(() => answered(line) || probed(line), timeoutMs);
-  if (probed(line)) await line.until(() => answered(line), OVERTAKING_MS);
+  if (ending === 'cut') peer.end();
+  if (ending === 'maybe-reply') peer.write(probe);
+  await peer.until(() => answered(peer) || probed(peer), timeoutMs);
+  if (probed(peer)) await peer.until(() => answered(peer), OVERTAKING_MS);
   const silent =
     ending === 'cut' ? 'it neither replied nor closed after we did' : 'it neither replied nor closed';
-  return answerOn(line, fuzzCase) ?? (probed(line) ? refused('it dropped the frame') : hung(silent));
+  return answerOn(peer, fuzzCase) ?? (probed(peer) ? refused('it dropped the frame') : hung(silent));
 }
 
-async function playStream(line: RawConnection, fuzzCase: FuzzCase, timeoutMs: number): Promise<Observation> {
+async function playStream(peer: RawConnection, fuzzCase: FuzzCase, timeoutMs: number): Promise<Observation> {
   const { steps, ending, probe } = fuzzCase.script;
   const [opening, ...frames] = steps as [Step, ...Step[]];
-  line.write(opening.bytes);
-  await line.until(() => answered(line), timeoutMs);
-  const opened = answerOn(line, fuzzCase) ?? hung('it did not answer the call that offers a stream');
+  peer.write(opening.bytes);
+  await peer.until(() => answered(peer), timeoutMs);
+  const opened = answerOn(peer, fuzzCase) ?? hung('it did not answer the call that offers a stream');
   if (opened.outcome !== 'accepted') return opened;
-  const settings = replyOn(line)?.streamSettings;
+  const settings = replyOn(peer)?.streamSettings;
   if (!settings) return refused('it answered the call, but took no stream');
   const ids = [settings.streamId, ...settings.extraStreamIds];
   for (const { bytes, stream } of frames) {
     const id = stream === undefined ? undefined : ids[stream];
-    if (id !== undefined) line.write(addressed(bytes, id));
-    else if (stream === undefined) line.write(bytes);
+    if (id !== undefined) peer.write(addressed(bytes, id));
+    else if (stream === undefined) peer.write(bytes);
   }
   // Stream frames have no replies, so the probe's shows that they have been read.
-  if (ending === 'stream-cut') line.end();
-  else line.write(probe);
-  if (!(await line.until(() => probed(line), timeoutMs)))
+  if (ending === 'stream-cut') peer.end();
+  else peer.write(probe);
+  if (!(await peer.until(() => probed(peer), timeoutMs)))
     return hung('it stopped answering on the connection');
-  if (line.reset) return refused('it reset the stream');
-  return probed(line) ? opened : CLOSED;
+  if (peer.reset) return refused('it reset the stream');
+  return probed(peer) ? opened : CLOSED;
 }
 
-async function onNewLine<T>(port: number, use: (line: RawConnection) => Promise<T>): Promise<T> {
-  const line = new RawConnection(port);
+async function onNewConnection<T>(port: number, use: (peer: RawConnection) => Promise<T>): Promise<T> {
+  const peer = new RawConnection(port);
   try {
-    return await use(line);
+    return await use(peer);
   } finally {
-    line.destroy();
+    peer.destroy();
   }
 }
 
 export function play(port: number, fuzzCase: FuzzCase, timeoutMs: number): Promise<Observation> {
   const player = fuzzCase.script.ending.startsWith('stream') ? playStream : playCall;
-  return onNewLine(port, (line) => player(line, fuzzCase, timeoutMs));
+  return onNewConnection(port, (peer) => player(peer, fuzzCase, timeoutMs));
 }
 
 /** Whether a new connection gets any reply to the probe, even an error. */
 export function answers(port: number, probe: Uint8Array, timeoutMs: number): Promise<boolean> {
-  return onNewLine(port, async (line) => {
-    line.write(probe);
-    await line.until(() => probed(line), timeoutMs);
-    return probed(line);
+  return onNewConnection(port, async (peer) => {
+    peer.write(probe);
+    await peer.until(() => probed(peer), timeoutMs);
+    return probed(peer);
   });
 }

@@ -53,7 +53,7 @@ export class ServerProcess {
       const end = (how: string): void => {
         this.ending ??= how;
         this.#kill();
-        // A turn later, by when its last words have been read.
+        // A turn later, by when its last output has been read.
         setImmediate(resolve);
       };
       this.#child.on('error', ({ message }) => {
@@ -86,7 +86,7 @@ export class ServerProcess {
   }
 
   /** How it ended, with the line of its standard error that is likeliest to say why. */
-  obituary(): string {
+  exitReport(): string {
     const line = this.#output.match(CAUSE)?.at(-1) ?? this.#output.trim().split('\n').at(-1) ?? '';
     return printable(`it ${this.ending ?? 'is running'}${line && `: ${line.trim()}`}`, MAX_DETAIL_LENGTH);
   }

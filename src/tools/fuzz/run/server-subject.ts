@@ -22,7 +22,7 @@ async function untilAnswering(child: ServerProcess, probe: Uint8Array, times: Se
     await sleep(POLL_MS);
     throwIfAborted('starting the server', signal);
     if (child.ending !== undefined)
-      throw new TensorwireError('CONNECTION', `the server did not start: ${child.obituary()}`);
+      throw new TensorwireError('CONNECTION', `the server did not start: ${child.exitReport()}`);
     if (performance.now() > end) {
       throw new TensorwireError(
         'TIMEOUT',
@@ -66,7 +66,7 @@ export function serverSubject(server: FuzzServer, times: ServerTimes): Subject {
       const crashed = running.ending !== undefined;
       await stop();
       return crashed
-        ? { outcome: 'crashed', detail: running.obituary() }
+        ? { outcome: 'crashed', detail: running.exitReport() }
         : { outcome: 'hung', detail: 'it no longer answers a valid call' };
     },
     stop,
