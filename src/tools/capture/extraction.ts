@@ -21,13 +21,9 @@ export class Extraction {
     }
     this.#seen.add(identity);
     let free = name;
-    for (
-      let suffix = this.#lastSuffix.get(name) ?? 1;
-      this.variables.has(free);
-      this.#lastSuffix.set(name, suffix)
-    ) {
-      free = `${name}#${++suffix}`;
-    }
+    let suffix = this.#lastSuffix.get(name) ?? 1;
+    while (this.variables.has(free)) free = `${name}#${++suffix}`;
+    this.#lastSuffix.set(name, suffix);
     if (free !== name) this.renamed++;
     this.variables.set(free, variable);
   }

@@ -1,5 +1,6 @@
 // A frame as `decode --json` prints it. 64-bit numbers are strings, and what a frame lacks is null.
 import { createHash } from 'node:crypto';
+import type { Tensor } from '../../core/tensor/tensor.js';
 import { jsonText } from '../../core/text.js';
 import { isDumpMeta } from '../../protocol/baidu-std/wire/dump-meta.js';
 import { isVariable, type Captured } from './dialects.js';
@@ -13,30 +14,28 @@ function sha256(bytes: Uint8Array): string {
   return hash.digest('hex');
 }
 
+type Described = Pick<Tensor, 'shape' | 'bytes'> & { readonly dtype: string; readonly lod: unknown };
+
+function tensorJson(name: string, { dtype, shape, lod, bytes }: Described): object {
+  return { name, dtype, shape, lod, height: null, rows: null, sha256: sha256(bytes) };
+}
+
 /** All that tells one variable from another. */
 export function variableJson(name: string, variable: Captured): object {
   if (!isVariable(variable)) {
     const { dims: shape, lod = [], data: strings } = variable;
     return {
-      name,
-      dtype: 'string',
-      shape,
-      lod,
-      height: null,
-      rows: null,
-      sha256: sha256(Buffer.from(strings.join(''))),
+      ...tensorJson(name, { dtype: 'string', shape, lod, bytes: Buffer.from(strings.join('')) }),
       strings,
     };
   }
-  const { dtype, shape, lod, bytes } =
-    variable.kind === 'nccl-id'
-      ? { dtype: variable.kind, shape: [variable.bytes.length], lod: [], bytes: variable.bytes }
-      : variable.kind === 'dense'
-        ? variable
-        : variable.values;
-  const sparse = variable.kind === 'selected-rows' ? variable : undefined;
-  const rows = sparse ? Array.from(sparse.rows, String) : null;
-  return { name, dtype, shape, lod, height: sparse?.height.toString() ?? null, rows, sha256: sha256(bytes) };
+  if (variable.kind === 'dense') return tensorJson(name, variable);
+  if (variable.kind === 'nccl-id') {
+    const { kind: dtype, bytes } = variable;
+    return tensorJson(name, { dtype, shape: [bytes.length], lod: [], bytes });
+  }
+  const { values, height, rows } = variable;
+  return { ...tensorJson(name, values), height: String(height), rows: Array.from(rows, String) };
 }
 
 export function frameJson(explained: Explained): string {

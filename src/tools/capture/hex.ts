@@ -18,12 +18,8 @@ interface Line {
   readonly text: string;
 }
 
-function lineError({ number }: Line, problem: string, value: unknown, limit?: unknown): TensorwireError {
-  return new TensorwireError('BAD_FILE', `line ${number} of the hex: ${problem}`, {
-    field: 'hex',
-    value,
-    limit,
-  });
+function lineError({ number }: Line, problem: string, value: unknown): TensorwireError {
+  return new TensorwireError('BAD_FILE', `line ${number} of the hex: ${problem}`, { field: 'hex', value });
 }
 
 /** Whether input that starts so is meant as hex, well-formed or not. */
@@ -71,14 +67,8 @@ const rendered = (bytes: Buffer): string => bare(bytes.toString('latin1').replac
 /** The bytes of a dump's line. Its characters can look like hex, so they are found by what they must say. */
 function dumpBytes(line: Line, body: string): Buffer {
   const groups = [...body.matchAll(/\s*(?:0x)?((?:[\da-f]{2})+)(?=\s|$)/giy)].slice(0, 256);
-  const bytesOf = (count: number): Buffer =>
-    Buffer.from(
-      groups
-        .slice(0, count)
-        .map(([, digits]) => digits)
-        .join(''),
-      'hex',
-    );
+  const digits = groups.map(([, group]) => group);
+  const bytesOf = (count: number): Buffer => Buffer.from(digits.slice(0, count).join(''), 'hex');
   const after = (count: number): string =>
     body.slice(groups[count - 1]?.index).slice(groups[count - 1]?.[0].length);
   for (let count = groups.length; count > 0; count--) {
@@ -107,11 +97,8 @@ function readDump(lines: Iterable<Line>): Buffer {
     if (offset === undefined)
       throw lineError(line, `${show(line.text)} does not start with an offset`, line.text);
     if (!colon && /^ [\da-f]{4}( |$)/i.test(body)) {
-      throw lineError(
-        line,
-        'these are 16-bit words, in the byte order of some machine; use "hexdump -C" or "xxd"',
-        body,
-      );
+      const problem = 'these are 16-bit words, in the byte order of some machine; use "hexdump -C" or "xxd"';
+      throw lineError(line, problem, body);
     }
     // `od` counts in octal unless told otherwise, and prints seven digits.
     radixes ??= offset.length === 7 ? [8, 10, 16] : [16];
@@ -123,11 +110,8 @@ function readDump(lines: Iterable<Line>): Buffer {
         (r) => step(r) === bytes.length || (repeats && step(r) > 0 && step(r) % bytes.length === 0),
       ));
       if (radix === undefined) {
-        throw lineError(
-          line,
-          `offset ${offset} does not follow the ${bytes.length} bytes at ${from}, so a line is missing or cut`,
-          offset,
-        );
+        const problem = `offset ${offset} does not follow the ${bytes.length} bytes at ${from}, so a line is missing or cut`;
+        throw lineError(line, problem, offset);
       }
       const repeated = step(radix) - bytes.length;
       if ((total += step(radix)) > MAX_HEX_SIZE)

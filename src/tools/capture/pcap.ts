@@ -37,23 +37,14 @@ export function isPacketCapture(start: Buffer): boolean {
 
 async function takeWhole(input: ChunkReader, field: string, length: number): Promise<Buffer> {
   const { offset } = input;
-  if (length > MAX_RECORD)
-    throw fileError(
-      offset,
-      field,
-      `${field} takes ${length} bytes; the limit is ${MAX_RECORD}`,
-      length,
-      MAX_RECORD,
-    );
+  if (length > MAX_RECORD) {
+    const problem = `${field} takes ${length} bytes; the limit is ${MAX_RECORD}`;
+    throw fileError(offset, field, problem, length, MAX_RECORD);
+  }
   const bytes = await input.take(length);
   if (bytes.length === length) return bytes;
-  throw fileError(
-    offset,
-    field,
-    `${field} takes ${length} bytes, but the file ends after ${bytes.length}`,
-    length,
-    bytes.length,
-  );
+  const problem = `${field} takes ${length} bytes, but the file ends after ${bytes.length}`;
+  throw fileError(offset, field, problem, length, bytes.length);
 }
 
 async function* readPcap(input: ChunkReader): AsyncGenerator<Packet, void, void> {
@@ -98,25 +89,16 @@ function packetIn(bytes: Buffer, little: boolean, interfaces: readonly Interface
   const id = simple ? 0 : word(0) === BLOCK.packet ? word(8) : block.getUint16(8, little);
   const source = interfaces[id];
   if (source === undefined) {
-    throw fileError(
-      offset + 8,
-      'interface',
-      `a packet is from interface ${id}, of ${interfaces.length} described`,
-      id,
-      interfaces.length,
-    );
+    const problem = `a packet is from interface ${id}, of ${interfaces.length} described`;
+    throw fileError(offset + 8, 'interface', problem, id, interfaces.length);
   }
   const [start, length] = simple ? [12, word(8)] : [28, word(24)];
   const captured = simple ? Math.min(length, source.snapLength) : word(20);
   const room = bytes.length - start - 4;
-  if (captured > room)
-    throw fileError(
-      offset,
-      'a packet',
-      `a packet of ${captured} bytes is in a block that holds ${room}`,
-      captured,
-      room,
-    );
+  if (captured > room) {
+    const problem = `a packet of ${captured} bytes is in a block that holds ${room}`;
+    throw fileError(offset, 'a packet', problem, captured, room);
+  }
   const time = simple ? undefined : (word(12) * 2 ** 32 + word(16)) / source.ticks;
   return { linkType: source.linkType, time, bytes: bytes.subarray(start, start + captured), length };
 }
@@ -142,24 +124,15 @@ async function* readPcapng(input: ChunkReader): AsyncGenerator<Packet, void, voi
     const least = LEAST_BLOCK_SIZE.get(type) ?? 12;
     const field = "a block's length";
     if (size < least || size % 4 !== 0) {
-      throw fileError(
-        offset + 4,
-        field,
-        `${field} is ${size}; it must be a multiple of 4, from ${least} up`,
-        size,
-        least,
-      );
+      const problem = `${field} is ${size}; it must be a multiple of 4, from ${least} up`;
+      throw fileError(offset + 4, field, problem, size, least);
     }
     const bytes = await takeWhole(input, 'a block', size);
     const again = viewOf(bytes).getUint32(size - 4, little);
-    if (again !== size)
-      throw fileError(
-        offset + size - 4,
-        field,
-        `${field} is ${size} at its start and ${again} at its end`,
-        again,
-        size,
-      );
+    if (again !== size) {
+      const problem = `${field} is ${size} at its start and ${again} at its end`;
+      throw fileError(offset + size - 4, field, problem, again, size);
+    }
     if (type === BLOCK.interface) interfaces.push(readInterface(viewOf(bytes), little));
     else if (LEAST_BLOCK_SIZE.has(type)) yield packetIn(bytes, little, interfaces, offset);
   }

@@ -4,6 +4,8 @@ import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { plainBytes } from '../../core/buffer/pool.js';
 import { fieldError, limitError } from '../../core/errors.js';
 import { ProtoReader } from '../../core/protobuf/reader.js';
+import type { DType } from '../../core/tensor/dtype.js';
+import type { Shape } from '../../core/tensor/shape.js';
 import { Tensor } from '../../core/tensor/tensor.js';
 import type { PayloadReader } from '../../schema/payload/filling.js';
 import { PS_COMMANDS, readKeyedRows, readPsReply } from '../../services/paddle/codec/ps-command.js';
@@ -19,19 +21,16 @@ export interface CapturedCommand {
 
 const COUNTED: readonly string[] = ['pullDense', 'pullSparse', 'pushSparse', 'setSparse'];
 
+const copyOf = (bytes: Uint8Array, dtype: DType, shape?: Shape): Tensor =>
+  Tensor.wrap(new Uint8Array(bytes), shape, { dtype });
+
 /** Copies `bytes` out as rows of equal width, having checked that they divide. */
 function rowsIn(bytes: Uint8Array, rows: number | undefined): Tensor {
   if (bytes.length % (4 * (rows ?? 1)) !== 0 && bytes.length > 0) {
-    throw fieldError(
-      'BAD_VARIABLE',
-      'the size of the values',
-      bytes.length,
-      `it must be ${rows ?? 1} equal rows of floats`,
-    );
+    const rule = `it must be ${rows ?? 1} equal rows of floats`;
+    throw fieldError('BAD_VARIABLE', 'the size of the values', bytes.length, rule);
   }
-  return Tensor.wrap(new Uint8Array(bytes), rows ? [rows, bytes.length / 4 / rows] : undefined, {
-    dtype: 'float32',
-  });
+  return copyOf(bytes, 'float32', rows ? [rows, bytes.length / 4 / rows] : undefined);
 }
 
 export function decodePsCommand(
@@ -65,22 +64,16 @@ export function decodePsCommand(
     : name === 'pullSparse'
       ? 1 + 12 * count
       : Math.max(payload.length, 8 * count);
-  if (payload.length !== size)
-    throw fieldError(
-      'BAD_VARIABLE',
-      'the size of the payload',
-      payload.length,
-      `a count of ${count} does not make that`,
-      size,
-    );
+  if (payload.length !== size) {
+    const rule = `a count of ${count} does not make that`;
+    throw fieldError('BAD_VARIABLE', 'the size of the payload', payload.length, rule, size);
+  }
   if (dense) return { command, tensors: [['values', rowsIn(payload.subarray(4), undefined)]] };
   const start = Number(name === 'pullSparse');
-  const keys = Tensor.wrap(new Uint8Array(payload.subarray(start, start + 8 * count)), undefined, {
-    dtype: 'uint64',
-  });
+  const keys = copyOf(payload.subarray(start, start + 8 * count), 'uint64');
   const rest = payload.subarray(start + 8 * count);
   const other: [string, Tensor] = start
-    ? ['counts', Tensor.wrap(new Uint8Array(rest), undefined, { dtype: 'uint32' })]
+    ? ['counts', copyOf(rest, 'uint32')]
     : ['values', rowsIn(rest, count)];
   return { command, tensors: [['keys', keys], other] };
 }
@@ -98,13 +91,8 @@ export function capturedReplyReader(command: CapturedCommand | undefined): Paylo
     }
     const bytes = plainBytes(placer.remaining);
     yield bytes;
-    return bytes.length === 0
-      ? []
-      : [
-          [
-            'values',
-            rowsIn(bytes, command?.command === 'pullSparse' ? Number(command.params[0]) : undefined),
-          ],
-        ];
+    if (bytes.length === 0) return [];
+    const rows = command?.command === 'pullSparse' ? Number(command.params[0]) : undefined;
+    return [['values', rowsIn(bytes, rows)]];
   };
 }

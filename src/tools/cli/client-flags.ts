@@ -37,10 +37,6 @@ export function clientFrom<T>(
   make: (options: BaseChannelOptions) => T,
 ): T {
   const { timeout: timeoutMs, 'max-body-size': maxBodySize, compression, checksum, retries } = values;
-  const cluster = {
-    loadBalancer: values['load-balancer'] as LoadBalancer | undefined,
-    connectionType: values['connection-type'],
-  };
   const security = clientSecurity(values);
   try {
     return make({
@@ -50,7 +46,8 @@ export function clientFrom<T>(
       checksum,
       maxRetries: retries,
       repeatable: retries === undefined ? undefined : true,
-      ...cluster,
+      loadBalancer: values['load-balancer'] as LoadBalancer | undefined,
+      connectionType: values['connection-type'],
       ...security,
     });
   } catch (thrown) {

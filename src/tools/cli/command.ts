@@ -27,7 +27,7 @@ export interface Command<F extends Flags = Flags> {
   readonly operands: readonly string[];
   readonly flags: F;
   readonly notes?: string;
-  run(operands: readonly string[], values: Values<F>): Promise<void>;
+  run(operands: readonly string[], values: Values<F>): Promise<void> | void;
 }
 
 export function command<F extends Flags>(definition: Command<F>): Command {

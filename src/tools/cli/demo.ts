@@ -13,7 +13,7 @@ import { roundTrip, sampleVariables, type Leg } from '../../services/paddle/roun
 import { VariableClient } from '../../services/paddle/variable-client.js';
 import { columns, command } from './command.js';
 import { deviceFlag, portFlag } from './flags.js';
-import { countText, print, printError, rateText, sizeText } from './output.js';
+import { print, printError, rateText, sum, tensorsText } from './output.js';
 import { clientSecurity, clientSecurityFlags } from './security-flags.js';
 
 const LISTED = 6;
@@ -77,10 +77,10 @@ The server gets --cert, --key and the credential, and the client verifies it as 
     );
     const variables =
       path === undefined ? sampleVariables() : await readTensors(path, { onWarning: printError });
-    const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
-    const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
+    const sizes = Array.from(variables.values(), variableBytes);
+    const what = tensorsText(sizes);
     const legText = ({ seconds, bytesCopied }: Leg): string =>
-      `${rateText(total, seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
+      `${rateText(sum(sizes), seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
     await withServer([`--port=${values.port}`, `--device=${device}`, ...shared], async (address, pid) => {
       print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
       list(variables);

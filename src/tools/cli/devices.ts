@@ -12,17 +12,10 @@ export const devices = command({
   notes: 'With no GPU it says why, and still exits with 0.',
   run(_, { json }) {
     const { gpus, reason } = surveyGpus();
+    const rows = gpus.map(
+      (gpu) => [gpu.device, `${printable(gpu.name)}, ${sizeText(gpu.totalMemory)}`] as const,
+    );
     if (json) print(JSON.stringify(gpus));
-    else if (gpus.length === 0) print(`no GPU: ${printable(reason)}`);
-    else
-      print(
-        columns(
-          gpus.map(({ device, name, totalMemory }) => [
-            device,
-            `${printable(name)}, ${sizeText(totalMemory)}`,
-          ]),
-        ),
-      );
-    return Promise.resolve();
+    else print(gpus.length === 0 ? `no GPU: ${printable(reason)}` : columns(rows));
   },
 });

@@ -20,7 +20,7 @@ import {
   textFlag,
 } from './flags.js';
 import { denseTensors, parsedFile, tableOf } from './inputs.js';
-import { countText, printError, sizeText, summarise } from './output.js';
+import { printError, summarise, tensorsText } from './output.js';
 
 const DIALECTS = ['fluid', 'send-and-recv', 'serving', 'ps'] as const;
 
@@ -70,20 +70,11 @@ export const encode = command({
   notes: `The frames have ids from 1. After a failure the output file is as it was.
 For ps, a tensor named "gradients" is pushed, "keys" alone are pulled, and other values are set.`,
   async run([path = ''], values) {
-    const {
-      output,
-      dialect = 'fluid',
-      'max-body-size': maxBodySize,
-      'any-dtype': anyDtype,
-      compression,
-      checksum,
-    } = values;
+    const { output, dialect = 'fluid', compression, checksum } = values;
+    const { 'max-body-size': maxBodySize, 'any-dtype': anyDtype } = values;
     const write = async (calls: Parameters<typeof framesOf>[0], sizes: readonly number[]): Promise<void> => {
       await writeAtomically(output, framesOf(calls, { maxBodySize, compression, checksum }));
-      summarise(
-        output,
-        `encoded ${countText(sizes.length, 'tensor')}, ${sizeText(sizes.reduce((sum, size) => sum + size, 0))},`,
-      );
+      summarise(output, `encoded ${tensorsText(sizes)},`);
     };
     if (dialect !== 'fluid') {
       const [variables, calls] = await wholeFileCalls(path, values);
@@ -93,10 +84,8 @@ For ps, a tensor named "gradients" is pushed, "keys" alone are pulled, and other
     const file = await openTensorFile(path, { onWarning: printError });
     try {
       await checkSendable(file.entries, maxBodySize, anyDtype);
-      await write(
-        fluidCalls(file.entries, anyDtype),
-        file.entries.map(({ byteLength }) => byteLength),
-      );
+      const sizes = file.entries.map(({ byteLength }) => byteLength);
+      await write(fluidCalls(file.entries, anyDtype), sizes);
     } finally {
       await file.close();
     }

@@ -37,6 +37,11 @@ function quantity(
   throw new UsageError(`is ${show(text)}; it must be from ${min} to ${max}, as in ${example}`);
 }
 
+/** A flag that is undefined when absent, and otherwise what `read` makes of its text. */
+function optional<T>(value: string, help: string, read: (text: string) => T): Flag<T | undefined> {
+  return { value, help, parse: (text) => (text === undefined ? undefined : read(text)) };
+}
+
 export function switchFlag(help: string): Flag<boolean> {
   return { help, parse: (text) => text !== undefined };
 }
@@ -46,11 +51,10 @@ export function choiceFlag<T extends string>(
   choices: readonly T[],
   help: string,
 ): Flag<T | undefined> {
-  const parse = (text: string | undefined): T | undefined => {
-    if (text === undefined || (choices as readonly string[]).includes(text)) return text as T | undefined;
+  return optional(value, help, (text) => {
+    if ((choices as readonly string[]).includes(text)) return text as T;
     throw new UsageError(`is ${show(text)}; it must be ${anyOf(choices)}`);
-  };
-  return { value, help, parse };
+  });
 }
 
 export function outputFlag(help: string): Flag<string> {
@@ -70,11 +74,10 @@ export function portFlag(fallback: number): Flag<number> {
 }
 
 export function pathFlag(help: string): Flag<string | undefined> {
-  const parse = (text: string | undefined): string | undefined => {
+  return optional('FILE', help, (text) => {
     if (text === '') throw new UsageError('is empty; it names a file');
     return text;
-  };
-  return { value: 'FILE', help, parse };
+  });
 }
 
 export function sizeFlag(help: string, fallback: number): Flag<number> {
@@ -84,9 +87,7 @@ export function sizeFlag(help: string, fallback: number): Flag<number> {
 }
 
 export function optionalSizeFlag(help: string): Flag<number | undefined> {
-  const parse = (text: string | undefined): number | undefined =>
-    text === undefined ? undefined : quantity(text, SIZE_UNITS, 1, Number.MAX_SAFE_INTEGER, '4GiB');
-  return { value: 'BYTES', help, parse };
+  return optional('BYTES', help, (text) => quantity(text, SIZE_UNITS, 1, Number.MAX_SAFE_INTEGER, '4GiB'));
 }
 
 export const maxBodySizeFlag = sizeFlag(
@@ -122,18 +123,12 @@ export function listFlag(value: string, help: string): Flag<readonly string[]> {
 }
 
 export function countFlag(help: string, min: number, max: number): Flag<number | undefined> {
-  return {
-    value: 'N',
-    help,
-    parse: (text) => (text === undefined ? undefined : quantity(text, { '': 1 }, min, max, '10')),
-  };
+  return optional('N', help, (text) => quantity(text, { '': 1 }, min, max, '10'));
 }
 
 /** 0 is Infinity. */
 export function durationFlag(help: string): Flag<number | undefined> {
-  const parse = (text: string | undefined): number | undefined =>
-    text === undefined ? undefined : quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity;
-  return { value: 'MS', help, parse };
+  return optional('MS', help, (text) => quantity(text, TIME_UNITS, 0, 2 ** 31 - 1, '5000 or 5s') || Infinity);
 }
 
 export function deviceFlag(what: string): Flag<Device> {

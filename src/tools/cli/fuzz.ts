@@ -34,15 +34,8 @@ function printFailure(failure: Fuzz.FuzzFailure): void {
   print(`  saved as ${printable(failure.file ?? '')}\n`);
 }
 
-function summaryText({
-  cases,
-  failed,
-  skipped,
-  seed,
-  seconds,
-  stoppedBy,
-  outcomes,
-}: Fuzz.FuzzSummary): string {
+function summaryText(summary: Fuzz.FuzzSummary): string {
+  const { cases, failed, skipped, seed, seconds, stoppedBy, outcomes } = summary;
   const counts = Object.entries(outcomes).map(([outcome, count]) => `${count} ${outcome}`);
   return [
     `${countText(cases, 'case')} from seed ${seed} in ${seconds.toFixed(1)} s${stoppedBy === 'time' ? ', when --duration ran out' : ''}`,
@@ -91,20 +84,16 @@ const run = command({
   async run(words, values) {
     const cases = await caseOptionsFrom(values);
     const [target, options] = await targetFrom(words, values);
-    const summary = await (
-      await library()
-    ).runFuzz(target, {
+    const { runFuzz } = await library();
+    const summary = await runFuzz(target, {
       ...cases,
       ...options,
       durationMs: values.duration,
       failuresDir: values.output ?? 'fuzz-failures',
       onFailure: values.json ? undefined : printFailure,
     });
-    print(
-      values.json
-        ? jsonText({ ...summary, failures: summary.failures.map(findingJson) })
-        : summaryText(summary),
-    );
+    if (values.json) print(jsonText({ ...summary, failures: summary.failures.map(findingJson) }));
+    else print(summaryText(summary));
     if (summary.failed > 0) throw new ReportedFailure();
   },
 });

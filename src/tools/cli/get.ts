@@ -6,7 +6,7 @@ import { VariableClient } from '../../services/paddle/variable-client.js';
 import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
 import { command } from './command.js';
 import { formatFlag, outputFlag, switchFlag } from './flags.js';
-import { countText, rateText, sizeText, summarise, withProgress } from './output.js';
+import { rateText, sum, summarise, tensorsText, withProgress } from './output.js';
 
 export const get = command({
   name: 'get',
@@ -40,10 +40,9 @@ export const get = command({
         },
       );
       await writeTensors(values.output, variables, { format });
-      const total = [...variables.values()].reduce((sum, variable) => sum + variableBytes(variable), 0);
-      const what = `${countText(variables.size, 'tensor')}, ${sizeText(total)}`;
+      const sizes = Array.from(variables.values(), variableBytes);
       const from = servers.length > 1 ? `, from ${source ?? ''}` : '';
-      summarise(values.output, `fetched ${what}${from}, at ${rateText(total, seconds)}`);
+      summarise(values.output, `fetched ${tensorsText(sizes)}${from}, at ${rateText(sum(sizes), seconds)}`);
     } finally {
       client.close();
     }

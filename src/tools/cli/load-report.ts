@@ -17,11 +17,7 @@ export function printTally(tally: Tally, json: boolean): void {
   print(
     `${countText(calls, 'call')} in ${seconds.toFixed(2)} s, ${failed} failed, ${qps.toFixed(0)} succeeded a second`,
   );
-  if (latencyMs)
-    print(
-      `latency in ms: ${Object.entries(latencyMs)
-        .map(([name, ms]) => `${name} ${ms.toFixed(3)}`)
-        .join(', ')}`,
-    );
+  const latencies = Object.entries(latencyMs ?? {}).map(([name, ms]) => `${name} ${ms.toFixed(3)}`);
+  if (latencyMs) print(`latency in ms: ${latencies.join(', ')}`);
   for (const { code, count, example } of errors) printError(`${count} with ${code}, such as: ${example}`);
 }

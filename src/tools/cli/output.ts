@@ -48,6 +48,12 @@ export function countText(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
+export const sum = (sizes: readonly number[]): number => sizes.reduce((total, size) => total + size, 0);
+
+/** As in "3 tensors, 1.5 MiB". */
+export const tensorsText = (sizes: readonly number[]): string =>
+  `${countText(sizes.length, 'tensor')}, ${sizeText(sum(sizes))}`;
+
 const PROGRESS_MS = 200;
 const CLEAR_LINE = '\r\x1b[K';
 

@@ -32,11 +32,8 @@ async function layoutsIn(path: string): Promise<LoadOptions['layouts']> {
 }
 
 /** Undefined with no --proto. */
-export async function schemaFrom({
-  proto,
-  'import-path': includeDirs,
-  layouts,
-}: Values<typeof schemaFlags>): Promise<Schema | undefined> {
+export async function schemaFrom(values: Values<typeof schemaFlags>): Promise<Schema | undefined> {
+  const { proto, 'import-path': includeDirs, layouts } = values;
   if (proto.length === 0) return undefined;
   // On demand, since protobufjs takes a while to load.
   const { loadProto } = await import('../../schema/schema.js');

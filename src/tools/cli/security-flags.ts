@@ -49,13 +49,9 @@ function credentialOf({ credential, 'credential-file': path }: Shared): Buffer |
   if (credential !== undefined && path !== undefined)
     throw new UsageError('give --credential or --credential-file, not both');
   // Editors add a mark at the start and a line break at the end. All else is kept, since it may be binary.
-  const text =
-    path === undefined
-      ? undefined
-      : contentsOf(path)
-          .toString('latin1')
-          .replace(/^\xef\xbb\xbf|\r?\n$/g, '');
-  const bytes = text === undefined ? credential && Buffer.from(credential) : Buffer.from(text, 'latin1');
+  const trimmed = (file: Buffer): Buffer =>
+    Buffer.from(file.toString('latin1').replace(/^\xef\xbb\xbf|\r?\n$/g, ''), 'latin1');
+  const bytes = path === undefined ? credential && Buffer.from(credential) : trimmed(contentsOf(path));
   if (bytes?.length === 0) throw new UsageError('the credential is empty');
   return bytes || undefined;
 }

@@ -6,7 +6,7 @@ import { VariableClient } from '../../services/paddle/variable-client.js';
 import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
 import { command } from './command.js';
 import { anyDtypeFlag } from './flags.js';
-import { countText, print, printError, rateText, sizeText, withProgress } from './output.js';
+import { print, printError, rateText, sum, tensorsText, withProgress } from './output.js';
 
 export const send = command({
   name: 'send',
@@ -30,7 +30,7 @@ export const send = command({
     try {
       const { entries } = file;
       await checkSendable(entries, values['max-body-size'], values['any-dtype']);
-      const total = entries.reduce((sum, entry) => sum + entry.byteLength, 0);
+      const sizes = entries.map(({ byteLength }) => byteLength);
       const servers = await everyServer(client);
       // `onError` hears late. Before any call it hears only of a name that does not resolve, or of a bad line.
       await setImmediate();
@@ -38,13 +38,11 @@ export const send = command({
       const seconds = await withProgress(
         'sending',
         () => client.traffic.sentBytes,
-        total * servers.length,
+        sum(sizes) * servers.length,
         () => sendEntries(client, entries, servers, leftOut),
       );
       const each = servers.length > 1 ? `, to each of ${servers.length} servers` : '';
-      print(
-        `sent ${countText(entries.length, 'tensor')}, ${sizeText(total)}${each}, at ${rateText(total, seconds)}`,
-      );
+      print(`sent ${tensorsText(sizes)}${each}, at ${rateText(sum(sizes), seconds)}`);
     } finally {
       client.close();
       await file.close();

@@ -60,22 +60,13 @@ export async function* replayedCalls(
     }
     const { meta, message, attachment } = frame;
     const { service, method, logId, traceId, spanId, parentSpanId, requestId } = request;
+    const ids = { logId, traceId, spanId, parentSpanId, requestId };
     const encoding = {
       compression: COMPRESSIONS[meta.compressType],
       contentType: CONTENT_TYPES[meta.contentType],
       checksum: checksumOf(meta),
     };
-    const options = {
-      attachment,
-      logId,
-      traceId,
-      spanId,
-      parentSpanId,
-      requestId,
-      userFields: meta.userFields,
-      ...encoding,
-      ...overrides,
-    };
+    const options = { attachment, ...ids, userFields: meta.userFields, ...encoding, ...overrides };
     yield async () => {
       const reply = channel.call(service, method, message, options);
       attachment.dispose();
