@@ -1,10 +1,11 @@
 // The names of a .pdiparams file's tensors, which only the program file beside it has.
 import { readFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { asError, TensorwireError } from '../core/errors.js';
+import { ProtoReader } from '../core/protobuf/reader.js';
 import type { Shape } from '../core/tensor/shape.js';
 import { byCodePoint, decodeText, show } from '../core/text.js';
+import { readDesc } from './paddle-stream.js';
 
 const DENSE_TENSOR = 7;
 
@@ -19,13 +20,8 @@ function dig(value: unknown, ...keys: (string | number)[]): unknown {
   );
 }
 
-function listAt(value: unknown, ...keys: (string | number)[]): unknown[] {
-  const list = dig(value, ...keys);
-  return Array.isArray(list) ? list : [];
-}
-
 /** Paddle 3's program. */
-function parseJson(bytes: Buffer): Promise<Parameters> {
+function parseJson(bytes: Buffer): Parameters {
   // Python's json writes these for an attribute that is not finite. No name or shape is one.
   const text = decodeText(bytes).replace(/([:,[]\s*)(?:NaN|-?Infinity)(?=\s*[,\]}])/g, '$1null');
   const ops = dig(JSON.parse(text), 'program', 'regions', 0, 'blocks', 0, 'ops');
@@ -37,28 +33,54 @@ function parseJson(bytes: Buffer): Promise<Parameters> {
       if (typeof name !== 'string') throw new Error(`a parameter's name is ${show(name)}`);
       return [name, dig(op, 'O', 'TT', 'D', 1)];
     });
-  return Promise.resolve(new Map(parameters));
+  return new Map(parameters);
 }
 
-/** Paddle 1's and 2's program. */
-async function parseProtobuf(bytes: Buffer): Promise<Parameters> {
-  const { default: protobuf } = await import('protobufjs');
-  const schema = await protobuf.load(
-    fileURLToPath(new URL('../../proto/paddle_program.proto', import.meta.url)),
-  );
-  const Program = schema.lookupType('Program');
-  const program = Program.toObject(Program.decode(bytes), { longs: Number });
-  const parameters = listAt(program, 'blocks')
-    .flatMap((block) => listAt(block, 'vars'))
-    .filter(
-      (variable) => dig(variable, 'persistable') === true && dig(variable, 'type', 'code') === DENSE_TENSOR,
-    );
-  return new Map(
-    parameters.map((variable) => [
-      String(dig(variable, 'name')),
-      dig(variable, 'type', 'dense', 'tensor', 'dims'),
-    ]),
-  );
+/** Stops at each field that has one of these numbers, for the caller to read, and skips the others. */
+function* fieldsOf(reader: ProtoReader, ...wanted: number[]): Generator<number, void, void> {
+  while (reader.more) {
+    const field = reader.field();
+    if (wanted.includes(field)) yield field;
+    else reader.skip();
+  }
+}
+
+/** A reader for each message in this field. */
+function messagesIn(reader: ProtoReader, field: number, name: string): ProtoReader[] {
+  return Array.from(fieldsOf(reader, field), () => new ProtoReader(name, reader.view()));
+}
+
+function readType(reader: ProtoReader): { code: number; shape: Shape | undefined } {
+  let code: number | undefined;
+  let shape: Shape | undefined;
+  for (const field of fieldsOf(reader, 1, 3)) {
+    if (field === 1) code = reader.int32();
+    else {
+      const dense = new ProtoReader('Dense', reader.view());
+      ({ shape } = readDesc(dense.required('tensor', messagesIn(dense, 1, 'TensorDesc').at(-1))));
+    }
+  }
+  return { code: reader.required('code', code), shape };
+}
+
+/** Paddle 1's and 2's program. proto/paddle_program.proto has the fields. */
+function parseProtobuf(bytes: Buffer): Parameters {
+  const parameters: Parameters = new Map();
+  const blocks = messagesIn(new ProtoReader('Program', bytes), 1, 'Block');
+  for (const reader of blocks.flatMap((block) => messagesIn(block, 3, 'Variable'))) {
+    let name: string | undefined;
+    let type: ProtoReader | undefined;
+    let persistable = false;
+    for (const field of fieldsOf(reader, 1, 2, 3)) {
+      if (field === 1) name = reader.text();
+      else if (field === 2) type = new ProtoReader('VariableType', reader.view());
+      else persistable = reader.bool();
+    }
+    name = reader.required('name', name);
+    const { code, shape } = readType(reader.required('type', type));
+    if (persistable && code === DENSE_TENSOR) parameters.set(name, shape);
+  }
+  return parameters;
 }
 
 /** The paths where a program for these parameters may be. */
@@ -74,7 +96,8 @@ function namesFor(parameters: Parameters, shapes: readonly Shape[]): string[] {
   if (names.length !== shapes.length)
     throw new Error(`it has ${names.length} parameters, and there are ${shapes.length} tensors`);
   for (const [index, name] of names.entries()) {
-    const declared = listAt(parameters.get(name));
+    const given = parameters.get(name);
+    const declared: unknown[] = Array.isArray(given) ? given : [];
     const shape = shapes[index] ?? [];
     // Paddle's releases disagree on a scalar's shape, and -1 stands for any size.
     const fits =
@@ -94,10 +117,8 @@ export async function parameterNames(path: string, shapes: readonly Shape[]): Pr
   const problems: string[] = [];
   for (const program of programPaths(path)) {
     try {
-      return namesFor(
-        await (program.endsWith('.json') ? parseJson : parseProtobuf)(await readFile(program)),
-        shapes,
-      );
+      const parse = program.endsWith('.json') ? parseJson : parseProtobuf;
+      return namesFor(parse(await readFile(program)), shapes);
     } catch (thrown) {
       if ((thrown as NodeJS.ErrnoException).code === 'ENOENT') continue;
       problems.push(

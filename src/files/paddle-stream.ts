@@ -4,7 +4,6 @@ import type { IOBuf } from '../core/buffer/iobuf.js';
 import { appendElements } from '../core/device/span.js';
 import { ProtoReader } from '../core/protobuf/reader.js';
 import { ProtoWriter } from '../core/protobuf/writer.js';
-import type { DType } from '../core/tensor/dtype.js';
 import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../core/tensor/lod.js';
 import { dtypeOfPaddleCode, PADDLE_CODES } from '../core/tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
@@ -29,8 +28,8 @@ async function readCount(cursor: FileCursor, field: string): Promise<bigint> {
   return (await cursor.read(field, 8)).readBigUInt64LE();
 }
 
-function parseDesc(bytes: Uint8Array): { dtype: DType; shape: Shape; byteLength: number } {
-  const reader = new ProtoReader('TensorDesc', bytes);
+/** Paddle's `TensorDesc`, which its programs have too. */
+export function readDesc(reader: ProtoReader): { code: number; shape: Shape } {
   let code: number | undefined;
   const shape: number[] = [];
   while (reader.more) {
@@ -39,7 +38,12 @@ function parseDesc(bytes: Uint8Array): { dtype: DType; shape: Shape; byteLength:
     else if (field === 2) reader.repeated(() => shape.push(reader.safeInteger('dims')));
     else reader.skip();
   }
-  const dtype = dtypeOfPaddleCode(reader.required('data_type', code), 'BAD_FILE');
+  return { code: reader.required('data_type', code), shape };
+}
+
+function parseDesc(bytes: Uint8Array): Omit<Unnamed, 'read'> {
+  const { code, shape } = readDesc(new ProtoReader('TensorDesc', bytes));
+  const dtype = dtypeOfPaddleCode(code, 'BAD_FILE');
   return { dtype, shape, byteLength: byteLengthOf(dtype, shape, 'BAD_FILE', 'dims') };
 }
 

@@ -5,6 +5,7 @@ import { NcclId, SelectedRows, Tensor } from 'tensorwire';
 import { openTensorFile, readTensors, writeTensors } from 'tensorwire/files';
 import { fileOf, scratch, sha256 } from '../support/commands.js';
 import { failure, fixture, fixturePath, hex, test, unhex } from '../support/harness.js';
+import { runModule } from '../support/processes.js';
 import { everyKind, RECORDED } from '../support/samples.js';
 
 const [, LOD] = RECORDED['fluid-lod-i64'];
@@ -51,6 +52,26 @@ for (const version of ['2.6', '3.3']) {
     assert.equal(hex(readFileSync(path)), hex(fixture(`paddle/model-${version}.pdiparams`)));
   });
 }
+
+test('a .pdmodel names the tensors where code generation is forbidden', async () => {
+  const path = JSON.stringify(fixturePath('paddle/model-2.6.pdiparams'));
+  const script = `import { readTensors } from 'tensorwire/files';
+    console.log(JSON.stringify([...(await readTensors(${path})).keys()]));`;
+  const { stdout, stderr } = await runModule(script, ['--disallow-code-generation-from-strings']);
+  assert.equal(stdout.trim(), JSON.stringify(Object.keys(EXPECTED)), stderr);
+});
+
+test('a .pdmodel that is cut, or lacks a required field, is refused', async () => {
+  const path = fileOf(fixture('paddle/f32.tensor'), 'm.pdiparams');
+  const programs = [
+    [fixture('paddle/model-2.6.pdmodel').subarray(0, 100), /m.pdmodel .* Program field 1: it takes/],
+    [unhex('0a05 1a03 0a0177'), /m.pdmodel .* Variable lacks its required field type/],
+  ];
+  for (const [bytes, text] of programs) {
+    writeFileSync(join(dirname(path), 'm.pdmodel'), bytes);
+    await assert.rejects(readTensors(path), failure('BAD_FILE', text));
+  }
+});
 
 test('with no program the tensors are numbered, with a warning; a wrong program is refused', async () => {
   const path = fileOf(fixture('paddle/model-3.3.pdiparams'), 'm.pdiparams');
