@@ -5,7 +5,7 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import type { IOBuf } from '../core/buffer/iobuf.js';
 import { toHost } from '../core/device/download.js';
-import { inContext, ioError, type TensorwireError } from '../core/errors.js';
+import { inContext, ioError } from '../core/errors.js';
 import { isStandardOutput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles, type CreateFile } from './unfinished.js';
 
@@ -33,9 +33,9 @@ async function drain(fd: number, pieces: Pieces): Promise<void> {
 }
 
 /** A fault in making the pieces is not this file's. */
-function writeError(path: string, thrown: unknown): TensorwireError {
+function refuse(path: string, thrown: unknown): never {
   const error = ioError('write it', thrown);
-  return error.code === 'IO' ? inContext(path, error) : error;
+  throw error.code === 'IO' ? inContext(path, error) : error;
 }
 
 /** A pipe or a device cannot be replaced, and is simply written to. */
@@ -45,17 +45,9 @@ async function writeStream(path: string, pieces: Pieces): Promise<void> {
   await drain(file.fd, pieces).finally(() => file.close());
 }
 
-interface Replacement {
-  readonly path: string;
-  readonly pieces: Pieces;
-  readonly target: string;
-  readonly temporary: string;
-  /** The old file's, if there is one. */
-  readonly mode: number | undefined;
-}
-
-async function writeTemporary({ temporary, mode, pieces }: Replacement, create: CreateFile): Promise<void> {
-  const fd = create(temporary, 'wx', mode);
+/** `mode` is the old file's, if there is one. */
+async function writeNew(create: CreateFile, path: string, pieces: Pieces, mode?: number): Promise<void> {
+  const fd = create(path, 'wx', mode);
   try {
     if (mode !== undefined) fchmodSync(fd, mode);
     await drain(fd, pieces);
@@ -70,34 +62,29 @@ async function writeTemporary({ temporary, mode, pieces }: Replacement, create: 
  * a failed or interrupted write leaves the old files as they were. Links are followed and permissions kept.
  */
 export async function replaceFiles(files: Iterable<readonly [path: string, pieces: Pieces]>): Promise<void> {
-  const replacements: Replacement[] = [];
+  const replacements: { path: string; pieces: Pieces; target: string; mode: number | undefined }[] = [];
   for (const [path, pieces] of files) {
     const old = await stat(path).catch(() => undefined);
     if (isStandardOutput(path) || (old && !old.isFile())) {
       // Before any signal is listened for: a full pipe blocks this thread, and Ctrl-C would wait for its reader.
-      await writeStream(path, pieces).catch((thrown: unknown) => Promise.reject(writeError(path, thrown)));
+      await writeStream(path, pieces).catch((thrown: unknown) => refuse(path, thrown));
     } else {
-      const target = await realpath(path).catch(() => path);
-      replacements.push({
-        path,
-        pieces,
-        target,
-        temporary: temporaryPathIn(dirname(target)),
-        mode: old?.mode,
-      });
+      replacements.push({ path, pieces, target: await realpath(path).catch(() => path), mode: old?.mode });
     }
   }
   await withUnfinishedFiles(async (create) => {
-    for (const file of replacements)
-      await writeTemporary(file, create).catch((thrown: unknown) =>
-        Promise.reject(writeError(file.path, thrown)),
-      );
+    const written = [];
+    for (const { path, pieces, target, mode } of replacements) {
+      const temporary = temporaryPathIn(dirname(target));
+      await writeNew(create, temporary, pieces, mode).catch((thrown: unknown) => refuse(path, thrown));
+      written.push({ path, temporary, target });
+    }
     // In one turn of the event loop, so that no signal is acted on between two of them.
-    for (const { path, temporary, target } of replacements) {
+    for (const { path, temporary, target } of written) {
       try {
         renameSync(temporary, target);
       } catch (thrown) {
-        throw writeError(path, thrown);
+        refuse(path, thrown);
       }
     }
   });

@@ -2,7 +2,7 @@ import { basename } from 'node:path';
 import type { DType } from '../core/tensor/dtype.js';
 import type { SelectedRows } from '../core/tensor/selected-rows.js';
 import type { Shape } from '../core/tensor/shape.js';
-import { Tensor, type TensorSpec } from '../core/tensor/tensor.js';
+import type { Tensor } from '../core/tensor/tensor.js';
 import { isStandardInput } from './streams.js';
 
 /** A tensor in a file: described, checked against the file's size, and not yet read. */
@@ -16,6 +16,9 @@ export interface TensorEntry {
   read(): Promise<Tensor | SelectedRows>;
 }
 
+/** What a header says of a tensor. */
+export type Description = Omit<TensorEntry, 'name' | 'read'>;
+
 /** What a format's reader finds in a file. */
 export interface Contents {
   readonly entries: readonly TensorEntry[];
@@ -27,20 +30,4 @@ export function nameFromPath(path: string): string {
   if (isStandardInput(path)) return 'stdin';
   // Paddle names a variable's file after it, dots and all, so other endings are part of the name.
   return basename(path).replace(/(?<=.)\.(npy|tensor|pdtensor|pdiparams)$/i, '');
-}
-
-/** A new tensor that `fill` has written whole. If that fails, its memory is freed unseen. */
-export async function filledTensor(
-  spec: TensorSpec,
-  byteLength: number,
-  fill: (bytes: Uint8Array) => Promise<void>,
-): Promise<Tensor> {
-  const tensor = Tensor.allocate(spec, byteLength, 'any');
-  try {
-    await fill(tensor.bytes);
-    return tensor;
-  } catch (thrown) {
-    tensor.dispose();
-    throw thrown;
-  }
 }

@@ -11,6 +11,11 @@ export function fileError(
   return new TensorwireError('BAD_FILE', `at byte ${offset}: ${problem}`, { offset, field, value, limit });
 }
 
+export function checkHeaderLength(offset: number, length: number | bigint, limit: number): void {
+  if (length <= limit) return;
+  throw fileError(offset, 'header', `the header's length is ${length}; the limit is ${limit}`, length, limit);
+}
+
 /** Runs a check that knows nothing of files, and makes what it throws a fault of the file at `offset`. */
 export function atOffset<T>(offset: number, what: string, check: () => T): T {
   try {

@@ -3,7 +3,8 @@ import { TensorwireError } from '../core/errors.js';
 import type { DType } from '../core/tensor/dtype.js';
 import { byteLengthOf, type Shape } from '../core/tensor/shape.js';
 import { show } from '../core/text.js';
-import { atOffset, fileError } from './errors.js';
+import type { Description } from './entry.js';
+import { atOffset, checkHeaderLength, fileError } from './errors.js';
 import { pickleError } from './unsupported-formats.js';
 import type { Cursor } from './source.js';
 
@@ -31,10 +32,7 @@ const DTYPES = new Map<string, DType>([
   ['c16', 'complex128'],
 ]);
 
-export interface NpyHeader {
-  readonly dtype: DType;
-  readonly shape: Shape;
-  readonly byteLength: number;
+export interface NpyHeader extends Description {
   readonly bigEndian: boolean;
   readonly fortranOrder: boolean;
 }
@@ -61,11 +59,8 @@ function parseDict(dict: string, offset: number): NpyHeader {
   const order = valueOf(dict, 'fortran_order', /(True|False)\b/);
   const tuple = valueOf(dict, 'shape', /\(([^()]*)\)/);
   if (descr === undefined || order === undefined || tuple === undefined) {
-    throw fileError(
-      offset,
-      'header',
-      `the header is ${show(dict.trim())}; it needs descr, fortran_order and shape`,
-    );
+    const problem = `the header is ${show(dict.trim())}; it needs descr, fortran_order and shape`;
+    throw fileError(offset, 'header', problem);
   }
   if (/(^|['"])\|?O\d*($|['"])/.test(descr))
     throw pickleError('an object array, stored as a Python pickle', 'numpy');
@@ -94,39 +89,19 @@ export async function readNpyHeader(cursor: Cursor): Promise<NpyHeader> {
   if (!isNpy(lead)) throw fileError(start, 'magic', 'it does not start as a .npy file does');
   const version = lead.readUInt8(MAGIC.length);
   if (version < 1 || version > 3) {
-    throw fileError(
-      start + MAGIC.length,
-      'version',
-      `the version is ${version}; it must be 1, 2 or 3`,
-      version,
-      3,
-    );
+    const problem = `the version is ${version}; it must be 1, 2 or 3`;
+    throw fileError(start + MAGIC.length, 'version', problem, version, 3);
   }
   const lengthSize = version === 1 ? 2 : 4;
   const length = (await cursor.read("the header's length", lengthSize)).readUIntLE(0, lengthSize);
   const { offset } = cursor;
-  if (length > MAX_HEADER) {
-    throw fileError(
-      offset - lengthSize,
-      'header',
-      `the header's length is ${length}; the limit is ${MAX_HEADER}`,
-      length,
-      MAX_HEADER,
-    );
-  }
+  checkHeaderLength(offset - lengthSize, length, MAX_HEADER);
   const header = parseDict(
     (await cursor.read('the header', length)).toString(version === 3 ? 'utf8' : 'latin1'),
     offset,
   );
-  const extra = cursor.remaining - cursor.expect('the array', header.byteLength);
-  if (extra === 0) return header;
-  throw fileError(
-    cursor.offset + header.byteLength,
-    'the end of the file',
-    `${extra} bytes follow the array`,
-    extra,
-    0,
-  );
+  cursor.expectEnd('the array', cursor.expect('the array', header.byteLength));
+  return header;
 }
 
 /** The header that NumPy itself writes; undefined for a dtype that it lacks. */

@@ -2,11 +2,10 @@ import { asBuffer } from '../core/buffer/bytes.js';
 import { IOBuf } from '../core/buffer/iobuf.js';
 import { appendElements } from '../core/device/span.js';
 import { arrayClass, elementSize } from '../core/tensor/dtype.js';
-import { NO_LOD } from '../core/tensor/lod.js';
 import type { Shape } from '../core/tensor/shape.js';
 import { Tensor } from '../core/tensor/tensor.js';
 import type { Variable } from '../core/tensor/variable.js';
-import { filledTensor, nameFromPath, type Contents } from './entry.js';
+import { nameFromPath, type Contents } from './entry.js';
 import { cannotHold, onlyVariable, plainTensor } from './format-limits.js';
 import { npyHeaderBytes, readNpyHeader, type NpyHeader } from './npy-header.js';
 import type { Cursor, Source } from './source.js';
@@ -46,10 +45,8 @@ function swapBytes({ bytes, dtype }: Tensor): void {
 
 /** The elements at the cursor, as a little-endian, row-major tensor. Fortran order needs room for two meanwhile. */
 export async function readNpyElements(cursor: Cursor, header: NpyHeader): Promise<Tensor> {
-  const { dtype, shape, byteLength } = header;
-  const tensor = await filledTensor({ dtype, shape, lod: NO_LOD }, byteLength, (bytes) =>
-    cursor.fill('the array', bytes),
-  );
+  const { shape, byteLength } = header;
+  const tensor = await cursor.readTensor('the array', header);
   if (header.bigEndian) swapBytes(tensor);
   if (!header.fortranOrder || shape.length < 2 || byteLength === 0) return tensor;
   try {

@@ -12,6 +12,8 @@ const DENSE_TENSOR = 7;
 /** By name, the shape that the program gives each parameter, where it gives one. */
 type Parameters = Map<string, unknown>;
 
+type Tensors = readonly { readonly shape: Shape }[];
+
 /** Follows keys through parsed data of unknown shape. */
 function dig(value: unknown, ...keys: (string | number)[]): unknown {
   return keys.reduce(
@@ -90,15 +92,15 @@ export function programPaths(path: string): string[] {
   return [`${stem}.json`, `${stem}.pdmodel`].filter((candidate) => candidate !== path);
 }
 
-/** Throws unless the program has as many parameters as there are shapes, each with the shape that it declares. */
-function namesFor(parameters: Parameters, shapes: readonly Shape[]): string[] {
+/** Throws unless the program has as many parameters as there are tensors, each with the shape that it declares. */
+function namesFor(parameters: Parameters, tensors: Tensors): string[] {
   const names = [...parameters.keys()].sort(byCodePoint);
-  if (names.length !== shapes.length)
-    throw new Error(`it has ${names.length} parameters, and there are ${shapes.length} tensors`);
+  if (names.length !== tensors.length)
+    throw new Error(`it has ${names.length} parameters, and there are ${tensors.length} tensors`);
   for (const [index, name] of names.entries()) {
     const given = parameters.get(name);
     const declared: unknown[] = Array.isArray(given) ? given : [];
-    const shape = shapes[index] ?? [];
+    const shape = tensors[index]?.shape ?? [];
     // Paddle's releases disagree on a scalar's shape, and -1 stands for any size.
     const fits =
       declared.length === shape.length && declared.every((size, axis) => size === -1 || size === shape[axis]);
@@ -110,15 +112,15 @@ function namesFor(parameters: Parameters, shapes: readonly Shape[]): string[] {
 }
 
 /**
- * The names of tensors with these shapes, in file order, from the first program beside `path` that fits them.
+ * The names of these tensors, in file order, from the first program beside `path` that fits them.
  * Undefined if there is no program; an error if there is one and none fits, since wrong names are worse than none.
  */
-export async function parameterNames(path: string, shapes: readonly Shape[]): Promise<string[] | undefined> {
+export async function parameterNames(path: string, tensors: Tensors): Promise<string[] | undefined> {
   const problems: string[] = [];
   for (const program of programPaths(path)) {
     try {
       const parse = program.endsWith('.json') ? parseJson : parseProtobuf;
-      return namesFor(parse(await readFile(program)), shapes);
+      return namesFor(parse(await readFile(program)), tensors);
     } catch (thrown) {
       if ((thrown as NodeJS.ErrnoException).code === 'ENOENT') continue;
       problems.push(

@@ -9,11 +9,12 @@ import { dtypeOfPaddleCode, PADDLE_CODES } from '../core/tensor/paddle-dtype.js'
 import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../core/tensor/shape.js';
 import type { Tensor } from '../core/tensor/tensor.js';
-import { filledTensor, type TensorEntry } from './entry.js';
+import type { Description, TensorEntry } from './entry.js';
 import { atOffset, fileError } from './errors.js';
 import type { FileCursor, Source } from './source.js';
 
 export type Unnamed = Omit<TensorEntry, 'name'>;
+type Dense = Description & { read(): Promise<Tensor> };
 
 /** A dtype, and at most 11 bytes for each dimension. */
 const MAX_DESC_SIZE = 11 * (MAX_RANK + 1);
@@ -41,54 +42,43 @@ export function readDesc(reader: ProtoReader): { code: number; shape: Shape } {
   return { code: reader.required('data_type', code), shape };
 }
 
-function parseDesc(bytes: Uint8Array): Omit<Unnamed, 'read'> {
+function parseDesc(bytes: Uint8Array): Description {
   const { code, shape } = readDesc(new ProtoReader('TensorDesc', bytes));
   const dtype = dtypeOfPaddleCode(code, 'BAD_FILE');
   return { dtype, shape, byteLength: byteLengthOf(dtype, shape, 'BAD_FILE', 'dims') };
 }
 
 /** Describes the tensor body at the cursor, and steps over its elements. */
-async function scanBody(
-  source: Source,
-  cursor: FileCursor,
-  lod: Lod,
-): Promise<Omit<Unnamed, 'read'> & { read(): Promise<Tensor> }> {
+async function scanBody(source: Source, cursor: FileCursor, lod: Lod): Promise<Dense> {
   await readVersion(cursor, "the tensor's version");
   const { offset } = cursor;
   const size = (await cursor.read('desc_size', 4)).readInt32LE();
   if (size < 0 || size > MAX_DESC_SIZE) {
-    throw fileError(
-      offset,
-      'desc_size',
-      `desc_size is ${size}; it must be from 0 to ${MAX_DESC_SIZE}`,
-      size,
-      MAX_DESC_SIZE,
-    );
+    const problem = `desc_size is ${size}; it must be from 0 to ${MAX_DESC_SIZE}`;
+    throw fileError(offset, 'desc_size', problem, size, MAX_DESC_SIZE);
   }
   const desc = await cursor.read('the description', size);
-  const { dtype, shape, byteLength } = atOffset(offset + 4, 'the description', () => parseDesc(desc));
-  const start = cursor.skip('the tensor', byteLength);
-  const read = (): Promise<Tensor> =>
-    filledTensor({ dtype, shape, lod }, byteLength, (bytes) => source.at(start).fill('the tensor', bytes));
-  return { dtype, shape, byteLength, read };
+  const described = atOffset(offset + 4, 'the description', () => parseDesc(desc));
+  const start = cursor.skip('the tensor', described.byteLength);
+  return { ...described, read: () => source.at(start).readTensor('the tensor', described, lod) };
 }
 
 async function readLod(cursor: FileCursor): Promise<Lod> {
   const start = cursor.offset;
   const levels = Number(await readCount(cursor, 'the number of LoD levels'));
   const lod: number[][] = [];
-  for (let total = 0; lod.length < levels;) {
+  let total = 0;
+  const checkSize = (): void => {
+    checkLodSize(levels, total);
+  };
+  atOffset(start, 'the LoD', checkSize);
+  while (lod.length < levels) {
     const { offset } = cursor;
-    atOffset(start, 'the LoD', () => {
-      checkLodSize(levels, total);
-    });
     const size = cursor.expect('a LoD level', await readCount(cursor, "a LoD level's size"));
     if (size % 8 !== 0)
       throw fileError(offset, 'lod', `a LoD level's size is ${size}; it must be a multiple of 8`, size, 8);
     total += size / 8;
-    atOffset(offset, 'the LoD', () => {
-      checkLodSize(levels, total);
-    });
+    atOffset(offset, 'the LoD', checkSize);
     lod.push(Array.from(new BigUint64Array((await cursor.read('a LoD level', size)).buffer), Number));
   }
   return atOffset(start, 'the LoD', () => checkLod(lod, 'BAD_FILE'));

@@ -2,6 +2,7 @@
 import { basename } from 'node:path';
 import { IOBuf } from '../core/buffer/iobuf.js';
 import { asError } from '../core/errors.js';
+import { built } from '../core/protobuf/parts.js';
 import type { Variable } from '../core/tensor/variable.js';
 import { byCodePoint, show } from '../core/text.js';
 import { nameFromPath, type Contents } from './entry.js';
@@ -50,10 +51,7 @@ export async function readPaddle(
   if (found.length === 1 && !/\.pdiparams$|(^|\/)__params__$/i.test(path)) {
     return { format: 'paddle-tensor', entries: found.map((entry) => ({ name: stem, ...entry })) };
   }
-  const names = await parameterNames(
-    path,
-    found.map(({ shape }) => shape),
-  );
+  const names = await parameterNames(path, found);
   const entries = found.map((entry, index) => ({ name: names?.[index] ?? `${stem}.${index}`, ...entry }));
   const beside = programPaths(path).map((program) => basename(program));
   const warning = `with no ${beside.join(' or ')} beside it to name its tensors, they are numbered from ${show(`${stem}.0`)}`;
@@ -61,18 +59,13 @@ export async function readPaddle(
 }
 
 function streamsOf(format: string, variables: Iterable<[string, Variable]>, denseOnly: boolean): IOBuf {
-  const out = new IOBuf();
-  try {
+  return built(new IOBuf(), (out) => {
     for (const [name, variable] of variables) {
       if (variable.kind === 'nccl-id') throw cannotHold(format, name, 'is an NCCL id');
       if (variable.kind === 'selected-rows' && denseOnly) throw cannotHold(format, name, 'is a SelectedRows');
       appendStream(out, variable);
     }
-    return out;
-  } catch (thrown) {
-    out.dispose();
-    throw thrown;
-  }
+  });
 }
 
 export function writePaddleTensor(variables: ReadonlyMap<string, Variable>): IOBuf {
@@ -82,10 +75,8 @@ export function writePaddleTensor(variables: ReadonlyMap<string, Variable>): IOB
 /** The file keeps no names, so beside a program it must have that program's, or it would be read under others. */
 export async function writePdiparams(variables: ReadonlyMap<string, Variable>, path: string): Promise<IOBuf> {
   const sorted = [...variables].sort(([a], [b]) => byCodePoint(a, b));
-  const names = await parameterNames(
-    path,
-    sorted.map(([, variable]) => (variable.kind === 'dense' ? variable.shape : [])),
-  );
+  const tensors = sorted.map(([, variable]) => (variable.kind === 'dense' ? variable : { shape: [] }));
+  const names = await parameterNames(path, tensors);
   const [stranger] = sorted.find(([name], index) => names && name !== names[index]) ?? [];
   if (stranger !== undefined)
     throw cannotHold('.pdiparams', stranger, 'would be read under another name by the program beside it');

@@ -4,12 +4,11 @@ import { IOBuf } from '../core/buffer/iobuf.js';
 import { appendElements } from '../core/device/span.js';
 import { asError, type TensorwireError } from '../core/errors.js';
 import type { DType } from '../core/tensor/dtype.js';
-import { NO_LOD } from '../core/tensor/lod.js';
 import { byteLengthOf, typeText, type Shape } from '../core/tensor/shape.js';
 import type { Variable } from '../core/tensor/variable.js';
 import { byCodePoint, show } from '../core/text.js';
-import { filledTensor, type Contents, type TensorEntry } from './entry.js';
-import { atOffset, fileError } from './errors.js';
+import type { Contents, TensorEntry } from './entry.js';
+import { atOffset, checkHeaderLength, fileError } from './errors.js';
 import { cannotHold, plainTensor } from './format-limits.js';
 import type { Source } from './source.js';
 
@@ -38,11 +37,7 @@ const DTYPES = new Map<string, DType>([
   ['BOOL', 'bool'],
 ]);
 
-interface Described {
-  readonly name: string;
-  readonly dtype: DType;
-  readonly shape: Shape;
-  readonly byteLength: number;
+interface Described extends Omit<TensorEntry, 'read'> {
   /** From the end of the header. */
   readonly start: number;
 }
@@ -98,15 +93,7 @@ export function isSafetensors(start: Buffer): boolean {
 export async function readSafetensors(source: Source): Promise<Contents> {
   const cursor = source.at(0);
   const headerSize = (await cursor.read("the header's length", LENGTH_SIZE)).readBigUInt64LE();
-  if (headerSize > MAX_HEADER) {
-    throw fileError(
-      0,
-      'header',
-      `the header's length is ${headerSize}; the limit is ${MAX_HEADER}`,
-      headerSize,
-      MAX_HEADER,
-    );
-  }
+  checkHeaderLength(0, headerSize, MAX_HEADER);
   const header = parseHeader(await cursor.read('the header', headerSize));
   const tensors = Object.entries(header)
     .filter(([name]) => name !== METADATA)
@@ -115,8 +102,7 @@ export async function readSafetensors(source: Source): Promise<Contents> {
 
   const dataStart = cursor.offset;
   const entries = tensors.map(({ start, ...described }): TensorEntry => {
-    const { name, dtype, shape, byteLength } = described;
-    const field = `tensor ${show(name)}`;
+    const field = `tensor ${show(described.name)}`;
     const offset = dataStart + start;
     const end = cursor.offset;
     if (offset !== end) {
@@ -124,9 +110,8 @@ export async function readSafetensors(source: Source): Promise<Contents> {
         offset < end ? 'overlaps the tensor before it' : `leaves a gap of ${offset - end} bytes before it`;
       throw fileError(end, 'data_offsets', `${field} ${problem}`, start, end - dataStart);
     }
-    cursor.skip(field, byteLength);
-    const fill = (bytes: Uint8Array): Promise<void> => source.at(offset).fill(field, bytes);
-    return { ...described, read: () => filledTensor({ dtype, shape, lod: NO_LOD }, byteLength, fill) };
+    cursor.skip(field, described.byteLength);
+    return { ...described, read: () => source.at(offset).readTensor(field, described) };
   });
   cursor.expectEnd('the last tensor');
   return { entries };

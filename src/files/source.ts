@@ -4,6 +4,9 @@ import { tmpdir } from 'node:os';
 import { asBuffer } from '../core/buffer/bytes.js';
 import { plainBytes } from '../core/buffer/pool.js';
 import { ioError, TensorwireError } from '../core/errors.js';
+import { NO_LOD } from '../core/tensor/lod.js';
+import { Tensor } from '../core/tensor/tensor.js';
+import type { Description } from './entry.js';
 import { fileError } from './errors.js';
 import { chunksOf, isStandardInput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles } from './unfinished.js';
@@ -24,25 +27,33 @@ export abstract class Cursor {
   expect(field: string, length: number | bigint): number {
     const { offset, remaining } = this;
     if (length <= remaining) return Number(length);
-    throw fileError(
-      offset,
-      field,
-      `${field} takes ${length} bytes, but the file ends after ${remaining}`,
-      length,
-      remaining,
-    );
+    const problem = `${field} takes ${length} bytes, but the file ends after ${remaining}`;
+    throw fileError(offset, field, problem, length, remaining);
   }
 
-  expectEnd(after: string): void {
-    const { offset, remaining } = this;
-    if (remaining > 0)
-      throw fileError(offset, 'the end of the file', `${remaining} bytes follow ${after}`, remaining, 0);
+  /** Throws unless the file ends within `length` bytes, which are `last`. */
+  expectEnd(last: string, length = 0): void {
+    const extra = this.remaining - length;
+    if (extra > 0)
+      throw fileError(this.offset + length, 'the end of the file', `${extra} bytes follow ${last}`, extra, 0);
   }
 
   async read(field: string, length: number | bigint): Promise<Buffer> {
     const bytes = plainBytes(this.expect(field, length));
     await this.fill(field, bytes);
     return asBuffer(bytes);
+  }
+
+  /** If the read fails, the tensor's memory is freed unseen. */
+  async readTensor(field: string, { dtype, shape, byteLength }: Description, lod = NO_LOD): Promise<Tensor> {
+    const tensor = Tensor.allocate({ dtype, shape, lod }, byteLength, 'any');
+    try {
+      await this.fill(field, tensor.bytes);
+      return tensor;
+    } catch (thrown) {
+      tensor.dispose();
+      throw thrown;
+    }
   }
 }
 
@@ -101,34 +112,24 @@ async function spool(chunks: AsyncIterable<Uint8Array>): Promise<FileHandle> {
 }
 
 /** A file that is read by position. */
-export class Source {
+export interface Source {
   readonly path: string;
   readonly size: number;
-  readonly #handle: FileHandle;
-
-  private constructor(path: string, handle: FileHandle, size: number) {
-    this.path = path;
-    this.#handle = handle;
-    this.size = size;
-  }
-
-  static async open(path: string): Promise<Source> {
-    try {
-      const stats = isStandardInput(path) ? undefined : await stat(path);
-      if (stats?.isDirectory()) throw new TensorwireError('IO', 'it is a folder, not a file');
-      const handle = stats?.isFile() ? await open(path, 'r') : await spool(chunksOf(path));
-      return new Source(path, handle, (await handle.stat()).size);
-    } catch (thrown) {
-      throw ioError('open it', thrown);
-    }
-  }
-
   /** A cursor over the bytes from `offset` up to `end`. */
-  at(offset: number, end = this.size): FileCursor {
-    return new FileCursor(this.#handle, offset, Math.min(end, this.size));
-  }
+  at(offset: number, end?: number): FileCursor;
+  readonly close: () => Promise<void>;
+}
 
-  close(): Promise<void> {
-    return this.#handle.close();
+export async function openSource(path: string): Promise<Source> {
+  try {
+    const stats = isStandardInput(path) ? undefined : await stat(path);
+    if (stats?.isDirectory()) throw new TensorwireError('IO', 'it is a folder, not a file');
+    const handle = stats?.isFile() ? await open(path, 'r') : await spool(chunksOf(path));
+    const { size } = await handle.stat();
+    const at = (offset: number, end = size): FileCursor =>
+      new FileCursor(handle, offset, Math.min(end, size));
+    return { path, size, at, close: () => handle.close() };
+  } catch (thrown) {
+    throw ioError('open it', thrown);
   }
 }

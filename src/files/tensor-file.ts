@@ -10,7 +10,7 @@ import { writeAtomically } from './atomic-write.js';
 import type { TensorEntry } from './entry.js';
 import { within } from './errors.js';
 import { formatToWrite, readContents, WRITERS, type FileFormat, type WritableFormat } from './formats.js';
-import { Source } from './source.js';
+import { openSource } from './source.js';
 
 /** An open file whose layout has been checked. Its tensors can be read one at a time, in any order. */
 export interface TensorFile extends AsyncDisposable {
@@ -39,15 +39,11 @@ function pathText(path: string | URL): string {
 export async function openTensorFile(file: string | URL, options: ReadOptions = {}): Promise<TensorFile> {
   const path = pathText(file);
   checkObject('options', options);
-  const {
-    onWarning = (message: string): void => {
-      process.emitWarning(message);
-    },
-  } = options;
+  const { onWarning = process.emitWarning.bind(process) } = options;
   const device = checkDevice(options.device);
   return within(path, async () => {
-    const source = await Source.open(path);
-    const close = (): Promise<void> => source.close();
+    const source = await openSource(path);
+    const { close } = source;
     try {
       const { format, entries, warnings = [] } = await readContents(source);
       for (const warning of warnings) onWarning(printable(`${path}: ${warning}`));

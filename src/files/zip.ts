@@ -105,14 +105,10 @@ export class MemberCursor extends Cursor {
       });
     }
     const most = compressedSize * (method === STORED ? 1 : DEFLATE_MAX_RATIO);
-    if (size > most)
-      throw fileError(
-        start,
-        'size',
-        `its ${compressedSize} bytes cannot hold the ${size} that it claims`,
-        size,
-        most,
-      );
+    if (size > most) {
+      const problem = `its ${compressedSize} bytes cannot hold the ${size} that it claims`;
+      throw fileError(start, 'size', problem, size, most);
+    }
     this.#member = member;
     this.#raw = source.at(start, start + compressedSize);
     this.remaining = size;
@@ -135,13 +131,8 @@ export class MemberCursor extends Cursor {
     this.remaining -= target.length;
     const { start, entry } = this.#member;
     if (this.remaining > 0 || this.#crc === entry.crc32) return;
-    throw fileError(
-      start,
-      'crc32',
-      `its CRC is ${this.#crc}, but the directory says ${entry.crc32}`,
-      this.#crc,
-      entry.crc32,
-    );
+    const problem = `its CRC is ${this.#crc}, but the directory says ${entry.crc32}`;
+    throw fileError(start, 'crc32', problem, this.#crc, entry.crc32);
   }
 
   async close(): Promise<void> {
@@ -154,14 +145,10 @@ export class MemberCursor extends Cursor {
         const next = await this.#inflated?.next().catch((thrown: unknown) => {
           throw fileError(this.offset, field, `the deflated data is damaged: ${asError(thrown).message}`);
         });
-        if (!next?.value)
-          throw fileError(
-            this.#raw.offset,
-            field,
-            `the deflated data ends inside ${field}`,
-            target.length,
-            done,
-          );
+        if (!next?.value) {
+          const problem = `the deflated data ends inside ${field}`;
+          throw fileError(this.#raw.offset, field, problem, target.length, done);
+        }
         this.#chunk = next.value;
       }
       const part = this.#chunk.subarray(0, target.length - done);
