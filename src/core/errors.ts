@@ -138,20 +138,8 @@ export function inContext(
 ): TensorwireError {
   const { code = error.code, ...added } = more;
   const { field, value, limit, offset, rpcCode, endpoint, remote, errorText, userFields, cause } = error;
-  const details = {
-    field,
-    value,
-    limit,
-    offset,
-    rpcCode,
-    endpoint,
-    remote,
-    errorText,
-    userFields,
-    cause,
-    ...added,
-  };
-  return new TensorwireError(code, `${context}: ${error.message}`, details);
+  const details = { field, value, limit, offset, rpcCode, endpoint, remote, errorText, userFields, cause };
+  return new TensorwireError(code, `${context}: ${error.message}`, { ...details, ...added });
 }
 
 /** A failure of Node's `fs` as our error class. */

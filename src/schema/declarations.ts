@@ -21,10 +21,7 @@ function valueType({ type, name, reflection }: Field, side: Side, inEntry = fals
 function fieldType(field: Field, side: Side): string {
   if (field.form === 'single') return valueType(field, side);
   if (field.form === 'map') {
-    const [key, value] = (field.type as Plan).fields.map((part) => valueType(part, side, true)) as [
-      string,
-      string,
-    ];
+    const [key = '', value = ''] = (field.type as Plan).fields.map((part) => valueType(part, side, true));
     return side === 'Inputs'
       ? `ReadonlyMap<${key}, ${value}> | Readonly<Record<string, ${value}>>`
       : `Map<${key}, ${value}>`;
@@ -34,10 +31,15 @@ function fieldType(field: Field, side: Side): string {
   return `${array ? 'ArrayLike' : 'ReadonlyArray'}<${valueType(field, side)}>`;
 }
 
-function block(head: string, lines: readonly string[], tail = ''): string[] {
-  return lines.every((line) => line.startsWith('//'))
-    ? [...lines, `${head} Record<string, never>${tail}`]
-    : [`${head} {`, ...lines.map((line) => `  ${line}`), `}${tail}`];
+function braced(head: string, lines: readonly string[], tail = ''): string[] {
+  return [`${head} {`, ...lines.map((line) => `  ${line}`), `}${tail}`];
+}
+
+function member(name: string, lines: readonly string[]): string[] {
+  const empty = lines.every((line) => line.startsWith('//'));
+  return empty
+    ? [...lines, `${quoted(name)}: Record<string, never>;`]
+    : braced(`${quoted(name)}:`, lines, ';');
 }
 
 function commentLines(comment: string | null): string[] {
@@ -55,27 +57,21 @@ function messageLines(type: protobuf.Type, side: Side): string[] {
       `${keyText(field.name)}${always ? '' : '?'}: ${fieldType(field, side)};`,
     ];
   });
-  return [...commentLines(type.comment), ...block(`${quoted(plan.name)}:`, members, ';')];
+  return [...commentLines(type.comment), ...member(plan.name, members)];
 }
 
 export function declarationsOf(schema: Schema): string {
   const services = [...schema.services.values()].flatMap(({ name, methods }) =>
-    block(
-      `${quoted(name)}:`,
+    member(
+      name,
       Array.from(methods, ([method, { request, response, refusal }]) =>
         refusal
           ? `// ${refusal().message}.`
           : `${keyText(method)}: Method<${quoted(request.name)}, ${quoted(response.name)}>;`,
       ),
-      ';',
     ),
   );
-  const declared = (head: string, lines: readonly string[]): string[] => [
-    `${head} {`,
-    ...lines.map((line) => `  ${line}`),
-    '}',
-    '',
-  ];
+  const declared = (head: string, lines: readonly string[]): string[] => [...braced(head, lines), ''];
   const messages = (side: Side): string[] =>
     declared(
       `export interface ${side}`,

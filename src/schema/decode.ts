@@ -190,20 +190,16 @@ function rowOf(field: Field | undefined, slot: number, { read, settle, finish }:
 
 const loopOf = perPlan((plan): ReadingLoop => {
   const { fields, unknownKey } = plan;
-  const rows = fields.map((field) => {
+  const rows = fields.map((field, index) => {
     const steps = field.required ? required(field, stepsOf(field)) : stepsOf(field);
-    if (!field.oneof) return rowOf(field, field.index, steps);
-    return rowOf(
-      field,
-      fields.findIndex(({ oneof }) => oneof === field.oneof),
-      memberSteps(field, steps),
-    );
+    if (!field.oneof) return rowOf(field, index, steps);
+    const slot = fields.findIndex(({ oneof }) => oneof === field.oneof);
+    return rowOf(field, slot, memberSteps(field, steps));
   });
   rows.push(rowOf(undefined, rows.length, UNKNOWN_STEPS));
   const [cost, passing] = [draftCost(plan), fields.length >> 3];
   const seal: Seal = (decoder, message, values, absents, shape, unknown) => {
-    if (unknown)
-      Object.defineProperty(message, unknownKey, { value: (unknown as Pick<UnknownFields, 'text'>).text });
+    if (unknown) Object.defineProperty(message, unknownKey, { value: (unknown as UnknownFields).text });
     if (absents > 0) printAsValues(message);
     decoder.endDraft(cost, decoder.objectCost(values + absents, absents, shape));
     decoder.meter.work(values + absents + passing);

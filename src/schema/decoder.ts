@@ -3,7 +3,7 @@
 // slots, and each caller on the way out wraps `pending` in a generator that goes on from them.
 import { limitError } from '../core/errors.js';
 import { AsciiText } from '../core/protobuf/ascii-text.js';
-import type { ProtoReader } from '../core/protobuf/reader.js';
+import { GROUP_END, type ProtoReader } from '../core/protobuf/reader.js';
 import { HEAP_COST, type Meter, type Paced } from './payload/meter.js';
 import type { Field, Plan } from './plan.js';
 
@@ -65,7 +65,7 @@ export class Decoder {
     if (this.meter.due()) return this.#pause();
     this.start = reader.position;
     const id = reader.field();
-    return id === this.group && reader.endsGroup ? this.#endGroup() : (this.id = id);
+    return id === this.group && reader.wireType === GROUP_END ? this.#endGroup() : (this.id = id);
   }
 
   /** Runs the work, and leaves it pending only if it pauses. */

@@ -127,39 +127,30 @@ function mapWriter(field: Field, entry: Plan, path: string): Write {
 }
 
 const never = (): boolean => false;
+/** A row whose `write` does all the work. */
+const UNTAGGED = { alias: undefined, required: false, tag: 0, accept: never, omit: never };
 
 function rowOf(field: Field): WriteRow {
   const { id, name, protoName, form, type, required, hasPresence, absent } = field;
   const [path, alias] = [`.${name}`, protoName === name ? undefined : protoName];
   const refuse = (value: unknown): never => {
-    throw refusal(
-      path,
-      value,
-      value === undefined || value === null ? 'it is required' : `it must be ${(type as Scalar).rule}`,
-    );
+    const missing = value === undefined || value === null;
+    throw refusal(path, value, missing ? 'it is required' : `it must be ${(type as Scalar).rule}`);
   };
-  const row = (
-    write: WriteRow['write'],
-    key = 0,
-    accept: WriteRow['accept'] = never,
-    omit: WriteRow['omit'] = never,
-  ): WriteRow => ({ key: name, alias, required, tag: key, accept, omit, write, refuse });
-  if (form === 'repeated') return row(listWriter(field, path));
-  if (type instanceof Plan) return row((form === 'map' ? mapWriter : nestedWriter)(field, type, path));
+  const row = { ...UNTAGGED, key: name, alias, required, refuse };
+  if (form === 'repeated') return { ...row, write: listWriter(field, path) };
+  if (type instanceof Plan)
+    return { ...row, write: (form === 'map' ? mapWriter : nestedWriter)(field, type, path) };
   const { wireType, zero, accept, write } = type;
-  if (!absent)
-    return row(
-      write,
-      tag(id, wireType),
-      accept,
-      hasPresence ? never : (ZERO_TESTS.get(type) ?? ((value) => value === zero)),
-    );
-  return row((writer, given, _, message) => {
+  const omit = hasPresence ? never : (ZERO_TESTS.get(type) ?? ((value: unknown) => value === zero));
+  if (!absent) return { ...row, tag: tag(id, wireType), accept, omit, write };
+  const writeIfPresent: WriteRow['write'] = (writer, given, _, message) => {
     const value = isAbsent(message, name) ? alias && valueAt(message, alias) : given;
     if (value !== undefined && value !== null)
       write(writer.tag(id, wireType), accept(value) ?? refuse(value));
     else if (required) refuse(value);
-  });
+  };
+  return { ...row, write: writeIfPresent };
 }
 
 /** A misspelt field would otherwise be dropped without a word. `goodKeys` learns those that need no check. */
@@ -192,16 +183,7 @@ const messageWriter = perPlan((plan): Write => {
     throw refusal('', given, `it must be an object with the fields of ${plan.name}`);
   };
   const write = (writer: ProtoWriter, text: unknown): unknown => writer.rawText(text as string, 'latin1');
-  const unknown = {
-    key: plan.unknownKey,
-    alias: undefined,
-    required: false,
-    tag: 0,
-    accept: never,
-    omit: never,
-    write,
-    refuse,
-  };
+  const unknown = { ...UNTAGGED, key: plan.unknownKey, refuse, write };
   const goodKeys = plan.fields.map((): string | undefined => undefined);
   return writingLoop([...plan.fields.map(rowOf), unknown], {
     maxDepth: MAX_DEPTH,

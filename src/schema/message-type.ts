@@ -59,7 +59,6 @@ const orEmptyObject = (text: Uint8Array): Uint8Array => (text.length === 0 ? EMP
 
 /** One message type of a schema. It works with no socket. */
 export class MessageType<Output = Message, Input = Message> {
-  readonly #type: protobuf.Type;
   readonly #plan: Plan;
   readonly #layout: BoundLayout | undefined;
   readonly #refusal: (() => TensorwireError) | undefined;
@@ -67,7 +66,6 @@ export class MessageType<Output = Message, Input = Message> {
   /** @internal With `refusal`, it is the request or the reply of a method that cannot be called. */
   constructor(type: protobuf.Type, layout: Layout<Message> | undefined, refusal?: () => TensorwireError) {
     this.#refusal = refusal;
-    this.#type = type;
     this.#plan = planOf(type);
     this.#layout = layout && bindLayout(layout, this.#plan);
   }
@@ -107,13 +105,8 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    return decodeWith(
-      this.#readerFor(contentTypeOf(options.contentType), requestIn(options)),
-      message,
-      attachment,
-      options,
-      into,
-    );
+    const reader = this.#readerFor(contentTypeOf(options.contentType), requestIn(options));
+    return decodeWith(reader, message, attachment, options, into);
   }
 
   /** @internal As `pack`, but the message shares a slab and so is not for users. */
@@ -129,15 +122,10 @@ export class MessageType<Output = Message, Input = Message> {
     const raw =
       attachment !== undefined &&
       (attachment instanceof IOBuf ? attachment.length : attachment.byteLength) > 0;
-    if (named?.size && (raw || !layout)) {
-      throw invalid(
-        'tensors',
-        tensors,
-        layout
-          ? 'they would be the attachment, which is given too'
-          : `${this.name} has no layout to describe them`,
-      );
-    }
+    if (named?.size && !layout)
+      throw invalid('tensors', tensors, `${this.name} has no layout to describe them`);
+    if (named?.size && raw)
+      throw invalid('tensors', tensors, 'they would be the attachment, which is given too');
     checkObject('message', message);
     const plan = this.#plan;
     const binary = encodeMessage(plan, layout ? annotated(layout, message as Message, named) : message);
@@ -207,8 +195,9 @@ export class MessageType<Output = Message, Input = Message> {
   }
 
   #toProtoJson(binary: Uint8Array): unknown {
+    const type = this.#plan.reflection as protobuf.Type;
     try {
-      return protojson.toJson(this.#type, this.#type.decode(binary));
+      return protojson.toJson(type, type.decode(binary));
     } catch (thrown) {
       throw inContext(this.name, asError(thrown, 'INVALID_ARGUMENT'));
     }
@@ -263,11 +252,6 @@ function joinTail(
 
 function checkReadable(contentType: number): number {
   if (contentType >= 0 && contentType <= 2) return contentType;
-  throw fieldError(
-    'UNSUPPORTED',
-    'content_type',
-    contentType,
-    'it must be 0 (protobuf), 1 (JSON) or 2 (proto-JSON)',
-    2,
-  );
+  const rule = 'it must be 0 (protobuf), 1 (JSON) or 2 (proto-JSON)';
+  throw fieldError('UNSUPPORTED', 'content_type', contentType, rule, 2);
 }

@@ -17,8 +17,6 @@ export interface Field {
   readonly name: string;
   readonly protoName: string;
   readonly id: number;
-  /** Its place in its plan's `fields`. */
-  readonly index: number;
   readonly form: 'single' | 'repeated' | 'map';
   /** For a map, the plan of an entry, whose fields are `key` and `value`. */
   readonly type: Scalar | Plan;
@@ -56,28 +54,9 @@ export class Plan {
     this.reflection = reflection;
   }
 
-  add(given: Omit<Field, 'index'>): this {
+  add(given: Field): this {
     const [name, protoName] = [interned(given.name), interned(given.protoName)];
-    const { id, form, type, packed, group, required, hasPresence } = given;
-    const { fallback, absent, oneof, reflection } = given;
-    const index = this.fields.length;
-    // One literal gives all fields one shape, which the loops over them are much faster for.
-    const field = {
-      name,
-      protoName,
-      id,
-      index,
-      form,
-      type,
-      packed,
-      group,
-      required,
-      hasPresence,
-      fallback,
-      absent,
-      oneof,
-      reflection,
-    };
+    const field = { ...given, name, protoName };
     if (field.required) this.required.push(field);
     this.fields.push(field);
     this.byId.set(field.id, field);
@@ -110,7 +89,7 @@ export function checkDefaults(type: protobuf.Type): void {
   }
 }
 
-function fieldOf(reflection: protobuf.Field): Omit<Field, 'index'> {
+function fieldOf(reflection: protobuf.Field): Field {
   const { name, id, required, repeated, partOf, declaringField } = reflection;
   const scalar = scalarOf(reflection);
   const type = scalar ?? planOf(reflection.resolvedType as protobuf.Type);
@@ -118,10 +97,11 @@ function fieldOf(reflection: protobuf.Field): Omit<Field, 'index'> {
   // protobufjs gives any truthy value for it.
   const hasPresence = Boolean(reflection.hasPresence as unknown);
   const declared = scalar && hasPresence && !oneof ? declaredDefault(reflection, scalar) : undefined;
-  const field = {
+  const field: Field = {
     name,
     protoName: declaringField ? name.replace(/[^.]+$/, declaringField.protoName) : reflection.protoName,
     id,
+    form: repeated ? 'repeated' : 'single',
     type,
     packed: repeated && reflection.packed && scalar !== undefined && scalar.wireType !== 2,
     group: !scalar && reflection.delimited,
@@ -132,8 +112,8 @@ function fieldOf(reflection: protobuf.Field): Omit<Field, 'index'> {
     oneof,
     reflection,
   };
-  if (!(reflection instanceof protobuf.MapField)) return { ...field, form: repeated ? 'repeated' : 'single' };
-  const part = (partName: string, partId: number, partType: Scalar | Plan): Omit<Field, 'index'> => ({
+  if (!(reflection instanceof protobuf.MapField)) return field;
+  const part = (partName: string, partId: number, partType: Scalar | Plan): Field => ({
     ...field,
     name: partName,
     protoName: partName,

@@ -10,16 +10,10 @@ export const UNLINKED = '.__unlinked__';
 export const STRING_LITERAL = /"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'/g;
 const TOKEN = new RegExp(String.raw`//.*|/\*[^]*?\*/|${STRING_LITERAL.source}|[\w.]+|[^ \t\n\v\f]`, 'g');
 
-export interface ProtoSource {
-  readonly text: string;
-  /** The imports that this file's importers see too. */
-  readonly publicImports: readonly string[];
-}
-
 const isComment = (token: string): boolean => /^\/[/*]/.test(token);
 
-/** Every line keeps its number. */
-export function prepareSource(file: Buffer): ProtoSource {
+/** Every line keeps its number. `publicImports` are those that this file's importers see too. */
+export function prepareSource(file: Buffer): { text: string; publicImports: string[] } {
   // A character for each byte, since a default's bytes need not be UTF-8.
   const utf16 = /^(fffe|feff)/.test(file.toString('hex', 0, 2));
   const source = (utf16 ? Buffer.from(decodeText(file)) : file).toString('latin1').replace(/\r\n?/g, '\n');

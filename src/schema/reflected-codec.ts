@@ -1,16 +1,15 @@
 // protobufjs's JSON mapping calls a type's `decode` and `create`, which it would generate from the schema's text. Each
 // type is given ours instead.
-import protobuf from 'protobufjs';
+import type protobuf from 'protobufjs';
 import { isAbsent } from './absent-default.js';
 import { decodeMessage } from './decode.js';
+import { enumOf } from './json-scalars.js';
 import { atOnce, Meter } from './payload/meter.js';
 import { Plan, planOf, type Field, type Message } from './plan.js';
 
-function reflectedValue({ type, reflection: { resolvedType } }: Field, value: unknown): unknown {
-  if (type instanceof Plan) return reflected(type, value as Message);
-  return resolvedType instanceof protobuf.Enum && typeof value === 'string'
-    ? resolvedType.values[value]
-    : value;
+function reflectedValue(field: Field, value: unknown): unknown {
+  if (field.type instanceof Plan) return reflected(field.type, value as Message);
+  return typeof value === 'string' ? (enumOf(field)?.values[value] ?? value) : value;
 }
 
 /** A decoded message as protobufjs has one: enums are numbers, maps are objects, and absent defaults are left out. */

@@ -50,11 +50,6 @@ export function sinkFrom(steps: Steps<Sink | undefined>): Sink {
 export function checkPlace(place: { readonly length: number } | undefined, remaining: number): void {
   const wanted = place?.length ?? 0;
   if (place === undefined ? remaining === 0 : wanted <= remaining) return;
-  throw fieldError(
-    'BAD_VARIABLE',
-    'the rest of the attachment',
-    remaining,
-    `the message describes ${wanted} more bytes`,
-    wanted,
-  );
+  const rule = `the message describes ${wanted} more bytes`;
+  throw fieldError('BAD_VARIABLE', 'the rest of the attachment', remaining, rule, wanted);
 }

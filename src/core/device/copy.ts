@@ -16,9 +16,7 @@ async function betweenGpus(from: DeviceSpan, to: DeviceSpan, signal: AbortSignal
     // Each GPU keeps only its own work in order.
     if (from.device !== to.device) await from.ready();
     throwIfAborted(WHAT, signal);
-    await submit((token) => {
-      cuda.cudaCopy(token, from.handle, from.offset, to.handle, to.offset, from.length);
-    });
+    await submit(cuda.cudaCopy, from.handle, from.offset, to.handle, to.offset, from.length);
   } finally {
     for (const span of held) span.release();
   }
@@ -42,9 +40,7 @@ async function staged(from: Uint8Array, to: DeviceSpan, signal: AbortSignal | un
 
 async function toPinned(from: DeviceSpan, to: Uint8Array): Promise<void> {
   const source = appendElements(new IOBuf(), from);
-  const copy = submit((token) => {
-    cuda.cudaDownload(token, source.native, 0, to);
-  });
+  const copy = submit(cuda.cudaDownload, source.native, 0, to);
   source.dispose();
   await copy;
   if (!stillHolds(to, from.length)) throw detachedError('the destination');
@@ -54,9 +50,7 @@ async function start(from: Elements, to: Elements, signal: AbortSignal | undefin
   if (to instanceof DeviceSpan) {
     if (from instanceof DeviceSpan) return betweenGpus(from, to, signal);
     if (!isPinned(from)) return staged(from, to, signal);
-    return submit((token) => {
-      cuda.cudaUpload(token, from, to.handle, to.offset);
-    });
+    return submit(cuda.cudaUpload, from, to.handle, to.offset);
   }
   if (from instanceof DeviceSpan && isPinned(to)) return toPinned(from, to);
   // Ranges that may overlap have to be moved in one step.

@@ -69,16 +69,9 @@ export class Download {
     let chunk: Chunk | undefined;
     try {
       const { bytes } = (chunk = await takeChunk(device));
-      if (!piece.dropped) {
-        await submit((token) => {
-          cuda.cudaDownload(
-            token,
-            this.#source.native,
-            piece.start - this.#position,
-            bytes.subarray(0, piece.size),
-          );
-        });
-      }
+      const position = piece.start - this.#position;
+      if (!piece.dropped)
+        await submit(cuda.cudaDownload, this.#source.native, position, bytes.subarray(0, piece.size));
       piece.chunk = chunk;
       chunk.evict = this.cancel;
       if (piece.dropped) drop(piece);

@@ -10,7 +10,9 @@ export interface NativeMemory {
 /** Given to work that nobody awaits. If that fails, every later use of its target fails. */
 export const UNAWAITED = 0;
 
-/** A function that takes a token queues work on the GPU's thread, where it runs in order, and returns at once. */
+/** Queues work on the GPU's thread, where it runs in order, and returns at once. */
+type Work<Args extends unknown[]> = (token: number, ...args: Args) => void;
+
 interface CudaAddon {
   /** Throws if there is no usable driver. */
   cudaOpen(receive: (token: number) => void): { name: string; totalMemory: number }[];
@@ -30,22 +32,15 @@ interface CudaAddon {
   cudaExpose(pinned: NativeMemory): ArrayBuffer | undefined;
   cudaExported(memory: NativeMemory): { handle: Buffer; offset: number };
 
-  cudaAcquire(token: number, memory: NativeMemory): void;
-  cudaZero(token: number, memory: NativeMemory): void;
-  cudaExport(token: number, memory: NativeMemory): void;
+  cudaAcquire: Work<[memory: NativeMemory]>;
+  cudaZero: Work<[memory: NativeMemory]>;
+  cudaExport: Work<[memory: NativeMemory]>;
   /** Pool and pinned memory is held until the copy has left it; any other is copied first. */
-  cudaUpload(token: number, from: Uint8Array, to: NativeMemory, offset: number): void;
-  cudaCopy(
-    token: number,
-    from: NativeMemory,
-    fromOffset: number,
-    to: NativeMemory,
-    offset: number,
-    size: number,
-  ): void;
+  cudaUpload: Work<[from: Uint8Array, to: NativeMemory, offset: number]>;
+  cudaCopy: Work<[from: NativeMemory, fromOffset: number, to: NativeMemory, offset: number, size: number]>;
   /** How many bytes from `position` on one download can take: 0 if the first is on the host. */
   cudaRun(source: NativeIOBuf, position: number, most: number): { size: number; ordinal: number };
-  cudaDownload(token: number, source: NativeIOBuf, position: number, pinned: Uint8Array): void;
+  cudaDownload: Work<[source: NativeIOBuf, position: number, pinned: Uint8Array]>;
 
   iobufAppendDevice(buf: NativeIOBuf, memory: NativeMemory, offset: number, size: number): number;
 }
@@ -69,7 +64,7 @@ export function tokenFor(listener: (failure: Error | undefined) => void): number
 }
 
 /** Queues work now, and settles when it has left the GPU. */
-export function submit(start: (token: number) => void): Promise<void> {
+export function submit<Args extends unknown[]>(work: Work<Args>, ...args: Args): Promise<void> {
   return new Promise((resolve, reject) => {
     const token = tokenFor((failure) => {
       if (--awaited === 0) cuda.cudaKeepAlive(false);
@@ -77,7 +72,7 @@ export function submit(start: (token: number) => void): Promise<void> {
       else resolve();
     });
     try {
-      start(token);
+      work(token, ...args);
     } catch (thrown) {
       listeners.delete(token);
       throw thrown;

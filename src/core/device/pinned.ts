@@ -29,9 +29,7 @@ export function pinnedZeros(byteLength: number): Uint8Array {
 export async function pinnedLater(device: CudaDevice, byteLength: number): Promise<Uint8Array> {
   const memory = cuda.cudaAllocate(ordinalOf(device), byteLength, true, false);
   try {
-    await submit((token) => {
-      cuda.cudaAcquire(token, memory);
-    });
+    await submit(cuda.cudaAcquire, memory);
     return viewOf(memory);
   } finally {
     cuda.cudaDispose(memory);

@@ -78,10 +78,8 @@ export class DeviceSpan {
   }
 
   /** Resolves once all that has been queued for this memory is done. */
-  ready(): Promise<void> {
-    return submit((token) => {
-      cuda.cudaAcquire(token, this.handle);
-    });
+  async ready(): Promise<void> {
+    await submit(cuda.cudaAcquire, this.handle);
   }
 }
 

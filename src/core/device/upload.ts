@@ -80,9 +80,8 @@ export class Upload implements StagedPlace {
       void this.#copies.shift();
       returnChunk(chunk, thrown !== undefined);
     };
-    const copy = submit((token) => {
-      cuda.cudaUpload(token, chunk.bytes.subarray(0, size), target.handle, target.offset + this.#queued);
-    });
+    const bytes = chunk.bytes.subarray(0, size);
+    const copy = submit(cuda.cudaUpload, bytes, target.handle, target.offset + this.#queued);
     this.#copies.push(copy.then(finish, finish));
     if ((this.#queued += size) === this.length) this.cancel();
   };

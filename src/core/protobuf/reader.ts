@@ -80,10 +80,6 @@ export class ProtoReader {
     return this.tag & 7;
   }
 
-  get endsGroup(): boolean {
-    return this.wireType === GROUP_END;
-  }
-
   /** The length of a delimited value, which is left to be read. */
   peekLength(): number {
     const position = this.position;
@@ -125,13 +121,8 @@ export class ProtoReader {
     const value = this.#high * 2 ** 32 + (low >>> 0);
     if (Number.isSafeInteger(value)) return value;
     const limit = Number.MAX_SAFE_INTEGER;
-    throw fieldError(
-      'LIMIT_EXCEEDED',
-      field,
-      this.#bigint(low),
-      `the limit is ${limit} either side of 0`,
-      limit,
-    );
+    const rule = `the limit is ${limit} either side of 0`;
+    throw fieldError('LIMIT_EXCEEDED', field, this.#bigint(low), rule, limit);
   }
 
   /** Calls `read` for each value of a repeated varint field, packed or not. */
@@ -250,7 +241,7 @@ export class ProtoReader {
     return outer;
   }
 
-  /** As `enter`, for a group. Its fields go on until one `endsGroup`. */
+  /** As `enter`, for a group. Its fields go on until a `GROUP_END`. */
   enterGroup(): number {
     this.#expect(GROUP_START);
     return this.end;

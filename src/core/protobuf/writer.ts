@@ -15,7 +15,8 @@ export class ProtoWriter {
   /** Kept beside its view, because asking a view for it is a call into the runtime. */
   #memory: ArrayBufferLike = new ArrayBuffer(0);
   #slab = new Uint8Array(this.#memory);
-  #view = new DataView(this.#memory);
+  /** The slab, for writing at what `claim` has just returned. */
+  data = new DataView(this.#memory);
   #start = 0;
   #position = 0;
 
@@ -72,11 +73,6 @@ export class ProtoWriter {
     if (value > 0x7f || this.#position === this.#slab.length) return this.#wide(value | 0, 0);
     this.#slab[this.#position++] = value;
     return this;
-  }
-
-  /** The slab, for writing at what `claim` has just returned. */
-  get data(): DataView {
-    return this.#view;
   }
 
   /** Passes over `count` bytes, and returns where they start in `data`. */
@@ -171,7 +167,7 @@ export class ProtoWriter {
 
   /** Overwrites a `word` of this message. */
   patch(offset: number, value: number): this {
-    this.#view.setUint32(this.#start + offset, value);
+    this.data.setUint32(this.#start + offset, value);
     return this;
   }
 
@@ -203,6 +199,6 @@ export class ProtoWriter {
     this.#position = this.length;
     this.#start = 0;
     this.#slab = slab;
-    this.#view = new DataView(this.#memory);
+    this.data = new DataView(this.#memory);
   }
 }

@@ -93,9 +93,7 @@ const loanEnding = (loan: Pick<WrapPointerOptions, 'owner' | 'onRelease'>) => ()
 export async function exportIpcHandle(tensor: Tensor): Promise<IpcHandle> {
   const span = spanOf(tensor);
   if (span.length === 0) throw invalid('tensor', tensor, 'an empty tensor has no memory to export');
-  await submit((token) => {
-    cuda.cudaExport(token, span.handle);
-  });
+  await submit(cuda.cudaExport, span.handle);
   const { handle, offset } = cuda.cudaExported(span.handle);
   const { dtype, shape, lod } = tensor;
   return {

@@ -1,6 +1,6 @@
 import type { DType, TypedArray } from './dtype.js';
 import type { Lod } from './lod.js';
-import type { Shape } from './shape.js';
+import { typeText, type Shape } from './shape.js';
 import { textReader } from './values.js';
 
 const EDGE = 3;
@@ -20,6 +20,11 @@ export function lodText(lod: Lod): string {
   return listText(lod.length, (level) => levelText(lod[level] ?? []));
 }
 
+/** As in `float32 [2, 3] lod [[0, 2]]`. */
+export function specText({ dtype, shape, lod }: { dtype: DType; shape: Shape; lod: Lod }): string {
+  return `${typeText(dtype, shape)}${lod.length > 0 ? ` lod ${lodText(lod)}` : ''}`;
+}
+
 /** The elements as nested lists, a row a line. */
 export function valuesText(dtype: DType, shape: Shape, data: TypedArray): string {
   if (data.length === 0) return '[]';
@@ -36,9 +41,4 @@ export function valuesText(dtype: DType, shape: Shape, data: TypedArray): string
     return listText(size, (index) => nested(axis + 1, prefix * size + index), separator);
   };
   return nested(0, 0);
-}
-
-/** A heading and its values: on one line if they fit. */
-export function withValues(heading: string, values: string): string {
-  return `${heading}${values.includes('\n') ? '\n' : ' '}${values}`;
 }

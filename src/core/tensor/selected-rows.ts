@@ -36,13 +36,8 @@ export function checkRowRange(rows: BigInt64Array, height: bigint, code: ErrorCo
   if (height < 0n) throw fieldError(code, 'height', height, 'it must be 0 or more', 0);
   const index = firstOutside(rows, height);
   if (index < 0) return;
-  throw fieldError(
-    code,
-    `rows[${index}]`,
-    rows[index],
-    `it must be 0 or more and below the height, ${height}`,
-    height,
-  );
+  const rule = `it must be 0 or more and below the height, ${height}`;
+  throw fieldError(code, `rows[${index}]`, rows[index], rule, height);
 }
 
 function toInt64(field: string, value: unknown): bigint {

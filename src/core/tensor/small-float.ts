@@ -35,18 +35,13 @@ function valueOf(format: Format, bits: number): number {
   return (sign * significand * 2 ** (leastExponent(format) + Math.max(0, exponent - 1))) / unit;
 }
 
-const tables = new Map<SmallFloat, Float32Array>();
+const tables: Partial<Record<SmallFloat, Float32Array>> = {};
 
 /** The value of every bit pattern. float32 holds each exactly. */
 export function valueTable(dtype: SmallFloat): Float32Array {
-  let table = tables.get(dtype);
-  if (table === undefined) {
-    const format: Format = FORMATS[dtype];
-    const length = 2 ** (1 + format.exponentBits + format.mantissaBits);
-    table = Float32Array.from({ length }, (_, bits) => valueOf(format, bits));
-    tables.set(dtype, table);
-  }
-  return table;
+  const format: Format = FORMATS[dtype];
+  const length = 2 ** (1 + format.exponentBits + format.mantissaBits);
+  return (tables[dtype] ??= Float32Array.from({ length }, (_, bits) => valueOf(format, bits)));
 }
 
 /** A function that gives the bits of the nearest value, ties to even. It rounds once, straight from a double. */

@@ -12,7 +12,7 @@ import { fieldError } from '../errors.js';
 import { arrayClass, checkDType, dtypeOfArray, elementSize } from './dtype.js';
 import type { DType, DTypeArrays, DTypeOf } from './dtype.js';
 import { checkLod, NO_LOD, type Lod } from './lod.js';
-import { lodText, valuesText, withValues } from './print.js';
+import { specText, valuesText } from './print.js';
 import { byteLengthOf, sameShape, typeText, type Shape } from './shape.js';
 import { convertFloats, FLOAT_TARGETS, isFloat, type FloatDType } from './values.js';
 
@@ -135,10 +135,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     checkObject('options', options);
     const spec = checkSpec(dtype, shape, options);
     const device = checkDevice(options.device);
-    const [pinned, shared] = [
-      checkBoolean('pinned', options.pinned ?? false),
-      checkBoolean('shared', options.shared ?? false),
-    ];
+    const pinned = checkBoolean('pinned', options.pinned ?? false);
+    const shared = checkBoolean('shared', options.shared ?? false);
     if (pinned && shared) throw invalid('shared', shared, 'memory cannot be both pinned and shared');
     if (pinned || shared) {
       if (device !== 'cpu') throw invalid('device', device, 'pinned and shared memory is on the CPU');
@@ -155,11 +153,9 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     contents: Contents,
     device: Device = 'cpu',
   ): Tensor<D> {
-    return new Tensor(
-      spec,
-      device === 'cpu' ? allocate(byteLength, contents) : DeviceSpan.allocate(device, byteLength),
-      'owned',
-    );
+    const elements =
+      device === 'cpu' ? allocate(byteLength, contents) : DeviceSpan.allocate(device, byteLength);
+    return new Tensor(spec, elements, 'owned');
   }
 
   /** @internal Takes what the pool's `allocate` gave, for a spec that has been checked. */
@@ -217,13 +213,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   get bytes(): Uint8Array {
     const { elements } = this;
     if (elements instanceof Uint8Array) return elements;
-    throw fieldError(
-      'UNSUPPORTED',
-      'device',
-      this.device,
-      'the host cannot read it there; copy it with to("cpu")',
-      'cpu',
-    );
+    const rule = 'the host cannot read it there; copy it with to("cpu")';
+    throw fieldError('UNSUPPORTED', 'device', this.device, rule, 'cpu');
   }
 
   /** @internal */
@@ -332,11 +323,11 @@ export class Tensor<D extends DType = DType> implements TensorLike {
 
   /** The type and the values, with the middle of long axes left out. */
   toString(): string {
-    const lod = this.lod.length > 0 ? ` lod ${lodText(this.lod)}` : '';
+    const heading = specText(this);
     const shown = (): string =>
       this.device === 'cpu' ? valuesText(this.dtype, this.shape, this.data) : `on ${this.device}`;
     const values = this.#present ? shown() : '(disposed)';
-    return withValues(`Tensor ${typeText(this.dtype, this.shape)}${lod}`, values);
+    return `Tensor ${heading}${values.includes('\n') ? '\n' : ' '}${values}`;
   }
 
   [inspect.custom](): string {

@@ -1,9 +1,8 @@
 import { inspect } from 'node:util';
 import { asBuffer, asBytes, type Bytes } from '../buffer/bytes.js';
 import { checkObject, checkText, invalid } from '../checks.js';
-import { lodText } from './print.js';
+import { specText } from './print.js';
 import { SelectedRows } from './selected-rows.js';
-import { typeText } from './shape.js';
 import { Tensor, type TensorLike } from './tensor.js';
 
 /** The opaque id with which NCCL's ranks find each other. NCCL's own is 128 bytes; any length is carried. */
@@ -73,7 +72,6 @@ export function variableBytes(variable: Variable): number {
 /** What a variable is, on one line and without its values. */
 export function headingOf(variable: Variable): string {
   if (variable.kind === 'nccl-id') return `NCCL id of ${variable.bytes.length} bytes`;
-  const { dtype, shape, lod } = variable.kind === 'dense' ? variable : variable.values;
-  const type = `${typeText(dtype, shape)}${lod.length > 0 ? ` lod ${lodText(lod)}` : ''}`;
-  return variable.kind === 'dense' ? type : `${type} selected rows of ${variable.height}`;
+  if (variable.kind === 'dense') return specText(variable);
+  return `${specText(variable.values)} selected rows of ${variable.height}`;
 }
