@@ -202,5 +202,5 @@ class BaiduStdServer implements ServerConnection, Role {
 
 export const baiduStdServer: ServerProtocol = {
   prefixes: ['PRPC', 'STRM'],
-  serve: (connection, host) => void new BaiduStdServer(connection, host),
+  serve: (connection, host) => new BaiduStdServer(connection, host),
 };

@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { checkSignal } from '../../core/abort.js';
+import { checkSignal, throwIfAborted } from '../../core/abort.js';
 import type { Link } from '../../core/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
@@ -20,7 +20,7 @@ import { CLIENT_END, CLIENT_START, type CallEvent } from '../diagnostics.js';
 import { Stream } from '../stream.js';
 import { callSiteAt, rejectionFrom, type CallSite } from './call-site.js';
 import type { Connections } from './connections.js';
-import { abortedError, type Pending } from './deadlines.js';
+import type { Pending } from './deadlines.js';
 import {
   callSettings,
   isRetriable,
@@ -131,7 +131,7 @@ export class Call implements Pending, ClientCall {
   ) {
     checkSignal(options.signal);
     if (channel.closed) throw closedError();
-    if (options.signal?.aborted) throw abortedError(options.signal);
+    throwIfAborted('the call', options.signal);
     const settings = options === NO_OPTIONS ? channel.defaults : callSettings(options, channel.defaults);
     this.request = this.body = request;
     this.deadline = this.#startedAt + settings.timeoutMs;

@@ -1,15 +1,8 @@
 import { performance } from 'node:perf_hooks';
+import { abortError } from '../../core/abort.js';
 import { LinkedList, type Link } from '../../core/collections.js';
-import { TensorwireError } from '../../core/errors.js';
-import { RpcCode } from '../../core/rpc-codes.js';
+import type { TensorwireError } from '../../core/errors.js';
 import { timerDelay } from '../../core/time.js';
-
-export function abortedError(signal: AbortSignal): TensorwireError {
-  return new TensorwireError('ABORTED', 'the call was aborted', {
-    rpcCode: RpcCode.ECANCELED,
-    cause: signal.reason,
-  });
-}
 
 export interface Pending {
   /** On the clock of `performance.now()`. */
@@ -64,7 +57,7 @@ export class Deadlines {
 
   readonly #onAbort = (event: Event): void => {
     const signal = event.target as AbortSignal;
-    for (const call of this.#signals.get(signal) ?? []) call.fail(abortedError(signal));
+    for (const call of this.#signals.get(signal) ?? []) call.fail(abortError('the call', signal));
   };
 
   #setTimer(due: number): void {

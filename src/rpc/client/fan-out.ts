@@ -1,9 +1,8 @@
 import { setMaxListeners } from 'node:events';
-import { checkSignal, onAbort } from '../../core/abort.js';
+import { abortError, checkSignal, onAbort, throwIfAborted } from '../../core/abort.js';
 import { checkFunction, checkInteger, checkObject, invalid, isList } from '../../core/checks.js';
 import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { abortedError } from './deadlines.js';
 
 export interface FanOutOptions {
   /** The whole fails once this many parts have: all of them, unless set. */
@@ -28,7 +27,7 @@ export function fanOut<Target, Result>(
     const { signal, failLimit = targets.length } = options;
     checkInteger('failLimit', failLimit, 1);
     checkSignal(signal);
-    if (signal?.aborted) throw abortedError(signal);
+    throwIfAborted('the call', signal);
     const others = new AbortController();
     // Each target may be a channel with a listener of its own.
     setMaxListeners(0, others.signal);
@@ -38,7 +37,7 @@ export function fanOut<Target, Result>(
       others.abort(error);
     };
     const stopListening = onAbort(signal, (fired) => {
-      stop(abortedError(fired));
+      stop(abortError('the call', fired));
     });
     const failures: unknown[] = [];
     const parts = targets.map(async (target, index) => {

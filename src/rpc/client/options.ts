@@ -24,7 +24,6 @@ import { DEFAULT_PROTOCOL } from '../../protocol/protocols.js';
 import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
 import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
 import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
-import type { HealthSettings } from '../cluster/health.js';
 import { userFieldMap, type UserFields } from '../message-options.js';
 
 /** Options that a client has as defaults and that each call can override. */
@@ -105,7 +104,9 @@ export interface CallSettings extends Required<
   readonly userFields: Map<string, string> | undefined;
 }
 
-export interface ChannelSettings extends ClientSettings, HealthSettings {
+export interface ChannelSettings extends ClientSettings {
+  readonly healthCheckIntervalMs: number;
+  readonly healthCheckPath: string | undefined;
   readonly protocol: ClientProtocol;
   readonly balancer: Balancer;
   readonly loadBalancer: LoadBalancer | undefined;
@@ -114,25 +115,21 @@ export interface ChannelSettings extends ClientSettings, HealthSettings {
   readonly report: (error: TensorwireError) => void;
 }
 
-const RETRIED = new Set<number | undefined>(
-  (
-    [
-      'EFAILEDSOCKET',
-      'EOVERCROWDED',
-      'EEOF',
-      'EH2RUNOUTSTREAMS',
-      'ELOGOFF',
-      'ELIMIT',
-      'ENOENT',
-      'EPIPE',
-      'ENODATA',
-      'ECONNRESET',
-      'ETIMEDOUT',
-      'ECONNREFUSED',
-      'EHOSTDOWN',
-    ] as const
-  ).map((name) => RpcCode[name]),
-);
+const RETRIED = new Set<number | undefined>([
+  RpcCode.EFAILEDSOCKET,
+  RpcCode.EOVERCROWDED,
+  RpcCode.EEOF,
+  RpcCode.EH2RUNOUTSTREAMS,
+  RpcCode.ELOGOFF,
+  RpcCode.ELIMIT,
+  RpcCode.ENOENT,
+  RpcCode.EPIPE,
+  RpcCode.ENODATA,
+  RpcCode.ECONNRESET,
+  RpcCode.ETIMEDOUT,
+  RpcCode.ECONNREFUSED,
+  RpcCode.EHOSTDOWN,
+]);
 
 /** Whether brpc would retry this error by default. */
 export const isRetriable = (error: TensorwireError): boolean => RETRIED.has(error.rpcCode);

@@ -2,12 +2,13 @@ import { performance } from 'node:perf_hooks';
 import { inContext, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { timerDelay } from '../../core/time.js';
+import { answersHealthCheck } from '../../protocol/protocols.js';
 import { addressText } from '../../transport/address.js';
+import { connectLink } from '../../transport/connect.js';
 import type { ChannelSettings } from '../client/options.js';
 import { ConnectionPool, type PoolListener } from '../client/pool.js';
 import type { Candidate } from './balancers.js';
 import { Breaker } from './breaker.js';
-import { isHealthy } from './health.js';
 import type { ServerEntry } from './naming.js';
 
 const LEAST_PAUSE_MS = 100;
@@ -110,12 +111,23 @@ export class Backend implements Candidate {
   #checkAfter(delayMs: number): void {
     clearTimeout(this.#timer);
     const check = async (): Promise<void> => {
-      const healthy = await isHealthy(this.#entry, this.#settings, this.#removed.signal);
+      const healthy = await this.#probe().catch(() => false);
       if (this.#timer !== timer || this.#removed.signal.aborted) return;
       if (healthy) this.#revive();
       else this.#checkAfter(Math.min(2 * delayMs, this.#settings.healthCheckIntervalMs));
     };
     const timer = (this.#timer = setTimeout(() => void check(), timerDelay(delayMs)).unref());
+  }
+
+  /** Connects, and asks for the health path if there is one. It does not keep the process running. */
+  async #probe(): Promise<boolean> {
+    const { healthCheckPath: path, connectTimeoutMs } = this.#settings;
+    const settings = { ...this.#settings, sharedMemory: false };
+    const link = await connectLink(this.#entry, settings, this.#removed.signal, false);
+    if (path !== undefined)
+      return answersHealthCheck(link, path, AbortSignal.timeout(timerDelay(connectTimeoutMs)));
+    link.close();
+    return true;
   }
 
   #revive(): void {

@@ -6,12 +6,12 @@ import type { ChannelSettings } from '../client/options.js';
 import type { PoolListener } from '../client/pool.js';
 import { Backend } from './backend.js';
 import { weightOf, type Picker } from './balancers.js';
-import type { Naming, ServerEntry } from './naming.js';
+import type { Naming, NamingListener, ServerEntry } from './naming.js';
 
 const isUp = ({ state }: Backend): boolean => state === 'up';
 
 /** A channel's servers as its naming gives them, and the choice among them. */
-export class Cluster {
+export class Cluster implements NamingListener {
   backends: readonly Backend[] = [];
   /** What the naming lists that is no backend, such as a name that does not resolve, and why. */
   leftOut = new Map<string, TensorwireError>();
@@ -28,22 +28,7 @@ export class Cluster {
     this.#settings = settings;
     this.#listener = listener;
     this.starting = new Promise((resolve) => (this.#onStarted = resolve));
-    naming(
-      {
-        onServers: (servers, leftOut) => {
-          this.leftOut = new Map(leftOut);
-          this.#update(servers);
-          this.#started();
-        },
-        onError: (error) => {
-          this.#report(error);
-        },
-        onNoAnswer: () => {
-          this.#started();
-        },
-      },
-      this.#closed.signal,
-    );
+    naming(this, this.#closed.signal);
   }
 
   /** The 32-bit code that a consistent hash needs; 0 for any other balancer. */
@@ -98,15 +83,21 @@ export class Cluster {
     this.#closed.abort();
     for (const backend of this.backends) backend.remove();
     this.backends = [];
-    this.#started();
+    this.onAnswered();
   }
 
-  #started(): void {
+  onServers(servers: readonly ServerEntry[], leftOut?: ReadonlyMap<string, TensorwireError>): void {
+    this.leftOut = new Map(leftOut);
+    this.#update(servers);
+    this.onAnswered();
+  }
+
+  onAnswered(): void {
     this.starting = undefined;
     this.#onStarted();
   }
 
-  #report(error: TensorwireError): void {
+  onError(error: TensorwireError): void {
     this.#namingError = error;
     this.#settings.report(error);
   }
@@ -123,7 +114,7 @@ export class Cluster {
         const rule = 'a weight must be a positive integer, so it is left out';
         const error = fieldError('INVALID_ARGUMENT', `the tag of ${name}`, entry.tag, rule);
         this.leftOut.set(name, error);
-        this.#report(error);
+        this.onError(error);
       } else if (!next.has(key)) {
         next.set(key, old.get(key) ?? new Backend(entry, this.#settings, this.#listener));
       }

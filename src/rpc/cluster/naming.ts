@@ -29,8 +29,8 @@ export interface NamingListener {
   onServers(servers: readonly ServerEntry[], leftOut?: ReadonlyMap<string, TensorwireError>): void;
   /** Something was skipped, or a lookup failed; the servers known so far stay. */
   onError(error: TensorwireError): void;
-  /** There is no list to give, for now. */
-  onNoAnswer(): void;
+  /** Calls need wait no longer, even if there is no list to give for now. */
+  onAnswered(): void;
 }
 
 /** Starts following a target. */
@@ -83,10 +83,10 @@ function publisher(
         listener.onError(asError(thrown));
       }
     };
-    const stands = (): boolean => latest === entries && !signal.aborted;
-    while (stands()) {
+    const isCurrent = (): boolean => latest === entries && !signal.aborted;
+    while (isCurrent()) {
       await Promise.all(entries.map(lookUp));
-      if (stands())
+      if (isCurrent())
         listener.onServers(
           entries.flatMap((entry) => lastGood.get(entry) ?? []),
           new Map(leftOut),
@@ -123,7 +123,7 @@ async function followFile(path: string, listener: NamingListener, signal: AbortS
     } catch (thrown) {
       if (known !== 'unreadable') listener.onError(inContext(path, ioError('read it', thrown)));
       known = 'unreadable';
-      listener.onNoAnswer();
+      listener.onAnswered();
     }
     await sleep(FILE_POLL_MS, undefined, { ref: false });
   }
@@ -146,7 +146,7 @@ export function namingOf(target: Target): Naming {
       }).catch((thrown: unknown) => {
         if (signal.aborted) return;
         listener.onError(inContext('the naming service', asError(thrown, 'IO')));
-        listener.onNoAnswer();
+        listener.onAnswered();
       });
     };
   }
@@ -164,14 +164,8 @@ export function namingOf(target: Target): Naming {
   if (scheme === 'file' && rest !== '') return (listener, signal) => void followFile(rest, listener, signal);
   if (['dns', 'http', 'https'].includes(scheme)) {
     const authority = rest.replace(/\/.*/s, '');
-    return fixedList(
-      [
-        /:\d+$/.test(authority) || scheme === 'dns'
-          ? authority
-          : `${authority}:${scheme === 'http' ? 80 : 443}`,
-      ],
-      true,
-    );
+    const complete = scheme === 'dns' || /:\d+$/.test(authority);
+    return fixedList([complete ? authority : `${authority}:${scheme === 'http' ? 80 : 443}`], true);
   }
   throw invalid(
     'address',

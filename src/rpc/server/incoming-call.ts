@@ -3,8 +3,7 @@ import { asError, type TensorwireError } from '../../core/errors.js';
 import type { CallMeta } from '../../protocol/meta.js';
 import type { CallSizes, IncomingCall } from '../../protocol/server.js';
 import { Filling } from '../../schema/payload/filling.js';
-import { CallMemory } from './call-memory.js';
-import type { Dispatcher } from './dispatcher.js';
+import { CallMemory, type ServerLoad } from './load.js';
 import type { ServedMethod } from './services.js';
 
 /** A call from its meta until it runs: its method, the memory that it holds, and its payload or why it has none. */
@@ -17,21 +16,16 @@ export class ArrivingCall implements IncomingCall {
   error: TensorwireError | undefined;
   /** It owns the payload until that is taken. */
   filling: Filling<unknown> | undefined;
-  readonly #dispatcher: Dispatcher;
+  readonly #load: ServerLoad;
   readonly #onEnd: (call: ArrivingCall) => void;
   /** What its charge changes by at its end: its attachment has come, and its decompressed message has gone. */
   #finalCharge = 0;
 
-  constructor(
-    meta: CallMeta,
-    streamCount: number,
-    dispatcher: Dispatcher,
-    onEnd: (call: ArrivingCall) => void,
-  ) {
+  constructor(meta: CallMeta, streamCount: number, load: ServerLoad, onEnd: (call: ArrivingCall) => void) {
     this.meta = meta;
     this.streamCount = streamCount;
-    this.memory = new CallMemory(dispatcher.memory);
-    this.#dispatcher = dispatcher;
+    this.memory = new CallMemory(load);
+    this.#load = load;
     this.#onEnd = onEnd;
   }
 
@@ -46,9 +40,9 @@ export class ArrivingCall implements IncomingCall {
   read(message: Uint8Array, sizes: CallSizes, messageTail = 0): Sink {
     const { meta, method, memory } = this;
     if (method === undefined) throw this.error as TensorwireError;
-    const { settings } = this.#dispatcher;
-    this.#dispatcher.checkRoom(method);
-    this.#dispatcher.memory.checkRoom(0, sizes.body);
+    const { settings } = this.#load;
+    this.#load.checkCalls(method);
+    this.#load.checkBytes(0, sizes.body);
     const expanded = meta.compressType === 0 ? 0 : message.length;
     memory.charge(sizes.metaHeap + expanded, sizes.metaHeap);
     this.#finalCharge = sizes.attachment - expanded;

@@ -24,20 +24,20 @@ export class MethodStats {
     const micros = Math.min(MAX_MICROS, Math.ceil((now - startedAt) * 1000) || 1);
     this.count++;
     this.totalMicros += micros;
-    this.#turn(now);
+    this.#rotate(now);
     (this.#current ??= newHistogram()).record(micros);
   }
 
   /** The latencies of the last 10 to 20 seconds, in microseconds. Valid until any method's are next asked for. */
   recent(): RecordableHistogram {
-    this.#turn(performance.now());
+    this.#rotate(performance.now());
     const both = (scratch ??= newHistogram());
     both.reset();
     for (const part of [this.#previous, this.#current]) if (part) both.add(part);
     return both;
   }
 
-  #turn(now: number): void {
+  #rotate(now: number): void {
     if (now < this.#windowEnd) return;
     this.#previous = now < this.#windowEnd + WINDOW_MS ? this.#current : undefined;
     this.#current = undefined;

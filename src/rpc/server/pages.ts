@@ -1,8 +1,7 @@
 // What a server says about itself, under brpc's names so that the same dashboards work.
 import type { ServedMethod } from './services.js';
 
-export interface Snapshot {
-  readonly stopping: boolean;
+interface Snapshot {
   readonly port: number;
   readonly connections: number;
   readonly running: number;
@@ -71,20 +70,8 @@ function statusPage({ connections, running, methods }: Snapshot): string {
   return `${[`connection_count: ${connections}\nconcurrency: ${running}`, ...sections].join('\n\n')}\n`;
 }
 
-const PAGES = new Map([
+export const PAGES = new Map([
   ['/status', statusPage],
   ['/brpc_metrics', metricsPage],
   ['/metrics', metricsPage],
 ]);
-
-/** A page's status and text. Health checkers have no credential, so `/health` needs none, and tells nothing else. */
-export async function pageAt(
-  path: string,
-  snapshot: Snapshot,
-  isAuthenticated: () => Promise<boolean>,
-): Promise<[number, string]> {
-  if (path === '/health') return snapshot.stopping ? [503, 'stopping'] : [200, 'OK'];
-  const page = PAGES.get(path);
-  if (page === undefined) return [404, `There is /health, ${[...PAGES.keys()].join(', ')}.`];
-  return (await isAuthenticated()) ? [200, page(snapshot)] : [403, 'The credential was refused.\n'];
-}

@@ -17,7 +17,6 @@ import { Admission } from '../../transport/admission.js';
 import type { Acceptor } from '../../transport/link.js';
 import { listenOn } from '../../transport/listen.js';
 import { refuseOptions } from '../message-options.js';
-import { Dispatcher } from './dispatcher.js';
 import { ServerHost } from './host.js';
 import { serverSettings, type ServerOptions, type ServerSettings } from './options.js';
 import type { Handler } from './server-call.js';
@@ -72,7 +71,6 @@ function addressIn(options: ListenOptions): Address {
 
 /** Answers calls on one address, which also serves its health and metrics. With a certificate it speaks TLS. */
 export class Server {
-  readonly #dispatcher: Dispatcher;
   readonly #admission: Admission;
   readonly #host: ServerHost;
   #acceptor: Promise<Acceptor> | undefined;
@@ -87,16 +85,13 @@ export class Server {
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
     this.#options = { ...options };
-    this.#dispatcher = new Dispatcher(settings);
-    const host = (this.#host = new ServerHost(this.#dispatcher));
+    const host = (this.#host = new ServerHost(settings));
     this.#admission = new Admission(settings, (start, ended) => {
       const protocol = protocolOf(start, ended, settings.http);
-      return (
-        protocol &&
-        ((connection) => {
-          protocol.serve(connection, host);
-        })
-      );
+      if (!protocol) return protocol;
+      return (connection) => {
+        protocol.serve(connection, host);
+      };
     });
   }
 
@@ -107,7 +102,7 @@ export class Server {
 
   /** @internal Those that its calls are held to. */
   get settings(): ServerSettings {
-    return this.#parent?.settings ?? this.#dispatcher.settings;
+    return this.#parent?.settings ?? this.#host.settings;
   }
 
   /** Answers for a service of a loaded schema. A method with no handler fails with 2001. */
@@ -123,13 +118,13 @@ export class Server {
     checkObject('options', options);
     if (service instanceof Server) return this.#addServer(service, options);
     checkService(service);
-    this.#dispatcher.services.add(routesOf(service, rest[0]), options.maxConcurrency);
+    this.#host.services.add(routesOf(service, rest[0]), options.maxConcurrency);
     return this;
   }
 
   /** @internal Answers for methods that were written by hand. */
   serve(routes: readonly Route[]): void {
-    this.#dispatcher.services.add(routes);
+    this.#host.services.add(routes);
   }
 
   /** @internal `action` runs as soon as closing begins, and closing waits for what it returns. */
@@ -140,7 +135,7 @@ export class Server {
 
   /** Gets, as bytes, every call that no service has a method for. */
   setCatchAll(handler: Handler<Uint8Array, Bytes>): this {
-    this.#dispatcher.services.setCatchAll(handler);
+    this.#host.services.setCatchAll(handler);
     return this;
   }
 
@@ -149,7 +144,7 @@ export class Server {
     const reusePort = checkBoolean('reusePort', options.reusePort ?? false);
     if (this.#closing) throw new TensorwireError('CLOSED', 'the server was closed');
     if (this.#acceptor) throw new TensorwireError('INVALID_ARGUMENT', 'the server is listening already');
-    const { settings } = this.#dispatcher;
+    const { settings } = this.#host;
     const { tls, requireTls } = settings;
     if (tls && 'scheme' in wanted) throw invalid('tls', tls, `it cannot be used with ${addressText(wanted)}`);
     const sharedMemory = settings.sharedMemory && !requireTls;
@@ -181,10 +176,10 @@ export class Server {
     const { device, ...options } = other.#options;
     refuseOptions(options, other.settings, 'the server that it is added to');
     if (!this.#onClose || !other.#onClose) throw new TensorwireError('CLOSED', 'the server was closed');
-    const own = device && other.#dispatcher.settings.device;
-    const routes = other.#dispatcher.services.named.map((each) => ({ ...each, device: each.device ?? own }));
+    const own = device && other.#host.settings.device;
+    const routes = other.#host.services.named.map((each) => ({ ...each, device: each.device ?? own }));
     if (routes.length === 0) throw invalid('server', other, 'it has no service');
-    const remove = this.#dispatcher.services.add(routes, maxConcurrency);
+    const remove = this.#host.services.add(routes, maxConcurrency);
     other.#parent = this;
     other.onClose(() => {
       // A server that is closing still answers the calls that are arriving.
@@ -204,11 +199,10 @@ export class Server {
       this.#admission.shut();
     };
     // Otherwise it listens on, for `/health` to say 503. On a shared address that would take calls from the others.
-    const silent =
-      !this.#dispatcher.settings.http || !acceptor || acceptor.shared || 'scheme' in acceptor.address;
+    const silent = !this.#host.settings.http || !acceptor || acceptor.shared || 'scheme' in acceptor.address;
     if (silent) stopListening();
     const timer = setTimeout(() => {
-      this.#host.cut();
+      this.#host.forceClose();
     }, timerDelay(graceMs));
     this.#host.finish();
     await this.#host.allClosed();

@@ -1,8 +1,10 @@
-// What calls hold once they are decompressed and decoded, which their size on the wire does not tell.
+// A server's limits on its calls. Their memory is counted as decoded, which their size on the wire does not tell.
 import { getHeapStatistics } from 'node:v8';
 import { inContext, limitError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import type { Account } from '../../schema/payload/filling.js';
+import type { ServerSettings } from './options.js';
+import type { ServedMethod } from './services.js';
 
 /** Calls that hold no more than this have room of their own, so that large ones cannot shut them out. */
 const SMALL_CALL = 64 * 1024;
@@ -16,26 +18,35 @@ const HEAP_FOR_ALL_CALLS = Math.floor(HEAP_SIZE / 3);
 let heapInUse = 0;
 
 /** Throws 2004 if `value` is over `limit`. */
-export function checkNotBusy(field: string, value: number, limit: number, option?: string): void {
+function checkNotBusy(field: string, value: number, limit: number, option?: string): void {
   if (value > limit)
     throw inContext('the server is busy', limitError(field, value, limit, option), {
       rpcCode: RpcCode.ELIMIT,
     });
 }
 
-/** The memory of all a server's calls. */
-export class ServerMemory {
+/** All of a server's calls in progress. */
+export class ServerLoad {
+  running = 0;
   bytes = 0;
-  readonly #limit: number;
+  readonly settings: ServerSettings;
 
-  constructor(limit: number) {
-    this.#limit = limit;
+  constructor(settings: ServerSettings) {
+    this.settings = settings;
+  }
+
+  /** Throws 2004 if there is no room for another call. */
+  checkCalls({ stats, maxConcurrency }: ServedMethod): void {
+    if (this.running === 0) return;
+    checkNotBusy('the calls in progress', this.running + 1, this.settings.maxConcurrency, 'maxConcurrency');
+    checkNotBusy("this method's calls in progress", stats.running + 1, maxConcurrency, 'maxConcurrency');
   }
 
   /** For a call that holds `own` already, and is always let in if it is alone. */
-  checkRoom(own: number, more: number): void {
+  checkBytes(own: number, more: number): void {
+    const limit = this.settings.maxConcurrentBytes;
     if (this.bytes > own)
-      checkNotBusy('the bytes of calls in progress', this.bytes + more, this.#limit, 'maxConcurrentBytes');
+      checkNotBusy('the bytes of calls in progress', this.bytes + more, limit, 'maxConcurrentBytes');
   }
 }
 
@@ -43,14 +54,14 @@ export class ServerMemory {
 export class CallMemory implements Account {
   bytes = 0;
   #heapBytes = 0;
-  readonly #server: ServerMemory;
+  readonly #server: ServerLoad;
 
-  constructor(server: ServerMemory) {
+  constructor(server: ServerLoad) {
     this.#server = server;
   }
 
   charge(bytes: number, heapBytes: number): void {
-    if (bytes > 0) this.#server.checkRoom(this.bytes, bytes);
+    if (bytes > 0) this.#server.checkBytes(this.bytes, bytes);
     if (heapBytes > 0 && heapInUse > this.#heapBytes) {
       const limit = this.#heapBytes + heapBytes > SMALL_CALL ? HEAP_FOR_LARGE_CALLS : HEAP_FOR_ALL_CALLS;
       checkNotBusy('the heap that calls in progress hold', heapInUse + heapBytes, limit);
