@@ -63,11 +63,11 @@ export async function checkSendable(
   }
 }
 
-/** Where to call: a server's address, or undefined for the one that the client chooses. */
-type Route = string | undefined;
+/** A server's address, or undefined for the one that the client chooses. */
+type Address = string | undefined;
 
 /** Each of the client's servers once. With none listed, a call that the client routes says why. */
-export async function everyServer(client: VariableClient): Promise<Route[]> {
+export async function everyServer(client: VariableClient): Promise<Address[]> {
   const addresses = new Set((await client.servers()).map(({ address }) => address));
   return addresses.size > 0 ? [...addresses] : [undefined];
 }
@@ -79,13 +79,13 @@ export async function everyServer(client: VariableClient): Promise<Route[]> {
 export async function sendEntries(
   client: VariableClient,
   entries: readonly TensorEntry[],
-  servers: readonly Route[],
+  servers: readonly Address[],
   leftOut: Failures,
 ): Promise<void> {
   const live = new Set(servers);
   // With no server at all, the call's own error says why.
   const failures = new Map(live.has(undefined) ? [] : leftOut);
-  const sendTo = (server: Route, name: string, variable: Variable): Promise<void> =>
+  const sendTo = (server: Address, name: string, variable: Variable): Promise<void> =>
     forVariable(name, () => client.send(name, variable, { server })).catch((thrown: unknown) => {
       if (live.delete(server)) failures.set(server ?? '', asError(thrown));
     });
@@ -108,8 +108,8 @@ export async function sendEntries(
 export async function getFromOne(
   client: VariableClient,
   names: readonly string[],
-  servers: readonly Route[],
-): Promise<{ server: Route; variables: Map<string, Variable> }> {
+  servers: readonly Address[],
+): Promise<{ server: Address; variables: Map<string, Variable> }> {
   const failures = new Map<string, TensorwireError>();
   for (const server of servers) {
     try {
@@ -125,7 +125,7 @@ export async function getFromOne(
 export async function getAll(
   client: VariableClient,
   names: readonly string[],
-  server?: Route,
+  server?: Address,
 ): Promise<Map<string, Variable>> {
   const found = new Map<string, Variable | undefined>(names.map((name) => [name, undefined]));
   try {

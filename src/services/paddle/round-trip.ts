@@ -52,15 +52,6 @@ async function measure<T>(action: () => Promise<T>): Promise<[Leg, T]> {
   ];
 }
 
-async function firstChanged(
-  sent: ReadonlyMap<string, Variable>,
-  fetched: ReadonlyMap<string, Variable>,
-): Promise<string | undefined> {
-  for (const [name, variable] of sent)
-    if (!(await withHostCopies([fetched.get(name)], ([onHost]) => variable.equals(onHost)))) return name;
-  return undefined;
-}
-
 /** Sends the variables from `device`. Throws `MISMATCH` unless every one comes back bit for bit. */
 export async function roundTrip(
   client: VariableClient,
@@ -79,11 +70,14 @@ export async function roundTrip(
   );
   if (device !== 'cpu') for (const variable of placed.values()) variable.dispose();
   const [fetch, fetched] = await measure(() => getAll(client, [...variables.keys()]));
-  const changed = await firstChanged(variables, fetched);
-  for (const variable of fetched.values()) variable.dispose();
-  if (changed === undefined) return { push, fetch };
-  throw new TensorwireError('MISMATCH', `variable ${show(changed)} came back changed`, {
-    field: 'name',
-    value: changed,
-  });
+  try {
+    for (const [name, variable] of variables) {
+      if (await withHostCopies([fetched.get(name)], ([onHost]) => variable.equals(onHost))) continue;
+      const text = `variable ${show(name)} came back changed`;
+      throw new TensorwireError('MISMATCH', text, { field: 'name', value: name });
+    }
+    return { push, fetch };
+  } finally {
+    for (const variable of fetched.values()) variable.dispose();
+  }
 }

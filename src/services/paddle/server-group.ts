@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { checkSignal } from '../../core/abort.js';
+import { checkSignal, onAbort } from '../../core/abort.js';
 import { checkObject, invalid, isList } from '../../core/checks.js';
 import { checkDevice, type Device } from '../../core/device/device.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
@@ -107,25 +107,18 @@ export async function allParts<Item, Result>(
 ): Promise<Result[]> {
   checkSignal(given);
   const controller = new AbortController();
-  const relay = (): void => {
-    controller.abort(given?.reason);
-  };
   setMaxListeners(0, controller.signal);
-  if (given?.aborted) relay();
-  given?.addEventListener('abort', relay);
+  if (given?.aborted) controller.abort(given.reason);
+  const stopListening = onAbort(given, (fired) => {
+    controller.abort(fired.reason);
+  });
   const failures: unknown[] = [];
-  const results = await Promise.all(
-    parts.map(async (part) => {
-      try {
-        return await run(part, controller.signal);
-      } catch (thrown) {
-        failures.push(thrown);
-        if (abortOthers) controller.abort(thrown);
-        return undefined;
-      }
-    }),
-  );
-  given?.removeEventListener('abort', relay);
+  const fail = (thrown: unknown): void => {
+    failures.push(thrown);
+    if (abortOthers) controller.abort(thrown);
+  };
+  const results = await Promise.all(parts.map((part) => run(part, controller.signal).catch(fail)));
+  stopListening();
   if (failures.length > 0) throw failures[0];
   return results as Result[];
 }

@@ -4,7 +4,7 @@ import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { plainBytes } from '../../../core/buffer/pool.js';
 import { checkObject } from '../../../core/checks.js';
 import type { Device } from '../../../core/device/device.js';
-import { asError, fieldError, inContext, type TensorwireError } from '../../../core/errors.js';
+import { asError, inContext, type TensorwireError } from '../../../core/errors.js';
 import { checkRegularLod, NO_LOD } from '../../../core/tensor/lod.js';
 import { dtypeOfPaddleCode } from '../../../core/tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../../../core/tensor/selected-rows.js';
@@ -17,6 +17,7 @@ import type { MessageLimits } from '../../../schema/payload/limits.js';
 import { skipField } from '../../../schema/payload/paced-fields.js';
 import { sealLod } from '../../../schema/payload/paced-lod.js';
 import { decodeWith } from '../../../schema/payload/raw.js';
+import { badVariable } from './errors.js';
 import type { VariableFields } from './fluid-encode.js';
 import {
   LOD_TENSOR,
@@ -51,9 +52,7 @@ export interface DecodedVariable extends VariableFields {
   readonly value: Variable | undefined;
 }
 
-function bad(field: string, value: unknown, rule: string, limit?: unknown): TensorwireError {
-  return fieldError('BAD_VARIABLE', field, value, rule, limit);
-}
+type SizedSpec = TensorSpec & { byteLength: number };
 
 /** A bool scalar has every field at its default too, so only the attachment tells the two apart. */
 function isControl(message: VariableMessage, attachmentSize: number): boolean {
@@ -68,50 +67,53 @@ function isControl(message: VariableMessage, attachmentSize: number): boolean {
 }
 
 /** The message's LoD has been sealed. */
-export function describeVariable(
-  message: VariableMessage,
-  strictLod: boolean,
-): TensorSpec & { byteLength: number } {
+export function describeVariable(message: VariableMessage, strictLod: boolean): SizedSpec {
   const { type, dims: shape, lodLevel, height } = message;
   if (type !== LOD_TENSOR && type !== SELECTED_ROWS) {
-    throw bad('type', type, 'it must be 0 (dense), 1 (selected rows) or 2 (NCCL id)', NCCL_ID);
+    throw badVariable('type', type, 'it must be 0 (dense), 1 (selected rows) or 2 (NCCL id)', NCCL_ID);
   }
   const dtype = dtypeOfPaddleCode(message.dataType, 'BAD_VARIABLE');
   const byteLength = byteLengthOf(dtype, shape, 'BAD_VARIABLE', 'dims');
   const levels = message.lod.length;
-  if (lodLevel !== levels) throw bad('lod_level', lodLevel, `the message has ${levels} LoD levels`, levels);
+  if (lodLevel !== levels)
+    throw badVariable('lod_level', lodLevel, `the message has ${levels} LoD levels`, levels);
   const lod = levels > 0 ? message.lod : NO_LOD;
   if (strictLod) checkRegularLod(lod, shape, 'BAD_VARIABLE');
   if (type === SELECTED_ROWS) {
-    if (levels > 0) throw bad('lod_level', levels, 'selected rows cannot have a LoD', 0);
-    if (height < 0n) throw bad('slr_height', height, 'it must be 0 or more', 0);
+    if (levels > 0) throw badVariable('lod_level', levels, 'selected rows cannot have a LoD', 0);
+    if (height < 0n) throw badVariable('slr_height', height, 'it must be 0 or more', 0);
     checkRowCount(shape[0] ?? 0, shape, 'BAD_VARIABLE');
   }
   return { dtype, shape, lod, byteLength };
+}
+
+/** Returns the tensor that a record's elements fill, having checked the record's length. */
+export function placeValues(
+  placer: Placer,
+  field: string,
+  spec: SizedSpec,
+  length: number | bigint,
+  name?: string,
+): Tensor {
+  const { dtype, shape, byteLength } = spec;
+  if (Number(length) === byteLength) return placer.tensor(field, spec, byteLength, name);
+  throw badVariable(field, length, `${typeText(dtype, shape)} takes ${byteLength} bytes`, byteLength);
 }
 
 /** Returns memory for the next record's header, having checked that one is coming. */
 function headerPlace(attachment: Placer, missingTag: number): Uint8Array {
   if (attachment.remaining === 0) {
     const missing = missingTag === VALUES_TAG ? 'values' : 'row ids';
-    throw bad(
-      'the rest of the attachment',
-      0,
-      `record ${missingTag} (the ${missing}) is missing`,
-      RECORD_HEADER_SIZE,
-    );
+    const rule = `record ${missingTag} (the ${missing}) is missing`;
+    throw badVariable('the rest of the attachment', 0, rule, RECORD_HEADER_SIZE);
   }
   attachment.expect("a record header's length", RECORD_HEADER_SIZE);
   return recordHeaderPlace();
 }
 
 function wrongTag(tag: number, repeated: boolean, wanted: number): TensorwireError {
-  return bad(
-    'a record tag',
-    tag,
-    repeated ? 'that record has come already' : `record ${wanted} is expected`,
-    wanted,
-  );
+  const rule = repeated ? 'that record has come already' : `record ${wanted} is expected`;
+  return badVariable('a record tag', tag, rule, wanted);
 }
 
 function* readNcclId(attachment: Placer): Fills<Variable> {
@@ -122,7 +124,7 @@ function* readNcclId(attachment: Placer): Fills<Variable> {
   if (tag !== VALUES_TAG) throw wrongTag(tag, false, VALUES_TAG);
   const { remaining } = attachment;
   if (length !== remaining)
-    throw bad("the id record's length", length, `${remaining} bytes remain`, remaining);
+    throw badVariable("the id record's length", length, `${remaining} bytes remain`, remaining);
   const bytes = plainBytes(remaining);
   yield bytes;
   return new NcclId(bytes);
@@ -141,22 +143,13 @@ function* readTensor(message: VariableMessage, attachment: Placer, strictLod: bo
     yield header;
     const { tag, length } = readRecordHeader(header);
     if (tag === VALUES_TAG && values === undefined) {
-      const field = "the values record's length";
-      if (length !== spec.byteLength) {
-        throw bad(
-          field,
-          length,
-          `${typeText(spec.dtype, spec.shape)} takes ${spec.byteLength} bytes`,
-          spec.byteLength,
-        );
-      }
-      values = attachment.tensor(field, spec, length);
+      values = placeValues(attachment, "the values record's length", spec, length);
       yield values.elements;
     } else if (tag === ROWS_TAG && sparse && rowBytes === undefined) {
       const field = "the rows record's length";
       const count = spec.shape[0] ?? 0;
       if (length !== 8 * count)
-        throw bad(field, length, `the ids of ${count} rows take ${8 * count} bytes`, 8 * count);
+        throw badVariable(field, length, `the ids of ${count} rows take ${8 * count} bytes`, 8 * count);
       attachment.expect(field, length);
       rowBytes = plainBytes(length);
       yield rowBytes;
@@ -166,7 +159,7 @@ function* readTensor(message: VariableMessage, attachment: Placer, strictLod: bo
   }
   const { remaining } = attachment;
   if (remaining > 0)
-    throw bad('the rest of the attachment', remaining, 'no bytes may follow the last record', 0);
+    throw badVariable('the rest of the attachment', remaining, 'no bytes may follow the last record', 0);
   if (rowBytes === undefined) return values;
   const rows = new BigInt64Array(rowBytes.buffer);
   checkRowRange(rows, message.height, 'BAD_VARIABLE');
@@ -182,7 +175,7 @@ function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
     const { varname: name, outVarname: outName, trainerId, tableName, profile } = message;
     let value: Variable | undefined;
     if (!isControl(message, attachment.remaining)) {
-      if (name === '') throw bad('varname', name, 'a variable with a value needs a name');
+      if (name === '') throw badVariable('varname', name, 'a variable with a value needs a name');
       try {
         value = yield* message.type === NCCL_ID
           ? readNcclId(attachment)
@@ -195,6 +188,11 @@ function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
   };
 }
 
+const LAX = readerFor(false);
+const STRICT = readerFor(true);
+
+export const fluidReader = (strictLod = false): PayloadReader<DecodedVariable> => (strictLod ? STRICT : LAX);
+
 export const voidReader: PayloadReader<void> = function* (message, { meter }) {
   if (message.length === 0) return;
   for (const reader = meter.open('VoidMessage', message); reader.more;) {
@@ -203,13 +201,6 @@ export const voidReader: PayloadReader<void> = function* (message, { meter }) {
     if (meter.due()) yield;
   }
 };
-
-const LAX = readerFor(false);
-const STRICT = readerFor(true);
-
-export function fluidReader(strictLod: boolean | undefined): PayloadReader<DecodedVariable> {
-  return strictLod ? STRICT : LAX;
-}
 
 /**
  * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.

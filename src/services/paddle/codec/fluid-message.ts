@@ -1,6 +1,6 @@
 // Fluid's VariableMessage. proto/fluid.proto has the same fields as a schema.
 import { NO_BYTES } from '../../../core/buffer/bytes.js';
-import { fieldError, limitError } from '../../../core/errors.js';
+import { limitError } from '../../../core/errors.js';
 import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import type { Lod } from '../../../core/tensor/lod.js';
@@ -8,6 +8,7 @@ import { MAX_RANK, type Shape } from '../../../core/tensor/shape.js';
 import type { Meter, Paced } from '../../../schema/payload/meter.js';
 import { copyOf, readName, skipField } from '../../../schema/payload/paced-fields.js';
 import { readLodLevel } from '../../../schema/payload/paced-lod.js';
+import { badVariable } from './errors.js';
 
 export const LOD_TENSOR = 0;
 export const SELECTED_ROWS = 1;
@@ -59,13 +60,7 @@ function readDims(reader: ProtoReader, dims: number[]): void {
 function refuseInline(reader: ProtoReader, field: string): void {
   const { length } = reader.view();
   if (length === 0) return;
-  throw fieldError(
-    'BAD_VARIABLE',
-    `the length of ${field}`,
-    length,
-    'over brpc those bytes go in the attachment',
-    0,
-  );
+  throw badVariable(`the length of ${field}`, length, 'over brpc those bytes go in the attachment', 0);
 }
 
 /** Reads up to the reader's end. Its LoD is still to be sealed. */

@@ -5,12 +5,11 @@ import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkObject, invalid, isList } from '../../../core/checks.js';
 import type { Device } from '../../../core/device/device.js';
 import { appendElements } from '../../../core/device/span.js';
-import { asError, fieldError, inContext, limitError } from '../../../core/errors.js';
+import { asError, inContext, limitError } from '../../../core/errors.js';
 import { built } from '../../../core/protobuf/parts.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { checkLodSize, offsetCount } from '../../../core/tensor/lod.js';
 import { checkRowRange, SelectedRows } from '../../../core/tensor/selected-rows.js';
-import { typeText } from '../../../core/tensor/shape.js';
 import type { Tensor } from '../../../core/tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
@@ -21,7 +20,8 @@ import { HEAP_COST, type Meter, type Paced } from '../../../schema/payload/meter
 import { checkName, nested, readName, skipField } from '../../../schema/payload/paced-fields.js';
 import { sealLod } from '../../../schema/payload/paced-lod.js';
 import { decodeWith, type Packed } from '../../../schema/payload/raw.js';
-import { describeVariable } from './fluid-decode.js';
+import { badVariable } from './errors.js';
+import { describeVariable, placeValues } from './fluid-decode.js';
 import { describeTensor, type EncodeOptions } from './fluid-encode.js';
 import {
   newVariableMessage,
@@ -138,9 +138,8 @@ function* readMessage(
   for (let index = 0; index < Math.max(names.length, sendNames.length); index++) {
     const name = names[index];
     if (name === undefined || name !== sendNames[index])
-      throw fieldError('BAD_VARIABLE', 'send_var_names', sendNames, `var_messages has ${show(names)}`, names);
-    if (seen.size === seen.add(name).size)
-      throw fieldError('BAD_VARIABLE', 'send_var_names', names, 'a name comes twice');
+      throw badVariable('send_var_names', sendNames, `var_messages has ${show(names)}`, names);
+    if (seen.size === seen.add(name).size) throw badVariable('send_var_names', names, 'a name comes twice');
     if (meter.due(1 + (name.length >> 4))) yield;
   }
   return { messageName: reader.required('message_name', messageName), recvNames, described };
@@ -149,13 +148,7 @@ function* readMessage(
 function rowsOf({ type, dims: [count = 0], inlineRows, height }: VariableMessage): BigInt64Array | undefined {
   const wanted = type === SELECTED_ROWS ? 8 * count : 0;
   if (inlineRows.length !== wanted)
-    throw fieldError(
-      'BAD_VARIABLE',
-      'the length of data',
-      inlineRows.length,
-      `its row ids take ${wanted} bytes`,
-      wanted,
-    );
+    throw badVariable('the length of data', inlineRows.length, `its row ids take ${wanted} bytes`, wanted);
   if (type !== SELECTED_ROWS) return undefined;
   const rows = new BigInt64Array(count > 0 ? inlineRows.buffer : new ArrayBuffer(0));
   checkRowRange(rows, height, 'BAD_VARIABLE');
@@ -174,16 +167,7 @@ function* readVariable(
   const header = new Uint8Array(8);
   yield header;
   const length = asBuffer(header).readBigUInt64LE();
-  if (length !== BigInt(spec.byteLength)) {
-    throw fieldError(
-      'BAD_VARIABLE',
-      "the record's length",
-      length,
-      `${typeText(spec.dtype, spec.shape)} takes ${spec.byteLength} bytes`,
-      spec.byteLength,
-    );
-  }
-  const values = placer.tensor("the record's length", spec, spec.byteLength, message.varname);
+  const values = placeValues(placer, "the record's length", spec, length, message.varname);
   yield values.elements;
   if (rows === undefined) return values;
   // A destination may still have the LoD of what it last held.

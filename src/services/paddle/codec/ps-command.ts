@@ -3,15 +3,15 @@ import { asBytes, NO_BYTES } from '../../../core/buffer/bytes.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { plainBytes } from '../../../core/buffer/pool.js';
 import { appendElements, DeviceSpan, type Elements } from '../../../core/device/span.js';
-import { fieldError, TensorwireError } from '../../../core/errors.js';
+import { fieldError } from '../../../core/errors.js';
 import { appendField, built } from '../../../core/protobuf/parts.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import type { Tensor } from '../../../core/tensor/tensor.js';
-import { printable } from '../../../core/text.js';
 import type { Fills, PayloadReader, Placer } from '../../../schema/payload/filling.js';
 import type { Meter, Paced } from '../../../schema/payload/meter.js';
 import { copyOf, readText, skipField } from '../../../schema/payload/paced-fields.js';
 import type { Packed } from '../../../schema/payload/raw.js';
+import { serverError } from './errors.js';
 
 export const PS_COMMANDS = {
   pullDense: 0,
@@ -83,13 +83,9 @@ export function* readPsReply(bytes: Uint8Array, meter: Meter): Paced<Uint8Array>
     else yield* skipField(reader, meter);
     if (meter.due()) yield;
   }
-  if (reader.required('err_code', code) >= 0) return data;
-  const details = { field: 'err_code', value: code, errorText, remote: true };
-  throw new TensorwireError(
-    'REMOTE',
-    `the server answered with err_code ${code ?? ''}: ${printable(errorText, 2000)}`,
-    details,
-  );
+  code = reader.required('err_code', code);
+  if (code < 0) throw serverError('err_code', code, errorText);
+  return data;
 }
 
 export const psDataReader: PayloadReader<Uint8Array> = function* (message, placer) {

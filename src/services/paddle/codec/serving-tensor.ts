@@ -25,6 +25,7 @@ import {
   skipField,
 } from '../../../schema/payload/paced-fields.js';
 import { newLevel, pushOffset, sealLod } from '../../../schema/payload/paced-lod.js';
+import { badVariable } from './errors.js';
 
 /** Shaped as ONNX's string tensors are. */
 export interface StringTensor {
@@ -171,7 +172,6 @@ interface Outline {
 /** Steps over one occurrence of a field of elements, and says how many it had. */
 function* countValues(reader: ProtoReader, meter: Meter, field: number): Paced<number> {
   const scalar = ENCODINGS.find((encoding) => encoding.field === field)?.scalar ?? SCALARS.uint32;
-  if (field === RAW) return reader.view().length;
   const size = scalar?.array?.BYTES_PER_ELEMENT ?? 1;
   const packed = reader.wireType === DELIMITED && field !== STRINGS;
   if (packed && scalar?.wireType !== VARINT) return reader.packedFixed(size).length / size;
@@ -197,11 +197,9 @@ function* outlineOf(reader: ProtoReader, meter: Meter, direction: Direction): Pa
   while (reader.more) {
     const field = reader.field();
     // Raw elements are not a repeated field, so the last occurrence is the one.
-    if (field <= STRINGS || field === RAW)
-      counts.set(
-        field,
-        (yield* countValues(reader, meter, field)) + (field === RAW ? 0 : (counts.get(field) ?? 0)),
-      );
+    if (field === RAW) counts.set(RAW, reader.view().length);
+    else if (field <= STRINGS)
+      counts.set(field, (yield* countValues(reader, meter, field)) + (counts.get(field) ?? 0));
     else if (field === 10) outline.code = reader.int32();
     else if (field === 11) reader.repeated(readSize);
     else if (field === 12) yield* eachVarint(reader, meter, readOffset);
@@ -213,13 +211,6 @@ function* outlineOf(reader: ProtoReader, meter: Meter, direction: Direction): Pa
   return outline;
 }
 
-function checkedLevels(lod: Lod, direction: Direction, meter: Meter): Paced<Lod> {
-  const first = lod[0]?.[0] ?? 0;
-  if (direction === 'request' && first !== 0)
-    throw fieldError('BAD_VARIABLE', 'lod[0]', first, 'it must be 0', 0);
-  return sealLod(lod, 'BAD_VARIABLE', meter);
-}
-
 /** Paddle's client ignores `elem_type` in a reply, so a server may leave it out; the field or the config then tells. */
 function encodingOf({ code, counts }: Outline, expected: ServingType | undefined): Encoding {
   const used = [...counts].filter(([, count]) => count > 0).map(([field]) => field);
@@ -228,12 +219,10 @@ function encodingOf({ code, counts }: Outline, expected: ServingType | undefined
     used.length === 0 || field === RAW ? type === expected : used.includes(field);
   const encoding =
     (unstated ? ENCODINGS.find(fits) : undefined) ?? ENCODINGS.find((known) => known.code === code);
-  if (encoding === undefined)
-    throw fieldError('BAD_VARIABLE', 'elem_type', code, 'it must be from 0 to 11, or 20', 20);
+  if (encoding === undefined) throw badVariable('elem_type', code, 'it must be from 0 to 11, or 20', 20);
   const stray = used.find((field) => field !== encoding.field);
   if (stray === undefined) return encoding;
-  throw fieldError(
-    'BAD_VARIABLE',
+  throw badVariable(
     'the field of the elements',
     stray,
     `${encoding.type} is carried in field ${encoding.field}`,
@@ -249,13 +238,7 @@ function shapeFor(count: number, given: Shape, { field }: Encoding, direction: D
   if (fromConfig && count % size === 0 && (open >= 0 || count > size))
     return open < 0 ? [count / size, ...given] : given.with(open, count / size);
   if (open < 0 && count === size) return given;
-  throw fieldError(
-    'BAD_VARIABLE',
-    'the number of elements',
-    count,
-    `the shape is [${given.join(', ')}]`,
-    size,
-  );
+  throw badVariable('the number of elements', count, `the shape is [${given.join(', ')}]`, size);
 }
 
 /** Goes over the tensor's fields again, and runs `read` at each occurrence of this one. */
@@ -310,7 +293,9 @@ export function* decodeServingTensor(
   try {
     const encoding = encodingOf(outline, typeOf?.(alias));
     const { type, field, scalar } = encoding;
-    const lod = yield* checkedLevels(outline.lod, direction, meter);
+    const first = outline.lod[0]?.[0] ?? 0;
+    if (direction === 'request' && first !== 0) throw badVariable('lod[0]', first, 'it must be 0', 0);
+    const lod = yield* sealLod(outline.lod, 'BAD_VARIABLE', meter);
     const values = outline.counts.get(field) ?? 0;
     if (type === 'string') {
       if (values > MAX_STRINGS) throw limitError('the number of strings', values, MAX_STRINGS);

@@ -1,12 +1,12 @@
 // Paddle Serving's Request and Response, of releases 0.7 to 0.9.
 import { NO_BYTES } from '../../../core/buffer/bytes.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
-import { asError, fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
+import { asError, inContext, limitError } from '../../../core/errors.js';
 import { appendField, built } from '../../../core/protobuf/parts.js';
 import { DELIMITED, type ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { checkLodSize, offsetCount } from '../../../core/tensor/lod.js';
-import { printable, show } from '../../../core/text.js';
+import { show } from '../../../core/text.js';
 import type { PayloadReader, Placer } from '../../../schema/payload/filling.js';
 import { MESSAGE_LIMITS } from '../../../schema/payload/limits.js';
 import { HEAP_COST, type Meter, type Paced } from '../../../schema/payload/meter.js';
@@ -19,6 +19,7 @@ import {
   skipField,
 } from '../../../schema/payload/paced-fields.js';
 import type { Packed } from '../../../schema/payload/raw.js';
+import { badVariable, serverError } from './errors.js';
 import {
   decodeServingTensor,
   encodeServingTensor,
@@ -65,39 +66,34 @@ function appendTensors(
   }
 }
 
-const asMessage = (parts: IOBuf): Packed => ({
-  message: NO_BYTES,
-  messageTail: parts.length,
-  attachment: parts,
-});
+function packedBy(build: (out: IOBuf) => void): Packed {
+  const parts = built(new IOBuf(), build);
+  return { message: NO_BYTES, messageTail: parts.length, attachment: parts };
+}
 
 export function encodeServingRequest({ tensors, fetch, logId }: ServingRequest, anyDtype: boolean): Packed {
-  return asMessage(
-    built(new IOBuf(), (out) => {
-      appendTensors(out, tensors, 'request', anyDtype);
-      writer.begin();
-      for (const alias of fetch) writer.text(2, checkName('fetch', alias));
-      if (logId !== 0n) writer.integer(4, logId);
-      out.appendCopy(writer.finish());
-    }),
-  );
+  return packedBy((out) => {
+    appendTensors(out, tensors, 'request', anyDtype);
+    writer.begin();
+    for (const alias of fetch) writer.text(2, checkName('fetch', alias));
+    if (logId !== 0n) writer.integer(4, logId);
+    out.appendCopy(writer.finish());
+  });
 }
 
 /** It has only the fields that every release from 0.7 on reads alike. */
 export function encodeServingReply({ models, profileTimes }: ServingReply, anyDtype: boolean): Packed {
-  return asMessage(
-    built(new IOBuf(), (out) => {
-      for (const { engineName, tensors } of models) {
-        const model = built(new IOBuf(), (inner) => {
-          appendTensors(inner, tensors, 'reply', anyDtype);
-          if (checkName('engineName', engineName))
-            inner.appendCopy(writer.begin().text(2, engineName).finish());
-        });
-        appendField(out, 1, model);
-      }
-      out.appendCopy(writer.begin().packed(2, profileTimes).finish());
-    }),
-  );
+  return packedBy((out) => {
+    for (const { engineName, tensors } of models) {
+      const model = built(new IOBuf(), (inner) => {
+        appendTensors(inner, tensors, 'reply', anyDtype);
+        if (checkName('engineName', engineName))
+          inner.appendCopy(writer.begin().text(2, engineName).finish());
+      });
+      appendField(out, 1, model);
+    }
+    out.appendCopy(writer.begin().packed(2, profileTimes).finish());
+  });
 }
 
 /** Bounds what one message makes us hold besides its elements, over all its tensors. */
@@ -121,14 +117,15 @@ class ItemBudget {
 
   addTensor(tensors: Map<string, ServingTensor>, tensor: ServingTensor): void {
     const { alias, value } = this.item(tensor);
-    checkLodSize(
-      0,
-      (this.#values += offsetCount(value.lod ?? []) + (isStrings(value) ? value.data.length : 0)),
-    );
-    if (tensors.has(alias)) throw fieldError('BAD_VARIABLE', 'alias_name', alias, 'it comes twice');
+    this.#values += offsetCount(value.lod ?? []) + (isStrings(value) ? value.data.length : 0);
+    checkLodSize(0, this.#values);
+    if (tensors.has(alias)) throw badVariable('alias_name', alias, 'it comes twice');
     tensors.set(alias, tensor);
   }
 }
+
+const readTensor: typeof decodeServingTensor = (reader, ...rest) =>
+  nested(reader, 'Tensor', decodeServingTensor(reader, ...rest));
 
 export const servingRequestReader: PayloadReader<ServingRequest> = function* (bytes, placer) {
   const { meter } = placer;
@@ -137,11 +134,7 @@ export const servingRequestReader: PayloadReader<ServingRequest> = function* (by
   let logId = 0n;
   while (reader.more) {
     const field = reader.field();
-    if (field === 1)
-      budget.addTensor(
-        tensors,
-        yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'request')),
-      );
+    if (field === 1) budget.addTensor(tensors, yield* readTensor(reader, placer, 'request'));
     else if (field === 2) fetch.push(budget.item(readName(reader, meter, 'fetch_var_names')));
     else if (field === 4) logId = BigInt.asUintN(64, reader.int64());
     else yield* skipField(reader, meter);
@@ -163,11 +156,7 @@ function* readModel(
   let engineName = '';
   while (reader.more) {
     const field = reader.field();
-    if (field === 1)
-      budget.addTensor(
-        tensors,
-        yield* nested(reader, 'Tensor', decodeServingTensor(reader, placer, 'reply', typeOf)),
-      );
+    if (field === 1) budget.addTensor(tensors, yield* readTensor(reader, placer, 'reply', typeOf));
     else if (field === 2) engineName = yield* readText(reader, meter, true);
     else yield* skipField(reader, meter);
     if (meter.due()) yield;
@@ -199,12 +188,6 @@ export function servingReplyReader(typeOf?: TypeOf): PayloadReader<ServingReply>
     // Field 3 is err_no up to 0.8, where 4 is its text; in 0.9 it is the flag profile_server, and 4 is a number.
     if (third !== 1 || oldText !== undefined || models.length === 0) errorNumber ||= third;
     if (errorNumber === 0) return { models, profileTimes };
-    errorText ??= oldText ?? '';
-    const details = { field: 'err_no', value: errorNumber, errorText, remote: true };
-    throw new TensorwireError(
-      'REMOTE',
-      `the server answered with err_no ${errorNumber}: ${printable(errorText, 2000)}`,
-      details,
-    );
+    throw serverError('err_no', errorNumber, errorText ?? oldText ?? '');
   };
 }

@@ -169,21 +169,23 @@ export function shardOf(
   return shard;
 }
 
-/** For each block, where in `ids` its rows are named, and those ids counted from its first row. */
-export function splitIds(
-  ids: BigInt64Array,
-  blocks: readonly NamedBlock[],
-): { indexes: number[]; rebased: BigInt64Array }[] {
+/** A block with where in a list its rows are named, and those ids counted from its first row. */
+export interface BlockIds extends NamedBlock {
+  readonly indexes: number[];
+  readonly ids: BigInt64Array;
+}
+
+export function splitIds(ids: BigInt64Array, blocks: readonly NamedBlock[]): BlockIds[] {
   const height = blocks.reduce((sum, { rows }) => sum + rows, 0);
-  const indexes = blocks.map((): number[] => []);
+  const parts = blocks.map((block) => ({ ...block, indexes: [] as number[] }));
   for (const [index, id] of ids.entries()) {
-    const owner = indexes[blocks.findIndex(({ start, rows }) => id >= start && id < start + rows)];
+    const owner = parts.find(({ start, rows }) => id >= start && id < start + rows);
     if (owner === undefined)
       throw invalid(`ids[${index}]`, id, `it must be 0 or more and below the height, ${height}`, height);
-    owner.push(index);
+    owner.indexes.push(index);
   }
-  return indexes.map((own, block) => ({
-    indexes: own,
-    rebased: BigInt64Array.from(own, (index) => (ids[index] ?? 0n) - BigInt(blocks[block]?.start ?? 0)),
+  return parts.map((part) => ({
+    ...part,
+    ids: BigInt64Array.from(part.indexes, (index) => (ids[index] ?? 0n) - BigInt(part.start)),
   }));
 }

@@ -1,3 +1,4 @@
+import { ignore } from '../../../core/abort.js';
 import { asError, inContext, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { timerDelay } from '../../../core/time.js';
@@ -62,11 +63,7 @@ export class SyncLoop {
         `trainer ${id} sent a ${kind} barrier where its ${other} barrier of step ${sent} is due, so it was not counted`,
       );
     }
-    const reached = this.#when(
-      () => this.step === sent && this.#phase === kind,
-      signal,
-      () => undefined,
-    );
+    const reached = this.#when(() => this.step === sent && this.#phase === kind, signal, ignore);
     trainer[kind === 'fetch' ? 'fetched' : 'sent']++;
     this.#advance();
     return reached;
@@ -94,11 +91,10 @@ export class SyncLoop {
     );
   }
 
+  /** The server has checked the id. */
   #trainer(id: number): Trainer {
     if (this.#failure) throw this.#failure;
-    const trainer = this.#trainers[id];
-    if (trainer) return trainer;
-    throw badRequest(`trainer_id is ${id}; this job has ${this.#trainers.length} trainers`);
+    return this.#trainers[id] as Trainer;
   }
 
   #live(id: number): Trainer {
@@ -143,8 +139,7 @@ export class SyncLoop {
   #when<T>(ready: () => boolean, signal: AbortSignal, action: () => T): Promise<T> {
     return new Promise((resolve, reject) => {
       const attempt = (error?: TensorwireError): void => {
-        if (!error && !ready()) return;
-        this.#waiting.delete(attempt);
+        if ((!error && !ready()) || !this.#waiting.delete(attempt)) return;
         clearTimeout(timer);
         try {
           if (error) throw error;
@@ -153,17 +148,14 @@ export class SyncLoop {
           reject(asError(thrown));
         }
       };
-      const giveUp = (error: TensorwireError): void => {
-        if (this.#waiting.has(attempt)) attempt(error);
-      };
       const timer =
         this.#timeoutMs < Infinity
           ? setTimeout(() => {
-              giveUp(this.#overdue());
+              attempt(this.#overdue());
             }, timerDelay(this.#timeoutMs)).unref()
           : undefined;
       signal.addEventListener('abort', () => {
-        giveUp(refusal(RpcCode.ECANCELED, new TensorwireError('ABORTED', 'the trainer has gone')));
+        attempt(refusal(RpcCode.ECANCELED, new TensorwireError('ABORTED', 'the trainer has gone')));
       });
       this.#waiting.add(attempt);
       attempt();

@@ -144,14 +144,12 @@ export class FluidTrainer extends ServerGroup {
     const device = this.deviceFor(options);
     const words = await withHostCopies([ids], ([onHost]) => keyWords(onHost).slice());
     const all = new BigInt64Array(words.buffer, words.byteOffset, words.length / 2);
-    const blocks = this.#assigner.blocksOf(table);
-    const shares = splitIds(all, blocks);
     const fetched: Tensor[] = [];
     // With no ids at all, the first block is still asked, for the dtype and the width.
-    const asked = blocks
-      .map((block, index) => ({ ...block, ...shares[index] }))
-      .filter(({ indexes }, index) => indexes?.length || (index === 0 && all.length === 0));
-    const parts = asked.map(({ server, name, rebased = all }) => ({
+    const asked = splitIds(all, this.#assigner.blocksOf(table)).filter(
+      ({ indexes }, index) => indexes.length > 0 || (index === 0 && all.length === 0),
+    );
+    const parts = asked.map(({ server, name, ids: rebased }) => ({
       server,
       method: { ...PREFETCH, response: DENSE },
       message: {
@@ -171,7 +169,7 @@ export class FluidTrainer extends ServerGroup {
       const results = await this.callAll(parts, { ...options, device: 'cpu' }, (tensor) =>
         fetched.push(tensor),
       );
-      const places = asked.map(({ indexes = [] }) => indexes);
+      const places = asked.map(({ indexes }) => indexes);
       return await movedTo(assembled(results, places, all.length), device, options.signal);
     } finally {
       for (const tensor of fetched) tensor.dispose();
@@ -229,9 +227,8 @@ export class FluidTrainer extends ServerGroup {
       );
     }
     variable.check();
-    return splitIds(variable.rows, blocks).map(({ indexes, rebased }, index) => {
-      const { server = 0, name: blockName = name, rows = 0 } = blocks[index] ?? {};
-      const selection = { values: variable.values, indexes, ids: rebased, height: BigInt(rows) };
+    return splitIds(variable.rows, blocks).map(({ server, name: blockName, rows, indexes, ids }) => {
+      const selection = { values: variable.values, indexes, ids, height: BigInt(rows) };
       return this.#part(server, SEND, { name: blockName + suffix, selection });
     });
   }
@@ -242,10 +239,8 @@ export class FluidTrainer extends ServerGroup {
   }
 
   async #barrier(server: number, name: string, options: TrainerCallOptions): Promise<void> {
-    await this.callAll(
-      [this.#part(server, name === FETCH_BARRIER ? GET_AS_BARRIER : SEND, { name })],
-      options,
-    );
+    const method = name === FETCH_BARRIER ? GET_AS_BARRIER : SEND;
+    await this.callAll([this.#part(server, method, { name })], options);
     this.#lastBarrier.set(server, name);
   }
 
@@ -269,10 +264,8 @@ function assembled(
 ): Tensor {
   const { dtype = 'float32', shape = [] } = results[0] ?? {};
   for (const [index, tensor] of results.entries()) {
-    const [given, wanted] = [
-      typeText(tensor.dtype, tensor.shape),
-      typeText(dtype, [places[index]?.length ?? 0, ...shape.slice(1)]),
-    ];
+    const given = typeText(tensor.dtype, tensor.shape);
+    const wanted = typeText(dtype, [places[index]?.length ?? 0, ...shape.slice(1)]);
     if (given !== wanted)
       throw fieldError('MISMATCH', "a server's rows", given, `its ids make ${wanted}`, wanted);
   }

@@ -71,7 +71,6 @@ const READS: readonly string[] = ['pullDense', 'pullSparse', 'statistics'];
  */
 export class PsClient extends ServerGroup {
   readonly #tables: Tables;
-  readonly #servers: number;
   readonly #clientId: number;
   readonly #maxBodySize: number;
 
@@ -79,8 +78,7 @@ export class PsClient extends ServerGroup {
   constructor(addresses: readonly (string | Channel)[], options: PsClientOptions) {
     // Paddle's own deadline, which saving a large table needs.
     super(addresses, options, 500_000);
-    this.#servers = addresses.length;
-    this.#tables = new Tables(options.tables, this.#servers);
+    this.#tables = new Tables(options.tables, addresses.length);
     this.#clientId = checkInteger('clientId', options.clientId ?? 0, 0, 2 ** 31 - 1);
     this.#maxBodySize = Math.min(...this.channels.map(({ connections }) => connections.settings.maxBodySize));
   }
@@ -92,9 +90,9 @@ export class PsClient extends ServerGroup {
   /** The whole table, each server's share read straight into its place. */
   async pullDense(table: number | string, options: PullOptions = {}): Promise<Tensor<'float32'>> {
     const dense = this.#tables.ofKind(table, 'dense');
-    const block = denseBlock(dense, this.#servers);
+    const block = denseBlock(dense, this.#tables.servers);
     return this.#filled([dense.size], options, ({ elements }) =>
-      this.#run(densePulls(dense, this.#servers), options, ({ start, end }) =>
+      this.#run(densePulls(dense, this.#tables.servers), options, ({ start, end }) =>
         psValuesReader(elements.subarray(4 * start, 4 * end), 4 * (block - end + start)),
       ),
     );
@@ -103,12 +101,12 @@ export class PsClient extends ServerGroup {
   /** Sends a gradient for the whole table, by reference: leave it unchanged until this resolves. */
   async pushDense(table: number | string, gradient: Floats, options: PsCallOptions = {}): Promise<void> {
     const dense = this.#tables.ofKind(table, 'dense');
-    await this.#run(denseWrites('pushDense', dense, this.#servers, gradient), options, dataReader);
+    await this.#run(denseWrites('pushDense', dense, this.#tables.servers, gradient), options);
   }
 
   async setDense(table: number | string, values: Floats, options: PsCallOptions = {}): Promise<void> {
     const dense = this.#tables.ofKind(table, 'dense');
-    await this.#run(denseWrites('setDense', dense, this.#servers, values), options, dataReader);
+    await this.#run(denseWrites('setDense', dense, this.#tables.servers, values), options);
   }
 
   /** A row for each key, in the order given, repeats and all. `training` tells the server that a push will follow. */
@@ -120,7 +118,7 @@ export class PsClient extends ServerGroup {
     checkObject('options', options);
     const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
     const routing = await withHostCopies([keys], ([onHost]) =>
-      route(keyWords(onHost), sparse, this.#servers),
+      route(keyWords(onHost), sparse, this.#tables.servers),
     );
     const parts = sparsePulls(sparse, routing, options.training ?? false, this.#maxBodySize);
     const rowBytes = 4 * sparse.width;
@@ -173,10 +171,8 @@ export class PsClient extends ServerGroup {
       );
     checkObject('options', options);
     const device = this.deviceFor(options);
-    const parts = await this.#run(
-      this.#toAll({ name: 'pullGeo', tableId }),
-      { ...options, device: 'cpu' },
-      () => psGeoReader(width),
+    const parts = await this.#run(this.#toAll('pullGeo', tableId), { ...options, device: 'cpu' }, () =>
+      psGeoReader(width),
     );
     const keys = new BigUint64Array(parts.reduce((sum, part) => sum + part.keys.length, 0));
     const values = Tensor.zeros('float32', [keys.length, width]);
@@ -195,10 +191,8 @@ export class PsClient extends ServerGroup {
     const tableId = this.tables.findLast((table) => table.kind === 'barrier')?.id;
     if (tableId === undefined)
       throw new TensorwireError('NOT_FOUND', 'the layout has no barrier table', { field: 'tables' });
-    await this.#command(
-      { name: 'barrier', tableId, params: [String(BARRIERS.indexOf(checkChoice('kind', kind, BARRIERS)))] },
-      options,
-    );
+    const params = [String(BARRIERS.indexOf(checkChoice('kind', kind, BARRIERS)))];
+    await this.#run(this.#toAll('barrier', tableId, params), options);
   }
 
   /** Has each server write its share under `path`, on its own file system. */
@@ -212,14 +206,8 @@ export class PsClient extends ServerGroup {
 
   /** Ages a sparse table's keys, and drops those that its accessor's thresholds say to. */
   async shrink(table: number | string, threshold = 0, options: PsCallOptions = {}): Promise<void> {
-    await this.#command(
-      {
-        name: 'shrink',
-        tableId: this.#tables.ofKind(table, 'sparse').id,
-        params: [String(checkInteger('threshold', threshold))],
-      },
-      options,
-    );
+    const { id } = this.#tables.ofKind(table, 'sparse');
+    await this.#run(this.#toAll('shrink', id, [String(checkInteger('threshold', threshold))]), options);
   }
 
   /** One table, or all. Paddle 2.6.2 reports success for a sparse table and keeps its keys, which is `UNSUPPORTED` here. */
@@ -229,10 +217,7 @@ export class PsClient extends ServerGroup {
     const countKeys = (): Promise<bigint[]> =>
       Promise.all(sparse.map(async ({ id }) => (await this.statistics(id, options)).keys));
     const before = await countKeys();
-    await this.#command(
-      one ? { name: 'clearOne', tableId: one.id } : { name: 'clearAll', tableId: ALL_TABLES },
-      options,
-    );
+    await this.#run(this.#toAll(one ? 'clearOne' : 'clearAll', one?.id), options);
     for (const [index, keys] of (await countKeys()).entries()) {
       const had = before[index] ?? 0n;
       // Trainers may have pushed since, so only a count that has not fallen shows that nothing was cleared.
@@ -248,11 +233,8 @@ export class PsClient extends ServerGroup {
     table: number | string,
     options: PsCallOptions = {},
   ): Promise<TableStatistics & { readonly servers: readonly TableStatistics[] }> {
-    const servers = await this.#run(
-      this.#toAll({ name: 'statistics', tableId: this.#tables.ofKind(table, 'sparse').id }),
-      options,
-      () => statisticsReader,
-    );
+    const { id } = this.#tables.ofKind(table, 'sparse');
+    const servers = await this.#run(this.#toAll('statistics', id), options, () => statisticsReader);
     const total = (field: keyof TableStatistics): bigint =>
       servers.reduce((sum, server) => sum + server[field], 0n);
     return { keys: total('keys'), keysWithEmbedx: total('keysWithEmbedx'), servers };
@@ -260,19 +242,15 @@ export class PsClient extends ServerGroup {
 
   /** Stops every server of the cluster. */
   async stop(options: PsCallOptions = {}): Promise<void> {
-    await this.#command({ name: 'stop', tableId: ALL_TABLES }, options);
+    await this.#run(this.#toAll('stop'), options);
   }
 
   async #store(action: 'save' | 'load', path: string, options: StoreOptions): Promise<void> {
     checkObject('options', options);
     const { table, mode = 'checkpoint' } = options;
     const params = [checkServerPath(path), String(SAVE_MODES.indexOf(checkChoice('mode', mode, SAVE_MODES)))];
-    await this.#command(
-      table === undefined
-        ? { name: `${action}All`, tableId: ALL_TABLES, params }
-        : { name: `${action}One`, tableId: this.#tables.find(table).id, params },
-      options,
-    );
+    const one = table === undefined ? undefined : this.#tables.find(table);
+    await this.#run(this.#toAll(`${action}${one ? 'One' : 'All'}`, one?.id, params), options);
   }
 
   /** A repeated key's rows are merged on the host, so whatever is on a GPU comes there first. */
@@ -283,19 +261,13 @@ export class PsClient extends ServerGroup {
     rows: Floats,
     options: PsCallOptions & PushFacts,
   ): Promise<void> {
-    const parts = await withHostCopies(
-      [keys, rows, options.shows, options.clicks],
-      ([ids, values, shows, clicks]) =>
-        sparseWrites(
-          name,
-          table,
-          route(keyWords(ids), table, this.#servers),
-          values,
-          { slot: options.slot, shows, clicks },
-          this.#maxBodySize,
-        ),
-    );
-    await this.#run(parts, options, dataReader);
+    const given = [keys, rows, options.shows, options.clicks] as const;
+    const parts = await withHostCopies(given, ([ids, values, shows, clicks]) => {
+      const routing = route(keyWords(ids), table, this.#tables.servers);
+      const facts = { slot: options.slot, shows, clicks };
+      return sparseWrites(name, table, routing, values, facts, this.#maxBodySize);
+    });
+    await this.#run(parts, options);
   }
 
   /** `into` or a new tensor, once `fill` has written all of it. */
@@ -322,18 +294,20 @@ export class PsClient extends ServerGroup {
     }
   }
 
-  #toAll(command: PsCommand): Part[] {
-    return Array.from({ length: this.#servers }, (_, server) => ({ server, start: 0, end: 0, command }));
+  #toAll(name: PsCommand['name'], tableId = ALL_TABLES, params?: readonly string[]): Part[] {
+    const command = { name, tableId, params };
+    return Array.from({ length: this.#tables.servers }, (_, server) => ({
+      server,
+      start: 0,
+      end: 0,
+      command,
+    }));
   }
 
-  #command(command: PsCommand, options: PsCallOptions): Promise<unknown> {
-    return this.#run(this.#toAll(command), options, dataReader);
-  }
-
-  #run<T>(
+  #run<T = Uint8Array>(
     parts: readonly Part[],
     options: PsCallOptions,
-    readerFor: (part: Part) => PayloadReader<T>,
+    readerFor: (part: Part) => PayloadReader<T> = () => psDataReader as PayloadReader<T>,
   ): Promise<T[]> {
     const calls = parts.map((part) => {
       const { server, command } = part;
@@ -347,8 +321,6 @@ export class PsClient extends ServerGroup {
     return this.callAll(calls, options);
   }
 }
-
-const dataReader = (): PayloadReader<Uint8Array> => psDataReader;
 
 const statisticsReader: PayloadReader<TableStatistics> = function* (message, placer) {
   const data = asBuffer(yield* psDataReader(message, placer));

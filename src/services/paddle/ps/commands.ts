@@ -43,24 +43,16 @@ export function checkFloats(
 const floatsOf = (...args: Parameters<typeof checkFloats>): Float32Array =>
   checkFloats(...args).data as Float32Array;
 
-function denseParts(
-  table: DenseTable,
-  servers: number,
-  command: (start: number, end: number, block: number) => PsCommand,
-): Part[] {
-  const block = denseBlock(table, servers);
-  return Array.from({ length: servers }, (_, server) => {
-    const [start, end] = [Math.min(table.size, server * block), Math.min(table.size, (server + 1) * block)];
-    return { server, start, end, command: command(start, end, block) };
-  });
+/** Where each server's floats start and end. */
+function denseShares(table: DenseTable, servers: number): Omit<Part, 'command'>[] {
+  const at = (server: number): number => Math.min(table.size, server * denseBlock(table, servers));
+  return Array.from({ length: servers }, (_, server) => ({ server, start: at(server), end: at(server + 1) }));
 }
 
 export function densePulls(table: DenseTable, servers: number): Part[] {
-  return denseParts(table, servers, (_, __, block) => ({
-    name: 'pullDense',
-    tableId: table.id,
-    params: [block],
-  })).filter(({ start, end }) => start < end);
+  const command = { name: 'pullDense', tableId: table.id, params: [denseBlock(table, servers)] } as const;
+  const shares = denseShares(table, servers).filter(({ start, end }) => start < end);
+  return shares.map((share) => ({ ...share, command }));
 }
 
 export function denseWrites(
@@ -70,13 +62,12 @@ export function denseWrites(
   given: Floats,
 ): Part[] {
   const { elements } = checkFloats('values', given, table.size, `table ${table.id}`);
-  return denseParts(table, servers, (start, end, block) => {
-    const payload = [
-      Uint32Array.of(block),
-      elements.subarray(4 * start, 4 * end),
-      new Float32Array(block - (end - start)),
-    ];
-    return { name, tableId: table.id, [name === 'pushDense' ? 'data' : 'attachment']: payload };
+  const block = denseBlock(table, servers);
+  const field = name === 'pushDense' ? 'data' : 'attachment';
+  return denseShares(table, servers).map(({ server, start, end }) => {
+    const padding = new Float32Array(block - (end - start));
+    const payload = [Uint32Array.of(block), elements.subarray(4 * start, 4 * end), padding];
+    return { server, start, end, command: { name, tableId: table.id, [field]: payload } };
   });
 }
 

@@ -71,20 +71,14 @@ export function route(given: Uint32Array, table: SparseTable | GeoTable, servers
   const shards = table.kind === 'geo' ? servers : (table.shardNum ?? 1000);
   const shardsEach = Math.ceil(shards / servers);
   const highUnit = 2 ** 32 % shards;
+  const shardOf = (index: number): number =>
+    remainder(remainder(given[2 * index + 1] ?? 0, shards) * highUnit + (given[2 * index] ?? 0), shards);
   // Each first occurrence's server, and later its place.
   const slots = new Uint32Array(firsts.length);
   const next = new Uint32Array(servers + 1);
   for (let index = 0; index < firsts.length; index++) {
     if (firsts[index] !== index) continue;
-    const server =
-      servers === 1
-        ? 0
-        : Math.floor(
-            remainder(
-              remainder(given[2 * index + 1] ?? 0, shards) * highUnit + (given[2 * index] ?? 0),
-              shards,
-            ) / shardsEach,
-          );
+    const server = servers === 1 ? 0 : Math.floor(shardOf(index) / shardsEach);
     slots[index] = server;
     next[server + 1] = (next[server + 1] ?? 0) + 1;
   }

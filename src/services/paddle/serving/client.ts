@@ -37,10 +37,7 @@ export class ServingClient extends Channel {
 
   /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
   async predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
-    const given: unknown[] =
-      inputs instanceof Map
-        ? [...(inputs as ReadonlyMap<string, unknown>).values()]
-        : Object.values(Object(inputs) as object);
+    const given = inputs instanceof Map ? [...inputs.values()] : Object.values(Object(inputs) as object);
     if (!given.some(onGpu)) return this.#predict(inputs, options);
     return withEncodable(tensorsOf(inputs, this.config?.feed), (tensors) =>
       this.#predict(new Map(tensors.map(({ alias, value }) => [alias, value])), options),

@@ -69,23 +69,19 @@ export function configOf(config: string | ModelConfig | undefined): ModelConfig 
 const fits = (shape: Shape, declared: Shape): boolean =>
   shape.length === declared.length && declared.every((size, axis) => size < 0 || size === shape[axis]);
 
+/** Bare strings are a batch of the declared shape. One item of a batch has that shape itself, as from Paddle's client. */
+function batchOf(data: readonly string[], declared: Shape): StringTensor {
+  const each = declared.reduce((product, size) => product * size, 1);
+  if (declared.length === 0 || each <= 0 || data.length % each !== 0)
+    return { type: 'string', data, dims: [data.length] };
+  return { type: 'string', data, dims: data.length === each ? declared : [data.length / each, ...declared] };
+}
+
 function valueOf(alias: string, input: ServingInput, declared: Shape = []): ServingValue {
   const bare = typeof input === 'string' ? [input] : isList(input) ? (input as readonly string[]) : undefined;
   if (!bare && !(typeof input === 'object' && (input as unknown) !== null && isStrings(input as TensorLike)))
     return Tensor.from(input as TensorLike);
-  const each = declared.reduce((product, size) => product * size, 1);
-  const batched =
-    bare && declared.length > 0 && each > 0 && bare.length % each === 0
-      ? [bare.length / each, ...declared]
-      : [bare?.length ?? 0];
-  // One item of a batch has the config's own shape, as from Paddle's client.
-  const {
-    data,
-    dims,
-    lod = [],
-  } = bare
-    ? { data: bare, dims: batched.length > 1 && batched[0] === 1 ? declared : batched }
-    : (input as StringTensor);
+  const { data, dims, lod = [] } = bare ? batchOf(bare, declared) : (input as StringTensor);
   if (!isList(data) || data.length !== byteLengthOf('uint8', dims, 'INVALID_ARGUMENT', 'dims'))
     throw invalid(`${alias}.data`, data, `it must have a string for each element of ${show(dims)}`);
   return {
@@ -125,10 +121,8 @@ export function variableNamed(
 ): ModelVariable {
   const found = variables.find((variable) => variable.alias === alias);
   if (found) return found;
-  const text = `the model has no ${side} ${show(alias)}; ${suggestion(
-    alias,
-    variables.map((variable) => variable.alias),
-  )}`;
+  const known = variables.map((variable) => variable.alias);
+  const text = `the model has no ${side} ${show(alias)}; ${suggestion(alias, known)}`;
   throw new TensorwireError('NOT_FOUND', text, { field: side, value: alias });
 }
 
@@ -139,10 +133,7 @@ export function tensorsOf(
 ): ServingTensor[] {
   if (typeof inputs !== 'object' || (inputs as unknown) === null || isList(inputs))
     throw invalid('tensors', inputs, 'it must be a Map or an object of tensors by alias');
-  const entries =
-    inputs instanceof Map
-      ? [...(inputs as ReadonlyMap<string, ServingInput>)]
-      : Object.entries(inputs as Record<string, ServingInput>);
+  const entries: [string, ServingInput][] = inputs instanceof Map ? [...inputs] : Object.entries(inputs);
   return entries.map(([alias, input]) => {
     const variable = variables?.find((known) => known.alias === alias);
     return { name: variable?.name ?? alias, alias, value: valueOf(alias, input, variable?.shape) };

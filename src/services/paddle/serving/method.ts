@@ -58,14 +58,9 @@ export function predictRequest(
   // Paddle's server answers an unknown alias with its first output.
   if (config) for (const alias of fetch) variableNamed(alias, config.fetch, 'output');
   const tensors = tensorsOf(inputs, config?.feed);
-  return encodeServingRequest(
-    {
-      tensors: config ? checkedFeed(tensors, config) : tensors,
-      fetch: [...new Set(fetch)],
-      logId: checkId('logId', logId),
-    },
-    anyDtype,
-  );
+  const fed = config ? checkedFeed(tensors, config) : tensors;
+  const request = { tensors: fed, fetch: [...new Set(fetch)], logId: checkId('logId', logId) };
+  return encodeServingRequest(request, anyDtype);
 }
 
 function predictionReader(
@@ -92,17 +87,13 @@ function predictionReader(
   };
 }
 
-function checkedReader(config: ModelConfig | undefined): PayloadReader<ServingRequest> {
-  return function* (message, placer) {
-    const request = yield* servingRequestReader(message, placer);
-    if (config === undefined) return request;
-    for (const alias of request.fetch) variableNamed(alias, config.fetch, 'output');
-    return { ...request, tensors: checkedFeed(request.tensors, config) };
-  };
-}
-
 export function inferenceMethod(config: ModelConfig | undefined, anyDtype = false): InferenceMethod {
-  const reader = checkedReader(config);
+  const reader: PayloadReader<ServingRequest> = function* (message, placer) {
+    const read = yield* servingRequestReader(message, placer);
+    if (config === undefined) return read;
+    for (const alias of read.fetch) variableNamed(alias, config.fetch, 'output');
+    return { ...read, tensors: checkedFeed(read.tensors, config) };
+  };
   const request = dialect(
     (message: InferenceRequest) => predictRequest(message, config, anyDtype),
     () => reader,

@@ -1,7 +1,7 @@
 // A message whose descriptor has come: where its parts go, and the memory that they are read into.
 import { asBytes, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
 import { free, plainBytes } from '../../../core/buffer/pool.js';
-import { checkObject, invalid, isList } from '../../../core/checks.js';
+import { checkObject } from '../../../core/checks.js';
 import { copyElements } from '../../../core/device/copy.js';
 import { checkDevice, type Device } from '../../../core/device/device.js';
 import { fieldError, limitError } from '../../../core/errors.js';
@@ -9,6 +9,7 @@ import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import type { Connection } from '../../../protocol/baidu-std/connection.js';
 import { checkFits, Filling, type Fills, type Placer } from '../../../schema/payload/filling.js';
 import { type Descriptor, type TensorDescriptor, type WireDescriptor } from './descriptor.js';
+import { listOf } from './outgoing.js';
 
 /** Where a message goes. A list has an entry for each part, and `undefined` there asks for new memory. */
 export interface Allocation {
@@ -26,25 +27,21 @@ export interface Message {
   readonly descriptor: Descriptor;
 }
 
-/** An allocation that has been checked: for each tensor, itself or a device. */
-export interface Plan {
-  readonly payloads: readonly (Uint8Array | undefined)[];
-  readonly tensors: readonly (Tensor | Device)[];
-}
+/** A tensor to fill, or the device of a new one. */
+type Destination = Tensor | Device;
 
 function listFor<T>(field: string, given: readonly T[] | undefined, count: number): readonly T[] {
   if (given === undefined) return [];
-  if (!isList(given)) throw invalid(field, given, 'it must be an array');
-  if (given.length === count) return given;
+  if (listOf(field, given).length === count) return given;
   throw fieldError('MISMATCH', `${field}.length`, given.length, `the message has ${count}`, count);
 }
 
-function homeOf(
+function destinationOf(
   field: string,
   wanted: TensorDescriptor,
   given: TensorLike | undefined,
   device: Device,
-): Tensor | Device {
+): Destination {
   const { targetDevice } = wanted;
   if (given === undefined) return targetDevice ? checkDevice(targetDevice, 'targetDevice') : device;
   const tensor = Tensor.from(given);
@@ -79,7 +76,7 @@ export class Incoming {
   }
 
   /** Throws, having changed nothing, unless the allocation fits. */
-  plan(allocation: Allocation, maxMessageSize: number): Plan {
+  filling(allocation: Allocation, maxMessageSize: number, connection: Connection): Filling<Message> {
     checkObject('allocation', allocation);
     const { descriptor } = this.wire;
     const device = checkDevice(allocation.device);
@@ -99,25 +96,22 @@ export class Incoming {
         );
       return bytes;
     });
+    const into = new Map<string, Tensor>();
     const tensors = descriptor.tensors.map((wanted, index) => {
-      const home = homeOf(`tensors[${index}]`, wanted, given[index], device);
-      if (typeof home === 'string' && !(home === 'cpu' && this.#segments[index])) fresh += wanted.byteLength;
-      return home;
+      const target = destinationOf(`tensors[${index}]`, wanted, given[index], device);
+      if (typeof target !== 'string') into.set(String(index), target);
+      else if (!(target === 'cpu' && this.#segments[index])) fresh += wanted.byteLength;
+      return target;
     });
     if (fresh > maxMessageSize)
       throw limitError("a message's new memory", fresh, maxMessageSize, 'maxMessageSize');
-    return { payloads, tensors };
-  }
-
-  filling(plan: Plan, { warmBytes, settings: limits }: Connection): Filling<Message> {
-    const into = new Map<string, Tensor>();
-    for (const [index, home] of plan.tensors.entries())
-      if (home instanceof Tensor) into.set(String(index), home);
-    return new Filling((_, placer) => this.#read(plan, placer), NO_BYTES, this.wire.dataLength, {
-      into,
-      limits,
-      warmBytes,
-    });
+    const options = { into, limits: connection.settings, warmBytes: connection.warmBytes };
+    return new Filling(
+      (_, placer) => this.#read(payloads, tensors, placer),
+      NO_BYTES,
+      this.wire.dataLength,
+      options,
+    );
   }
 
   /** Once the data is in: copies what was handed over to wherever else it was wanted. */
@@ -138,19 +132,23 @@ export class Incoming {
     for (const tensor of this.#made.splice(0)) if (!delivered) tensor.dispose();
   }
 
-  *#read(plan: Plan, placer: Placer): Fills<Message> {
+  *#read(
+    payloads: readonly (Uint8Array | undefined)[],
+    tensors: readonly Destination[],
+    placer: Placer,
+  ): Fills<Message> {
     const { descriptor } = this.wire;
     const message: Message = { metadata: descriptor.metadata, payloads: [], tensors: [], descriptor };
     for (const [index, { byteLength }] of descriptor.payloads.entries()) {
-      const bytes = plan.payloads[index] ?? plainBytes(byteLength);
+      const bytes = payloads[index] ?? plainBytes(byteLength);
       message.payloads.push(bytes);
       yield bytes;
     }
     for (const [index, wanted] of descriptor.tensors.entries()) {
-      const [home = 'cpu', segment] = [plan.tensors[index], this.#segments[index]];
-      const device = home instanceof Tensor ? undefined : home;
+      const [target = 'cpu', segment] = [tensors[index], this.#segments[index]];
+      const device = target instanceof Tensor ? undefined : target;
       const tensor = segment
-        ? this.#handedOver(index, segment, wanted, home)
+        ? this.#fromSegment(index, segment, wanted, target)
         : placer.tensor('a tensor', wanted, wanted.byteLength, String(index), device);
       message.tensors.push(tensor);
       if (!segment) yield tensor.elements;
@@ -158,15 +156,15 @@ export class Incoming {
     return message;
   }
 
-  #handedOver(index: number, segment: Uint8Array, wanted: TensorDescriptor, home: Tensor | Device): Tensor {
+  #fromSegment(index: number, segment: Uint8Array, wanted: TensorDescriptor, target: Destination): Tensor {
     const tensor =
-      home === 'cpu'
+      target === 'cpu'
         ? Tensor.adopt(wanted, segment)
-        : home instanceof Tensor
-          ? home
-          : Tensor.allocate(wanted, wanted.byteLength, 'any', home);
-    if (tensor !== home) this.#made.push(tensor);
-    if (home === 'cpu') this.#segments[index] = undefined;
+        : target instanceof Tensor
+          ? target
+          : Tensor.allocate(wanted, wanted.byteLength, 'any', target);
+    if (tensor !== target) this.#made.push(tensor);
+    if (target === 'cpu') this.#segments[index] = undefined;
     else this.#copies.push([segment, tensor, wanted]);
     return tensor;
   }

@@ -1,6 +1,6 @@
-import { abortError, checkSignal, onAbort, throwIfAborted, type Abortable } from '../../../core/abort.js';
+import { abortError, onAbort, type Abortable } from '../../../core/abort.js';
 import { NO_BYTES } from '../../../core/buffer/bytes.js';
-import { checkInteger, checkObject } from '../../../core/checks.js';
+import { checkInteger } from '../../../core/checks.js';
 import { inContext, limitError, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { refusal } from '../../../rpc/message-options.js';
@@ -8,7 +8,7 @@ import type { ServerOptions } from '../../../rpc/server/options.js';
 import { Server } from '../../../rpc/server/server.js';
 import { PIPE_OPEN, pipeHandler } from './ends.js';
 import { pipeSettings, type PipeOptions } from './options.js';
-import type { Pipe } from './pipe.js';
+import { signalOf, type Pipe } from './pipe.js';
 
 export interface ListenOptions extends PipeOptions, Omit<ServerOptions, 'http' | 'device'> {
   /** How many pipes may wait for `accept`: 128. More are refused. */
@@ -55,16 +55,14 @@ export class Listener implements AsyncIterable<Pipe> {
   /** The next pipe. Several calls may wait. */
   accept(options: Abortable = {}): Promise<Pipe> {
     return new Promise((resolve, reject) => {
-      checkObject('options', options);
-      checkSignal(options.signal);
-      throwIfAborted('the accept', options.signal);
+      const signal = signalOf('the accept', options);
       const settle = (outcome: Pipe | TensorwireError): void => {
         this.#accepts.delete(settle);
         stopListening();
         if (outcome instanceof TensorwireError) reject(outcome);
         else resolve(outcome);
       };
-      const stopListening = onAbort(options.signal, (fired) => {
+      const stopListening = onAbort(signal, (fired) => {
         settle(abortError('the accept', fired));
       });
       const outcome = this.#closed ? closedError() : this.#arrived.shift();

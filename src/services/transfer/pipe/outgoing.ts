@@ -3,7 +3,7 @@ import { asBytes, detachedError, NO_BYTES, type Bytes } from '../../../core/buff
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkObject, checkText, invalid, isList } from '../../../core/checks.js';
 import { checkDeviceName, type Device } from '../../../core/device/device.js';
-import { appendElements, type Elements } from '../../../core/device/span.js';
+import { appendElements } from '../../../core/device/span.js';
 import { limitError } from '../../../core/errors.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
@@ -32,7 +32,7 @@ export interface OutgoingMessage {
 /** Data this small is copied into its descriptor, which spares a frame. */
 const INLINE_BYTES = 4096;
 
-function listOf<T>(field: string, list: readonly T[] = []): readonly T[] {
+export function listOf<T>(field: string, list: readonly T[] = []): readonly T[] {
   if (isList(list)) return list;
   throw invalid(field, list, 'it must be an array');
 }
@@ -44,7 +44,7 @@ const has = <Key extends string>(value: unknown, key: Key): value is Record<Key,
 export class Outgoing {
   readonly #descriptor: OutgoingDescriptor;
   /** The payloads, and then the tensors. */
-  readonly #parts: IOBuf[] = [];
+  readonly #parts: readonly IOBuf[];
 
   constructor(message: OutgoingMessage, maxDescriptorSize: number) {
     checkObject('message', message);
@@ -54,12 +54,8 @@ export class Outgoing {
       return { bytes, byteLength: bytes.length, metadata: checkText('metadata', metadata) };
     });
     const tensors = listOf('tensors', message.tensors).map((given) => {
-      const {
-        tensor,
-        name = '',
-        metadata = '',
-        targetDevice,
-      } = has(given, 'tensor') ? given : { tensor: given };
+      const entry = has(given, 'tensor') ? given : { tensor: given };
+      const { tensor, name = '', metadata = '', targetDevice } = entry;
       return {
         tensor: Tensor.from(tensor),
         name: checkName('name', name),
@@ -73,11 +69,8 @@ export class Outgoing {
     const size = writeDescriptor(this.#descriptor, [], NO_BYTES).length + INLINE_BYTES + 16 * tensors.length;
     if (size > maxDescriptorSize)
       throw limitError("a descriptor's size", size, maxDescriptorSize, 'maxDescriptorSize');
-    const parts: Elements[] = [
-      ...payloads.map(({ bytes }) => bytes),
-      ...tensors.map(({ tensor }) => tensor.elements),
-    ];
-    for (const part of parts) this.#parts.push(appendElements(new IOBuf(), part));
+    const parts = [...payloads.map(({ bytes }) => bytes), ...tensors.map(({ tensor }) => tensor.elements)];
+    this.#parts = parts.map((part) => appendElements(new IOBuf(), part));
   }
 
   /** Throws if its memory has been taken away, which nothing has been sent of yet. */

@@ -23,7 +23,8 @@ export interface ClosePipeOptions extends Abortable {
   readonly flush?: boolean;
 }
 
-function signalOf(what: string, options: Abortable): AbortSignal | undefined {
+/** Checks the options, and throws if their signal has fired. */
+export function signalOf(what: string, options: Abortable): AbortSignal | undefined {
   checkObject('options', options);
   checkSignal(options.signal);
   throwIfAborted(what, options.signal);
@@ -57,14 +58,12 @@ export class Pipe implements AsyncIterable<Message> {
     this.#settings = settings;
     this.#release = release;
     this.ended = new Promise((resolve) => (this.#onEnded = resolve));
-    this.#writer = new PipeWriter(settings.maxQueued, (error) => {
+    this.#writer = new PipeWriter(settings, (error) => {
       if (!this.#end?.over) this.#fail(error);
     });
-    this.#reader = new PipeReader(settings, {
-      onBroken: (error) => {
-        if (error && error !== this.#end?.error) this.#fail(error);
-        else this.#reader.fail(this.#error ?? this.#stop(error));
-      },
+    this.#reader = new PipeReader(settings, (error) => {
+      if (error && error !== this.#end?.error) this.#fail(error);
+      else this.#reader.fail(this.#error ?? this.#stop(error));
     });
     if (stream instanceof Promise) this.#opened = stream.then(this.#attach.bind(this));
     else this.#attach(stream);
@@ -96,7 +95,7 @@ export class Pipe implements AsyncIterable<Message> {
 
   /** Waits for the next message, and says what it holds. Follow it with one `read` or `skip`. */
   async readDescriptor(options: Abortable = {}): Promise<Descriptor> {
-    return this.#reader.ask((descriptor) => descriptor, signalOf('the read', options));
+    return this.#reader.nextDescriptor((descriptor) => descriptor, signalOf('the read', options));
   }
 
   /**
@@ -115,7 +114,7 @@ export class Pipe implements AsyncIterable<Message> {
   /** `readDescriptor` and then `read` into new memory. A message that cannot be allocated stays for the next read. */
   async receive(options: Abortable & { readonly device?: Device } = {}): Promise<Message> {
     const signal = signalOf('the read', options);
-    return this.#reader.ask(() => {
+    return this.#reader.nextDescriptor(() => {
       try {
         return this.#reader.read({ device: options.device }, signal);
       } catch (thrown) {
@@ -174,9 +173,8 @@ export class Pipe implements AsyncIterable<Message> {
       setImmediate(this.#release);
     });
     if (this.#closing) end.discard();
-    const { shares } = this.#settings;
-    this.#writer.attach(end, shares);
-    this.#reader.attach(end, shares);
+    this.#writer.attach(end);
+    this.#reader.attach(end);
   }
 
   /** The stream has ended. Returns the error that sticks. */

@@ -10,25 +10,20 @@ import { readDescriptor, type Descriptor } from './descriptor.js';
 import { Incoming, type Allocation, type Message } from './incoming.js';
 import type { PipeSettings } from './options.js';
 
-interface Asker {
-  link?: Link<Asker>;
-  /** Runs as soon as the descriptor is its own, so that it can read before the next asker is served. */
+interface WaitingRead {
+  link?: Link<WaitingRead>;
+  /** Runs as soon as the descriptor is its own, so that it can read before the next waiter is served. */
   take(descriptor: Descriptor): void;
   reject(error: TensorwireError): void;
-}
-
-export interface ReaderListener {
-  /** The stream has ended and all that came has been read; or what came cannot be. Fails the whole pipe. */
-  onBroken(error: TensorwireError | undefined): void;
 }
 
 /** The receiving half of a pipe: descriptor, data, descriptor, data. */
 export class PipeReader {
   readonly #settings: PipeSettings;
-  readonly #listener: ReaderListener;
-  readonly #askers = new LinkedList<Asker>();
+  /** The stream has ended and all that came has been read; or what came cannot be. Fails the whole pipe. */
+  readonly #onBroken: (error: TensorwireError | undefined) => void;
+  readonly #waiting = new LinkedList<WaitingRead>();
   #end: StreamEnd | undefined;
-  #segments: Uint8Array[] = [];
   /** The message whose data is next, and whether its descriptor has been given out. */
   #next: Incoming | undefined;
   #announced = false;
@@ -37,29 +32,31 @@ export class PipeReader {
   #interrupt: ((error: TensorwireError) => void) | undefined;
   #error: TensorwireError | undefined;
 
-  constructor(settings: PipeSettings, listener: ReaderListener) {
+  constructor(settings: PipeSettings, onBroken: (error: TensorwireError | undefined) => void) {
     this.#settings = settings;
-    this.#listener = listener;
+    this.#onBroken = onBroken;
   }
 
-  attach(end: StreamEnd, shares: boolean): void {
-    if (shares) this.#segments = end.inbox.segments;
+  attach(end: StreamEnd): void {
     this.#end = end;
     this.#pump();
   }
 
   /** Waits for the next descriptor, and settles as `use` does. An abort while it waits takes nothing. */
-  ask<T>(use: (descriptor: Descriptor) => T | Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  nextDescriptor<T>(
+    use: (descriptor: Descriptor) => T | Promise<T>,
+    signal: AbortSignal | undefined,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.#error) throw this.#error;
       const { maxQueued } = this.#settings;
-      if (this.#askers.size >= maxQueued)
+      if (this.#waiting.size >= maxQueued)
         throw limitError("a pipe's waiting reads", maxQueued + 1, maxQueued, 'maxQueued');
       const stopListening = onAbort(signal, (fired) => {
-        if (asker.link) this.#askers.remove(asker.link);
+        if (waiter.link) this.#waiting.remove(waiter.link);
         reject(abortError('the read', fired));
       });
-      const asker: Asker = {
+      const waiter: WaitingRead = {
         take(descriptor) {
           stopListening();
           try {
@@ -73,7 +70,7 @@ export class PipeReader {
           reject(error);
         },
       };
-      asker.link = this.#askers.push(asker);
+      waiter.link = this.#waiting.push(waiter);
       this.#pump();
     });
   }
@@ -81,10 +78,7 @@ export class PipeReader {
   /** Throws, and leaves the message to be read, if the allocation does not fit. After any later failure it is gone. */
   read(allocation: Allocation, signal: AbortSignal | undefined): Promise<Message> {
     const [incoming, end] = this.#outstanding();
-    const filling = incoming.filling(
-      incoming.plan(allocation, this.#settings.maxMessageSize),
-      end.connection,
-    );
+    const filling = incoming.filling(allocation, this.#settings.maxMessageSize, end.connection);
     const copying = new AbortController();
     return new Promise((resolve, reject) => {
       let failed = false;
@@ -117,7 +111,7 @@ export class PipeReader {
     this.#consume(incoming, end);
   }
 
-  /** Lets the next asker have the descriptor that was given out last. */
+  /** Lets the next waiter have the descriptor that was given out last. */
   putBack(): void {
     this.#announced = false;
     queueMicrotask(this.#pump);
@@ -128,7 +122,7 @@ export class PipeReader {
     this.#interrupt?.(error);
     this.#next?.dispose();
     this.#next = undefined;
-    for (let asker; (asker = this.#askers.shift());) asker.reject(error);
+    for (let waiter; (waiter = this.#waiting.shift());) waiter.reject(error);
   }
 
   #hasFailed(): boolean {
@@ -166,46 +160,46 @@ export class PipeReader {
       await deliver?.();
       this.#interrupt = undefined;
     };
-    fill().then(this.#goOn, this.#break);
+    fill().then(this.#resume, this.#onFailure);
   }
 
-  readonly #goOn = (): void => {
+  readonly #resume = (): void => {
     this.#busy = false;
     this.#pump();
   };
 
-  readonly #break = (thrown: unknown): void => {
-    this.#listener.onBroken(asError(thrown));
+  readonly #onFailure = (thrown: unknown): void => {
+    this.#onBroken(asError(thrown));
   };
 
   readonly #pump = (): void => {
     const [end, next] = [this.#end, this.#next];
-    if (end === undefined || this.#busy || this.#error || this.#askers.size === 0) return;
+    if (end === undefined || this.#busy || this.#error || this.#waiting.size === 0) return;
     if (next === undefined) {
       this.#busy = true;
-      end.inbox.take().then((message) => this.#onDescriptor(message, end), this.#break);
+      end.inbox.take().then((message) => this.#onDescriptor(message, end), this.#onFailure);
     } else if (!this.#announced) {
       this.#announced = true;
-      this.#askers.shift()?.take(next.wire.descriptor);
+      this.#waiting.shift()?.take(next.wire.descriptor);
     }
   };
 
   async #onDescriptor(message: IOBuf | undefined, end: StreamEnd): Promise<void> {
     if (message === undefined || this.#hasFailed()) {
       message?.dispose();
-      this.#listener.onBroken(undefined);
+      this.#onBroken(undefined);
       return;
     }
     try {
       const reading = inSlices((meter) => readDescriptor(message.cutBytes(Infinity), meter));
       const wire = reading instanceof Promise ? await reading : reading;
       if (this.#hasFailed()) return;
-      this.#next = new Incoming(wire, this.#segments);
+      this.#next = new Incoming(wire, this.#settings.shares ? end.inbox.segments : []);
     } catch (thrown) {
-      this.#listener.onBroken(inContext(`a descriptor from ${end.peer}`, asError(thrown)));
+      this.#onBroken(inContext(`a descriptor from ${end.peer}`, asError(thrown)));
       return;
     }
     this.#announced = false;
-    this.#goOn();
+    this.#resume();
   }
 }

@@ -2,6 +2,7 @@ import { abortError, ignore, onAbort } from '../../../core/abort.js';
 import { LinkedList, type Link } from '../../../core/collections.js';
 import { asError, limitError, type TensorwireError } from '../../../core/errors.js';
 import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js';
+import type { PipeSettings } from './options.js';
 import type { Outgoing } from './outgoing.js';
 
 /** Messages are given to the stream only this far ahead, so that the rest can still be withdrawn. */
@@ -17,7 +18,7 @@ interface Write {
 
 /** The sending half of a pipe. Writes complete in the order of their calls. */
 export class PipeWriter {
-  readonly #limit: number;
+  readonly #settings: PipeSettings;
   /** Fails the whole pipe. */
   readonly #onBroken: (error: TensorwireError) => void;
   readonly #waiting = new LinkedList<Write>();
@@ -25,16 +26,14 @@ export class PipeWriter {
   #begunBytes = 0;
   #last: Promise<void> = Promise.resolve();
   #end: StreamEnd | undefined;
-  #shares = false;
   #onIdle: (() => void) | undefined;
 
-  constructor(limit: number, onBroken: (error: TensorwireError) => void) {
-    this.#limit = limit;
+  constructor(settings: PipeSettings, onBroken: (error: TensorwireError) => void) {
+    this.#settings = settings;
     this.#onBroken = onBroken;
   }
 
-  attach(end: StreamEnd, shares: boolean): void {
-    this.#shares = shares;
+  attach(end: StreamEnd): void {
     this.#end = end;
     this.#pump();
   }
@@ -57,9 +56,10 @@ export class PipeWriter {
         if (write.waiting) this.#withdraw(write, error);
         else this.#onBroken(error);
       });
+      const { maxQueued } = this.#settings;
       const count = this.#waiting.size + this.#begun.size + 1;
-      if (count > this.#limit) {
-        write.settle(limitError("a pipe's writes in progress", count, this.#limit, 'maxQueued'));
+      if (count > maxQueued) {
+        write.settle(limitError("a pipe's writes in progress", count, maxQueued, 'maxQueued'));
         return;
       }
       write.waiting = this.#waiting.push(write);
@@ -90,13 +90,8 @@ export class PipeWriter {
   }
 
   #pump(): void {
-    for (
-      let write;
-      this.#end &&
-      this.#begunBytes < AHEAD_BYTES &&
-      this.#begun.size < AHEAD_MESSAGES &&
-      (write = this.#waiting.first);
-    ) {
+    for (let write; this.#end && (write = this.#waiting.first);) {
+      if (this.#begunBytes >= AHEAD_BYTES || this.#begun.size >= AHEAD_MESSAGES) break;
       try {
         write.message.check();
       } catch (thrown) {
@@ -117,7 +112,7 @@ export class PipeWriter {
       this.#onBroken(asError(thrown));
     };
     try {
-      const size = write.message.send(end, this.#shares, parts);
+      const size = write.message.send(end, this.#settings.shares, parts);
       this.#begunBytes += size;
       this.#last = Promise.all(parts).then(() => {
         this.#begunBytes -= size;

@@ -90,9 +90,9 @@ function childSource<T>(
     await child?.ended;
   };
   const lost = async (error: TensorwireError): Promise<TensorwireError> => {
-    const patience = new AbortController();
-    const how = await Promise.race([child?.ended, sleep(EXIT_LAG_MS, undefined, patience).catch(ignore)]);
-    patience.abort();
+    const timer = new AbortController();
+    const how = await Promise.race([child?.ended, sleep(EXIT_LAG_MS, undefined, timer).catch(ignore)]);
+    timer.abort();
     return how ? new TensorwireError('CONNECTION', how, { cause: error }) : error;
   };
   return sourceOver(() => (opening ??= open()), close, lost);

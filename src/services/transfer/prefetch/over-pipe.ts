@@ -30,12 +30,7 @@ function errorFields(thrown: unknown): Fields {
 function errorFrom(given: unknown, source: number): Error {
   const text = (key: string): string | undefined => {
     const value: unknown = Reflect.get(Object(given) as object, key);
-    return typeof value === 'string'
-      ? value
-          .split('\n')
-          .map((line) => printable(line))
-          .join('\n')
-      : undefined;
+    return typeof value === 'string' ? value.replace(/[^\n]+/g, (line) => printable(line)) : undefined;
   };
   const [name = 'Error', message = '', code, stack] = ['name', 'message', 'code', 'stack'].map(text);
   const own = name === 'TensorwireError' ? ERROR_CODES.find((known) => known === code) : undefined;
@@ -68,12 +63,8 @@ export function sourceOver<T>(
       [reply, tensors] = [parseFields(message.metadata, Infinity), message.tensors];
     } catch (thrown) {
       const error = await lost(asError(thrown));
-      throw Object.assign(
-        inContext(`source ${index} is gone`, error, {
-          code: error.code === 'CLOSED' ? 'CONNECTION' : error.code,
-        }),
-        { source: index },
-      );
+      const code = error.code === 'CLOSED' ? 'CONNECTION' : error.code;
+      throw Object.assign(inContext(`source ${index} is gone`, error, { code }), { source: index });
     }
     if ('error' in reply) throw errorFrom(reply.error, index);
     return 'item' in reply ? { item: unpackItem(reply.item, tensors) as T } : undefined;
@@ -85,12 +76,8 @@ export function sourceOver<T>(
     signal.addEventListener('abort', end, { once: true });
     let failed = false;
     try {
-      for (
-        let reply = await exchange({ op: 'start', ...context }, context.index);
-        reply;
-        reply = await exchange({ op: 'next' }, context.index)
-      )
-        yield reply.item;
+      let reply = await exchange({ op: 'start', ...context }, context.index);
+      for (; reply; reply = await exchange({ op: 'next' }, context.index)) yield reply.item;
     } catch (thrown) {
       failed = true;
       throw thrown;

@@ -57,14 +57,7 @@ export class SourceQueue<T> {
         this.#timer = setTimeout(() => {
           settle({ kind: 'error', thrown: this.#timeout() });
         }, timerDelay(timeoutMs));
-      this.#next().then(
-        (step) => {
-          settle(step.done ? { kind: 'end' } : { kind: 'item', item: step.value });
-        },
-        (thrown: unknown) => {
-          settle({ kind: 'error', thrown });
-        },
-      );
+      void this.#next().then(settle);
     });
   }
 
@@ -78,12 +71,17 @@ export class SourceQueue<T> {
     await (await this.#iterator.catch(ignore))?.return();
   }
 
-  async #next(): Promise<IteratorResult<T, void>> {
+  async #next(): Promise<Outcome<T>> {
     this.#iterator ??= (this.#previous ?? Promise.resolve()).then(() => {
       this.#over.signal.throwIfAborted();
       return iteratorOf(this.#source.items, this.#context);
     });
-    return (await this.#iterator).next();
+    try {
+      const step = await (await this.#iterator).next();
+      return step.done ? { kind: 'end' } : { kind: 'item', item: step.value };
+    } catch (thrown) {
+      return { kind: 'error', thrown };
+    }
   }
 
   #accept(outcome: Outcome<T>): void {

@@ -167,7 +167,7 @@ export class Rendezvous extends Server {
     const { signal, timeoutMs = 5000 } = options;
     const { message, attachment } = await peer.channel.invoke(STATUS, NO_BYTES, { signal, timeoutMs });
     attachment.dispose();
-    this.#meet(peer, message, undefined);
+    this.#checkStatus(peer, message, undefined);
   }
 
   /** Accepts whichever incarnation the peer shows next. */
@@ -192,7 +192,7 @@ export class Rendezvous extends Server {
     return peer;
   }
 
-  #meet(peer: Peer, status: Uint8Array, expected: bigint | undefined): void {
+  #checkStatus(peer: Peer, status: Uint8Array, expected: bigint | undefined): void {
     const found = readIncarnation(status);
     checkIncarnation(peer.channel.connections.name, found, expected ?? peer.incarnation);
     peer.incarnation = found;
@@ -225,7 +225,7 @@ export class Rendezvous extends Server {
       const { end, reply } = await openStream(peer.channel, RECEIVE, PIPES, { signal });
       const pipe = new Pipe(end, PIPES);
       try {
-        this.#meet(peer, reply, options.incarnation);
+        this.#checkStatus(peer, reply, options.incarnation);
       } catch (thrown) {
         await pipe.close({ flush: false });
         throw thrown;
