@@ -3,7 +3,8 @@ import assert from 'node:assert/strict';
 import { rmSync, writeFileSync } from 'node:fs';
 import { openTensorFile, readTensors } from 'tensorwire/files';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
-import { WRITERS } from '../../dist/files/formats.js';
+import { layoutOf } from '../../dist/files/formats.js';
+import { elementsIn, filled } from '../../dist/files/layout.js';
 import { parameterNames } from '../../dist/files/paddle-program.js';
 import { Tables } from '../../dist/services/paddle/ps/tables.js';
 import { namingOf } from '../../dist/rpc/cluster/naming.js';
@@ -53,8 +54,16 @@ export const words = [
 const MAX_EXPANSION = 1032;
 
 const quiet = { onWarning: () => {} };
-const written = async (format, variables) =>
-  (await WRITERS[format](new Map(variables), scratchPath('copy'))).cutBytes(Infinity);
+
+/** In memory, since a write to disk waits for the disk. */
+async function written(format, named, metadata = new Map()) {
+  const variables = new Map(named);
+  const sections = await layoutOf(format, scratchPath('copy'), variables, metadata);
+  const pieces = [];
+  for await (const piece of filled(sections, (names) => [elementsIn(variables, names)]))
+    pieces.push(piece.cutBytes(Infinity));
+  return Buffer.concat(pieces);
+}
 
 function fileOf(name, bytes) {
   // Some file systems flush a file that is cut short and written again.

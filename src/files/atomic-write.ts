@@ -14,17 +14,31 @@ const CHUNK = 4 * 1024 * 1024;
 
 type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
 
+/** A fault in making the pieces is not this file's, so it never comes here. */
+function refuse(path: string, thrown: unknown): never {
+  const error = ioError('write it', thrown);
+  throw error.code === 'IO' ? inContext(path, error) : error;
+}
+
+function attempt<T>(path: string, step: () => T): T {
+  try {
+    return step();
+  } catch (thrown) {
+    return refuse(path, thrown);
+  }
+}
+
 /** On this thread, not the pool's: a piece may borrow memory that only this thread can safely touch. */
-async function drain(fd: number, pieces: Pieces): Promise<void> {
+async function drain(path: string, fd: number, pieces: Pieces): Promise<void> {
   for await (const piece of pieces) {
     try {
       while (piece.onDevice) {
         const part = piece.cut(CHUNK);
-        await drain(fd, [await toHost(part).finally(part.dispose.bind(part))]);
+        await drain(path, fd, [await toHost(part).finally(part.dispose.bind(part))]);
       }
       while (piece.length > 0) {
         // Only a non-blocking pipe takes nothing, when it is full.
-        await (piece.writeTo(fd, CHUNK) === 0 ? setTimeout(1) : setImmediate());
+        await (attempt(path, () => piece.writeTo(fd, CHUNK)) === 0 ? setTimeout(1) : setImmediate());
       }
     } finally {
       piece.dispose();
@@ -32,28 +46,33 @@ async function drain(fd: number, pieces: Pieces): Promise<void> {
   }
 }
 
-/** A fault in making the pieces is not this file's. */
-function refuse(path: string, thrown: unknown): never {
-  const error = ioError('write it', thrown);
-  throw error.code === 'IO' ? inContext(path, error) : error;
-}
-
 /** A pipe or a device cannot be replaced, and is simply written to. */
 async function writeStream(path: string, pieces: Pieces): Promise<void> {
-  if (isStandardOutput(path)) return drain(1, pieces);
-  const file = await open(path, 'w');
-  await drain(file.fd, pieces).finally(() => file.close());
+  if (isStandardOutput(path)) return drain(path, 1, pieces);
+  const file = await open(path, 'w').catch((thrown: unknown) => refuse(path, thrown));
+  await drain(path, file.fd, pieces).finally(() => file.close());
 }
 
-/** `mode` is the old file's, if there is one. */
-async function writeNew(create: CreateFile, path: string, pieces: Pieces, mode?: number): Promise<void> {
-  const fd = create(path, 'wx', mode);
+interface Replacement {
+  readonly path: string;
+  readonly pieces: Pieces;
+  /** The path with its links followed. */
+  readonly target: string;
+  /** The old file's, if there is one. */
+  readonly mode: number | undefined;
+}
+
+/** Writes a new file beside the target, and gives its path. */
+async function writeBeside(create: CreateFile, { path, pieces, target, mode }: Replacement): Promise<string> {
+  const temporary = temporaryPathIn(dirname(target));
+  const fd = attempt(path, () => create(temporary, 'wx', mode));
   try {
-    if (mode !== undefined) fchmodSync(fd, mode);
-    await drain(fd, pieces);
-    await promisify(fsync)(fd);
+    if (mode !== undefined) attempt(path, fchmodSync.bind(null, fd, mode));
+    await drain(path, fd, pieces);
+    await promisify(fsync)(fd).catch((thrown: unknown) => refuse(path, thrown));
+    return temporary;
   } finally {
-    closeSync(fd);
+    attempt(path, closeSync.bind(null, fd));
   }
 }
 
@@ -62,31 +81,22 @@ async function writeNew(create: CreateFile, path: string, pieces: Pieces, mode?:
  * a failed or interrupted write leaves the old files as they were. Links are followed and permissions kept.
  */
 export async function replaceFiles(files: Iterable<readonly [path: string, pieces: Pieces]>): Promise<void> {
-  const replacements: { path: string; pieces: Pieces; target: string; mode: number | undefined }[] = [];
+  const replacements: Replacement[] = [];
   for (const [path, pieces] of files) {
     const old = await stat(path).catch(() => undefined);
     if (isStandardOutput(path) || (old && !old.isFile())) {
       // Before any signal is listened for: a full pipe blocks this thread, and Ctrl-C would wait for its reader.
-      await writeStream(path, pieces).catch((thrown: unknown) => refuse(path, thrown));
+      await writeStream(path, pieces);
     } else {
       replacements.push({ path, pieces, target: await realpath(path).catch(() => path), mode: old?.mode });
     }
   }
   await withUnfinishedFiles(async (create) => {
     const written = [];
-    for (const { path, pieces, target, mode } of replacements) {
-      const temporary = temporaryPathIn(dirname(target));
-      await writeNew(create, temporary, pieces, mode).catch((thrown: unknown) => refuse(path, thrown));
-      written.push({ path, temporary, target });
-    }
+    for (const file of replacements) written.push({ ...file, temporary: await writeBeside(create, file) });
     // In one turn of the event loop, so that no signal is acted on between two of them.
-    for (const { path, temporary, target } of written) {
-      try {
-        renameSync(temporary, target);
-      } catch (thrown) {
-        refuse(path, thrown);
-      }
-    }
+    for (const { path, temporary, target } of written)
+      attempt(path, renameSync.bind(null, temporary, target));
   });
 }
 

@@ -1,28 +1,59 @@
 import { basename } from 'node:path';
 import type { DType } from '../core/tensor/dtype.js';
+import type { Lod } from '../core/tensor/lod.js';
 import type { SelectedRows } from '../core/tensor/selected-rows.js';
 import type { Shape } from '../core/tensor/shape.js';
-import type { Tensor } from '../core/tensor/tensor.js';
+import { Tensor } from '../core/tensor/tensor.js';
 import { isStandardInput } from './streams.js';
+
+/** Reads a tensor's elements in order, little-endian and row-major, in pieces of any length. */
+export interface ElementReader {
+  /** Another thread may do the writing, so `target` must be memory that no user can reach yet. One call at a time. */
+  fill(target: Uint8Array): Promise<void>;
+  close(): Promise<void>;
+}
 
 /** A tensor in a file: described, checked against the file's size, and not yet read. */
 export interface TensorEntry {
   readonly name: string;
+  readonly kind: 'dense' | 'selected-rows';
   readonly dtype: DType;
   readonly shape: Shape;
+  readonly lod: Lod;
   /** Of the elements. */
   readonly byteLength: number;
   /** Reads it straight into new pooled memory, which is the caller's to dispose of. */
   read(): Promise<Tensor | SelectedRows>;
+  /** @internal Reads the elements into the caller's memory. Those of a SelectedRows are its values. */
+  open(): ElementReader;
 }
 
 /** What a header says of a tensor. */
-export type Description = Omit<TensorEntry, 'name' | 'read'>;
+export type Description = Pick<TensorEntry, 'dtype' | 'shape' | 'lod' | 'byteLength'>;
+
+export type Unnamed = Omit<TensorEntry, 'name'>;
+export type Dense = Omit<Unnamed, 'read'> & { read(): Promise<Tensor> };
 
 /** What a format's reader finds in a file. */
 export interface Contents {
   readonly entries: readonly TensorEntry[];
+  readonly metadata?: ReadonlyMap<string, string>;
   readonly warnings?: readonly string[];
+}
+
+export function denseEntry({ dtype, shape, lod, byteLength }: Description, open: () => ElementReader): Dense {
+  const read = async (): Promise<Tensor> => {
+    const tensor = Tensor.allocate({ dtype, shape, lod }, byteLength, 'any');
+    try {
+      const reader = open();
+      await reader.fill(tensor.bytes).finally(() => reader.close());
+      return tensor;
+    } catch (thrown) {
+      tensor.dispose();
+      throw thrown;
+    }
+  };
+  return { kind: 'dense', dtype, shape, lod, byteLength, read, open };
 }
 
 /** The name of a tensor whose file stores none: the file's own, less a tensor file's extension. */

@@ -1,12 +1,13 @@
 import { createHash } from 'node:crypto';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { IOBuf } from '../core/buffer/iobuf.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
 import { ioError } from '../core/errors.js';
 import type { Variable } from '../core/tensor/variable.js';
 import { replaceFiles } from './atomic-write.js';
 import { within } from './errors.js';
-import { writePaddleTensor } from './paddle.js';
+import { elementsIn } from './layout.js';
+import { paddleTensorLayout } from './paddle.js';
 
 /** Under the 255 bytes that file systems allow, with room for a digest and the extension. */
 const MAX_STEM = 200;
@@ -28,8 +29,13 @@ export async function writeFolder(folder: string, variables: ReadonlyMap<string,
   const files: [string, [IOBuf]][] = [];
   try {
     await within(folder, async () => {
-      for (const entry of variables)
-        files.push([join(folder, `${escapedName(entry[0])}.tensor`), [writePaddleTensor(new Map([entry]))]]);
+      // Referred to at once, since a server may replace a variable while the files are written.
+      for (const [name, variable] of variables) {
+        const [{ lead, names }] = paddleTensorLayout(new Map([[name, variable]]));
+        const elements = elementsIn(variables, names);
+        const path = join(folder, `${escapedName(name)}.tensor`);
+        files.push([path, [new IOBuf().appendRef(lead).appendMove(elements)]]);
+      }
       await mkdir(folder, { recursive: true }).catch((thrown: unknown) =>
         Promise.reject(ioError('make it', thrown)),
       );

@@ -1,30 +1,32 @@
 // Which format a file is in: by its content when reading, and by its name when writing.
 import { extname } from 'node:path';
-import type { IOBuf } from '../core/buffer/iobuf.js';
 import { checkChoice } from '../core/checks.js';
 import { fieldError, TensorwireError } from '../core/errors.js';
-import type { Variable } from '../core/tensor/variable.js';
 import type { Contents } from './entry.js';
 import { fileError } from './errors.js';
 import { unsupportedFormatError } from './unsupported-formats.js';
-import { readNpy, writeNpy } from './npy.js';
+import type { Section, Storables } from './layout.js';
+import { npyLayout, readNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
-import { isPaddleStream, readPaddle, writePaddleTensor, writePdiparams } from './paddle.js';
-import { isSafetensors, readSafetensors, writeSafetensors } from './safetensors.js';
+import { isPaddleStream, paddleTensorLayout, pdiparamsLayout, readPaddle } from './paddle.js';
+import { isSafetensors, readSafetensors, safetensorsLayout } from './safetensors.js';
 import type { Source } from './source.js';
 
 export const WRITABLE_FORMATS = ['safetensors', 'npy', 'paddle-tensor', 'pdiparams'] as const;
 export type WritableFormat = (typeof WRITABLE_FORMATS)[number];
 export type FileFormat = WritableFormat | 'npz';
 
-type Writer = (variables: ReadonlyMap<string, Variable>, path: string) => IOBuf | Promise<IOBuf>;
-
-export const WRITERS: Readonly<Record<WritableFormat, Writer>> = {
-  safetensors: writeSafetensors,
-  npy: writeNpy,
-  'paddle-tensor': writePaddleTensor,
-  pdiparams: writePdiparams,
-};
+/** Throws for a variable that the format cannot hold. Only safetensors has room for the metadata. */
+export async function layoutOf(
+  format: WritableFormat,
+  path: string,
+  variables: Storables,
+  metadata: ReadonlyMap<string, string>,
+): Promise<Section[]> {
+  if (format === 'safetensors') return safetensorsLayout(variables, metadata);
+  if (format === 'pdiparams') return pdiparamsLayout(variables, path);
+  return format === 'npy' ? npyLayout(variables) : paddleTensorLayout(variables);
+}
 
 const BY_EXTENSION = new Map<string, WritableFormat>([
   ['.npy', 'npy'],

@@ -1,6 +1,7 @@
 // The header of NumPy's .npy: a magic string, a version, a length, then a Python dict that is parsed, never run.
 import { TensorwireError } from '../core/errors.js';
 import type { DType } from '../core/tensor/dtype.js';
+import { NO_LOD } from '../core/tensor/lod.js';
 import { byteLengthOf, type Shape } from '../core/tensor/shape.js';
 import { show } from '../core/text.js';
 import type { Description } from './entry.js';
@@ -76,6 +77,7 @@ function parseDict(dict: string, offset: number): NpyHeader {
   return {
     dtype,
     shape: shape as Shape,
+    lod: NO_LOD,
     byteLength,
     bigEndian: descr.startsWith('>'),
     fortranOrder: order === 'True',

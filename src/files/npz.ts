@@ -1,25 +1,38 @@
 // NumPy's .npz: a zip archive of .npy files, each named for its array.
 import { show } from '../core/text.js';
-import type { Contents, TensorEntry } from './entry.js';
+import { denseEntry, type Contents, type ElementReader, type TensorEntry } from './entry.js';
 import { fileError, within } from './errors.js';
 import { pickleError } from './unsupported-formats.js';
-import { readNpyElements } from './npy.js';
-import { readNpyHeader } from './npy-header.js';
-import type { Cursor, Source } from './source.js';
+import { inOurOrder } from './npy.js';
+import { readNpyHeader, type NpyHeader } from './npy-header.js';
+import type { Source } from './source.js';
 import { listMembers, MemberCursor, type Member } from './zip.js';
 
 /** What macOS adds to an archive of a folder. */
 const FINDER_FILE = /^__MACOSX\/|(^|\/)\.DS_Store$/;
 
-function withMember<T>(source: Source, member: Member, action: (cursor: Cursor) => Promise<T>): Promise<T> {
-  return within(`member ${show(member.name)}`, async () => {
+const inMember = <T>({ name }: Member, action: () => Promise<T>): Promise<T> =>
+  within(`member ${show(name)}`, action);
+
+function headerOf(source: Source, member: Member): Promise<NpyHeader> {
+  return inMember(member, () => {
     const cursor = new MemberCursor(source, member);
-    try {
-      return await action(cursor);
-    } finally {
-      await cursor.close();
-    }
+    return readNpyHeader(cursor).finally(() => cursor.close());
   });
+}
+
+/** The header is read again, since the member's CRC covers it and deflated data cannot be entered midway. */
+function openElements(source: Source, member: Member): ElementReader {
+  const cursor = new MemberCursor(source, member);
+  let header: NpyHeader | undefined;
+  return {
+    fill: (target) =>
+      inMember(member, async () => {
+        header ??= await readNpyHeader(cursor);
+        await cursor.fill('the array', target);
+      }),
+    close: () => cursor.close(),
+  };
 }
 
 export async function readNpz(source: Source): Promise<Contents> {
@@ -32,10 +45,9 @@ export async function readNpz(source: Source): Promise<Contents> {
     const name = member.name.replace(/\.npy$/, '');
     if (entries.has(name))
       throw fileError(member.start, 'name', `a second array is named ${show(name)}`, name);
-    const { dtype, shape, byteLength } = await withMember(source, member, readNpyHeader);
-    const read: TensorEntry['read'] = () =>
-      withMember(source, member, async (cursor) => readNpyElements(cursor, await readNpyHeader(cursor)));
-    entries.set(name, { name, dtype, shape, byteLength, read });
+    const header = await headerOf(source, member);
+    const stored = denseEntry(header, () => openElements(source, member));
+    entries.set(name, { name, ...inOurOrder(stored, header) });
   }
   return { entries: [...entries.values()] };
 }

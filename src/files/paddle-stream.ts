@@ -1,20 +1,16 @@
 // Paddle's tensor streams. They have no magic number, no name and no length; docs/files.md has the layout.
 import { asBytes } from '../core/buffer/bytes.js';
-import type { IOBuf } from '../core/buffer/iobuf.js';
-import { appendElements } from '../core/device/span.js';
 import { ProtoReader } from '../core/protobuf/reader.js';
 import { ProtoWriter } from '../core/protobuf/writer.js';
 import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../core/tensor/lod.js';
 import { dtypeOfPaddleCode, PADDLE_CODES } from '../core/tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../core/tensor/shape.js';
-import type { Tensor } from '../core/tensor/tensor.js';
-import type { Description, TensorEntry } from './entry.js';
+import type { TensorSpec } from '../core/tensor/tensor.js';
+import type { Dense, Description, Unnamed } from './entry.js';
 import { atOffset, fileError } from './errors.js';
-import type { FileCursor, Source } from './source.js';
-
-export type Unnamed = Omit<TensorEntry, 'name'>;
-type Dense = Description & { read(): Promise<Tensor> };
+import { sizeOf, type Section } from './layout.js';
+import { storedAt, type FileCursor, type Source } from './source.js';
 
 /** A dtype, and at most 11 bytes for each dimension. */
 const MAX_DESC_SIZE = 11 * (MAX_RANK + 1);
@@ -42,10 +38,10 @@ export function readDesc(reader: ProtoReader): { code: number; shape: Shape } {
   return { code: reader.required('data_type', code), shape };
 }
 
-function parseDesc(bytes: Uint8Array): Description {
+function parseDesc(bytes: Uint8Array, lod: Lod): Description {
   const { code, shape } = readDesc(new ProtoReader('TensorDesc', bytes));
   const dtype = dtypeOfPaddleCode(code, 'BAD_FILE');
-  return { dtype, shape, byteLength: byteLengthOf(dtype, shape, 'BAD_FILE', 'dims') };
+  return { dtype, shape, lod, byteLength: byteLengthOf(dtype, shape, 'BAD_FILE', 'dims') };
 }
 
 /** Describes the tensor body at the cursor, and steps over its elements. */
@@ -58,9 +54,9 @@ async function scanBody(source: Source, cursor: FileCursor, lod: Lod): Promise<D
     throw fileError(offset, 'desc_size', problem, size, MAX_DESC_SIZE);
   }
   const desc = await cursor.read('the description', size);
-  const described = atOffset(offset + 4, 'the description', () => parseDesc(desc));
+  const described = atOffset(offset + 4, 'the description', () => parseDesc(desc, lod));
   const start = cursor.skip('the tensor', described.byteLength);
-  return { ...described, read: () => source.at(start).readTensor('the tensor', described, lod) };
+  return storedAt(source, start, 'the tensor', described);
 }
 
 async function readLod(cursor: FileCursor): Promise<Lod> {
@@ -105,26 +101,32 @@ export async function scanSelectedRows(source: Source, cursor: FileCursor): Prom
     });
     return new SelectedRows(await body.read(), rows, height);
   };
-  return { ...body, read };
+  return { ...body, kind: 'selected-rows', read };
 }
 
 const writer = new ProtoWriter();
 
-/** The bytes that Paddle writes for this variable, with its elements by reference. */
-export function appendStream(out: IOBuf, variable: Tensor | SelectedRows): void {
-  const { dtype, shape, lod, elements } = variable.kind === 'dense' ? variable : variable.values;
-  out.appendCopy(Uint32Array.of(0));
-  if (variable.kind === 'dense') {
-    checkLodSize(lod.length, offsetCount(lod));
-    out.appendCopy(BigUint64Array.of(BigInt(lod.length)));
-    for (const level of lod) out.appendCopy(BigUint64Array.from([8 * level.length, ...level], BigInt));
-  } else {
-    variable.check();
-    out.appendCopy(BigUint64Array.of(BigInt(variable.rows.length)));
-    out.appendRef(asBytes('rows', variable.rows)).appendCopy(BigInt64Array.of(variable.height));
-  }
-  writer.begin().integer(1, PADDLE_CODES[dtype]);
-  for (const size of shape) writer.integer(2, size);
+function lodFields(lod: Lod): ArrayBufferView[] {
+  checkLodSize(lod.length, offsetCount(lod));
+  const levels = lod.map((level) => BigUint64Array.from([8 * level.length, ...level], BigInt));
+  return [BigUint64Array.of(BigInt(lod.length)), ...levels];
+}
+
+function rowFields(selected: SelectedRows): ArrayBufferView[] {
+  selected.check();
+  return [BigUint64Array.of(BigInt(selected.rows.length)), selected.rows, BigInt64Array.of(selected.height)];
+}
+
+/** The stream that Paddle writes for this variable. */
+export function streamSection(name: string, variable: TensorSpec | SelectedRows): Section {
+  const [spec, fields] =
+    variable instanceof SelectedRows
+      ? [variable.values, rowFields(variable)]
+      : [variable, lodFields(variable.lod)];
+  writer.begin().integer(1, PADDLE_CODES[spec.dtype]);
+  for (const size of spec.shape) writer.integer(2, size);
   const desc = writer.finish();
-  appendElements(out.appendCopy(Uint32Array.of(0, desc.length)).appendCopy(desc), elements);
+  const parts = [Uint32Array.of(0), ...fields, Uint32Array.of(0, desc.length), desc];
+  const lead = Buffer.concat(parts.map((part) => asBytes('stream', part)));
+  return { lead, names: [name], byteLength: sizeOf(spec) };
 }

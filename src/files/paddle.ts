@@ -1,14 +1,12 @@
 // Files of Paddle's tensor streams: one variable, or a .pdiparams, which is dense streams in the order of their names.
 import { basename } from 'node:path';
-import { IOBuf } from '../core/buffer/iobuf.js';
 import { asError } from '../core/errors.js';
-import { built } from '../core/protobuf/parts.js';
-import type { Variable } from '../core/tensor/variable.js';
 import { byCodePoint, show } from '../core/text.js';
-import { nameFromPath, type Contents } from './entry.js';
-import { cannotHold, onlyVariable } from './format-limits.js';
+import { nameFromPath, type Contents, type Unnamed } from './entry.js';
+import { cannotHold, denseTensor, onlyVariable } from './format-limits.js';
+import type { Section, Storables } from './layout.js';
 import { parameterNames, programPaths } from './paddle-program.js';
-import { appendStream, scanDense, scanSelectedRows, type Unnamed } from './paddle-stream.js';
+import { scanDense, scanSelectedRows, streamSection } from './paddle-stream.js';
 import type { Source } from './source.js';
 
 /** Every stream starts with version 0. */
@@ -58,27 +56,28 @@ export async function readPaddle(
   return { format: 'pdiparams', entries, warnings: names || found.length === 0 ? [] : [warning] };
 }
 
-function streamsOf(format: string, variables: Iterable<[string, Variable]>, denseOnly: boolean): IOBuf {
-  return built(new IOBuf(), (out) => {
-    for (const [name, variable] of variables) {
-      if (variable.kind === 'nccl-id') throw cannotHold(format, name, 'is an NCCL id');
-      if (variable.kind === 'selected-rows' && denseOnly) throw cannotHold(format, name, 'is a SelectedRows');
-      appendStream(out, variable);
-    }
-  });
-}
-
-export function writePaddleTensor(variables: ReadonlyMap<string, Variable>): IOBuf {
-  return streamsOf('a Paddle tensor stream', [onlyVariable('a Paddle tensor stream', variables)], false);
+export function paddleTensorLayout(variables: Storables): [Section] {
+  const format = 'a Paddle tensor stream';
+  const [name, variable] = onlyVariable(format, variables);
+  if (variable.kind === 'nccl-id') throw cannotHold(format, name, 'is an NCCL id');
+  return [streamSection(name, variable)];
 }
 
 /** The file keeps no names, so beside a program it must have that program's, or it would be read under others. */
-export async function writePdiparams(variables: ReadonlyMap<string, Variable>, path: string): Promise<IOBuf> {
-  const sorted = [...variables].sort(([a], [b]) => byCodePoint(a, b));
-  const tensors = sorted.map(([, variable]) => (variable.kind === 'dense' ? variable : { shape: [] }));
-  const names = await parameterNames(path, tensors);
-  const [stranger] = sorted.find(([name], index) => names && name !== names[index]) ?? [];
-  if (stranger !== undefined)
-    throw cannotHold('.pdiparams', stranger, 'would be read under another name by the program beside it');
-  return streamsOf('.pdiparams', sorted, true);
+export async function pdiparamsLayout(variables: Storables, path: string): Promise<Section[]> {
+  const sorted = [...variables]
+    .map(([name, variable]) => ({ name, spec: denseTensor('.pdiparams', name, variable) }))
+    .sort((a, b) => byCodePoint(a.name, b.name));
+  const names = await parameterNames(
+    path,
+    sorted.map(({ spec }) => spec),
+  );
+  const stranger = sorted.find(({ name }, index) => names && name !== names[index]);
+  if (stranger)
+    throw cannotHold(
+      '.pdiparams',
+      stranger.name,
+      'would be read under another name by the program beside it',
+    );
+  return sorted.map(({ name, spec }) => streamSection(name, spec));
 }

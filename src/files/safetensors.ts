@@ -1,16 +1,16 @@
 // A u64 length, a JSON header that gives each tensor's byte range, then the data with no gap.
 import { isUtf8 } from 'node:buffer';
-import { IOBuf } from '../core/buffer/iobuf.js';
-import { appendElements } from '../core/device/span.js';
-import { asError, type TensorwireError } from '../core/errors.js';
+import { asError, limitError, type TensorwireError } from '../core/errors.js';
 import type { DType } from '../core/tensor/dtype.js';
+import { NO_LOD } from '../core/tensor/lod.js';
 import { byteLengthOf, typeText, type Shape } from '../core/tensor/shape.js';
 import type { Variable } from '../core/tensor/variable.js';
 import { byCodePoint, show } from '../core/text.js';
-import type { Contents, TensorEntry } from './entry.js';
+import type { Contents, Description, TensorEntry } from './entry.js';
 import { atOffset, checkHeaderLength, fileError } from './errors.js';
 import { cannotHold, plainTensor } from './format-limits.js';
-import type { Source } from './source.js';
+import { sizeOf, type Section, type Storables } from './layout.js';
+import { storedAt, type Source } from './source.js';
 
 const LENGTH_SIZE = 8;
 /** The reference library's limit. */
@@ -37,7 +37,10 @@ const DTYPES = new Map<string, DType>([
   ['BOOL', 'bool'],
 ]);
 
-interface Described extends Omit<TensorEntry, 'read'> {
+const CODES = new Map([...DTYPES].map(([code, dtype], order) => [dtype, { code, order }]));
+
+interface Described extends Description {
+  readonly name: string;
   /** From the end of the header. */
   readonly start: number;
 }
@@ -76,7 +79,34 @@ function describe(name: string, info: unknown): Described {
   if (start === undefined || start < 0 || end !== start + byteLength) {
     throw fail('data_offsets', range, `${typeText(dtype, shape)} takes a range of ${byteLength} bytes`);
   }
-  return { name, dtype, shape, byteLength, start };
+  return { name, dtype, shape, lod: NO_LOD, byteLength, start };
+}
+
+/** An object puts keys that are numbers first, so this parses the header again with a mark before every string. */
+function metadataKeysInOrder(json: Buffer): string[] {
+  let inString = false;
+  const marked = json
+    .toString()
+    .replace(/\\.|"/g, (found) => (found === '"' && (inString = !inString) ? '"_' : found));
+  const header = JSON.parse(marked) as Record<string, object>;
+  return Object.keys(header[`_${METADATA}`] ?? {}).map((key) => key.slice(1));
+}
+
+/** The format allows only strings. Anything else is no reason to refuse the tensors. */
+function metadataOf(given: unknown, json: Buffer): Pick<Contents, 'metadata' | 'warnings'> {
+  if (given === undefined || given === null) return {};
+  if (!isRecord(given))
+    return { warnings: [`${METADATA} is ${show(given)}, not an object, and is left out`] };
+  const keys = Object.keys(given);
+  const metadata = new Map<string, string>();
+  const others: string[] = [];
+  for (const key of /^\d+$/.test(keys[0] ?? '') ? metadataKeysInOrder(json) : keys) {
+    const value = given[key];
+    if (typeof value === 'string') metadata.set(key.toWellFormed(), value.toWellFormed());
+    else others.push(key);
+  }
+  const warning = `the metadata under ${show(others)} is not text, and is left out`;
+  return { metadata, warnings: others.length > 0 ? [warning] : [] };
 }
 
 /** A length that could be a header's, then the start of a JSON object. */
@@ -94,7 +124,8 @@ export async function readSafetensors(source: Source): Promise<Contents> {
   const cursor = source.at(0);
   const headerSize = (await cursor.read("the header's length", LENGTH_SIZE)).readBigUInt64LE();
   checkHeaderLength(0, headerSize, MAX_HEADER);
-  const header = parseHeader(await cursor.read('the header', headerSize));
+  const json = await cursor.read('the header', headerSize);
+  const header = parseHeader(json);
   const tensors = Object.entries(header)
     .filter(([name]) => name !== METADATA)
     .map(([name, info]) => describe(name, info))
@@ -111,36 +142,51 @@ export async function readSafetensors(source: Source): Promise<Contents> {
       throw fileError(end, 'data_offsets', `${field} ${problem}`, start, end - dataStart);
     }
     cursor.skip(field, described.byteLength);
-    return { ...described, read: () => source.at(offset).readTensor(field, described) };
+    return { name: described.name, ...storedAt(source, offset, field, described) };
   });
   cursor.expectEnd('the last tensor');
-  return { entries };
+  return { entries, ...metadataOf(header[METADATA], json) };
 }
 
-/** The same bytes as the reference library writes, with the tensors by reference. */
-export function writeSafetensors(variables: ReadonlyMap<string, Variable>): IOBuf {
-  const codes = [...DTYPES.keys()];
-  const dtypes = [...DTYPES.values()];
+export function safetensorsHolds(name: string, variable: Variable): boolean {
+  return (
+    variable.kind === 'dense' && variable.lod.length === 0 && CODES.has(variable.dtype) && name !== METADATA
+  );
+}
+
+/** Joined by hand, since an object would put keys that are numbers first. */
+function objectText(fields: Iterable<readonly [key: string, json: string]>): string {
+  return `{${Array.from(fields, ([key, json]) => `${JSON.stringify(key)}:${json}`).join(',')}}`;
+}
+
+/** The same bytes as the reference library writes. */
+export function safetensorsLayout(variables: Storables, metadata: ReadonlyMap<string, string>): Section[] {
   const tensors = [...variables]
     .map(([name, variable]) => {
-      const tensor = plainTensor('safetensors', name, variable);
-      const order = dtypes.indexOf(tensor.dtype);
-      if (order < 0) throw cannotHold('safetensors', name, `is ${tensor.dtype}`);
+      const spec = plainTensor('safetensors', name, variable);
+      const known = CODES.get(spec.dtype);
+      if (known === undefined) throw cannotHold('safetensors', name, `is ${spec.dtype}`);
       if (name === METADATA)
         throw cannotHold('safetensors', name, 'has the name that the format keeps for itself');
-      return { name, order, shape: tensor.shape, bytes: tensor.elements };
+      return { name, spec, ...known };
     })
     .sort((a, b) => a.order - b.order || byCodePoint(a.name, b.name));
 
-  // Joined by hand, since an object would put names that are numbers first.
   let end = 0;
-  const fields = tensors.map(({ name, order, shape, bytes }) => {
-    const info = { dtype: codes[order], shape, data_offsets: [end, (end += bytes.length)] };
-    return `${JSON.stringify(name)}:${JSON.stringify(info)}`;
-  });
-  const json = Buffer.from(`{${fields.join(',')}}`);
-  const header = Buffer.alloc(LENGTH_SIZE + Math.ceil(json.length / 8) * 8, ' ');
-  header.writeBigUInt64LE(BigInt(header.length - LENGTH_SIZE));
-  json.copy(header, LENGTH_SIZE);
-  return tensors.reduce((file, { bytes }) => appendElements(file, bytes), new IOBuf().appendRef(header));
+  const fields = tensors.map(({ name, spec, code }): [string, string] => [
+    name,
+    JSON.stringify({ dtype: code, shape: spec.shape, data_offsets: [end, (end += sizeOf(spec))] }),
+  ]);
+  if (metadata.size > 0)
+    fields.unshift([
+      METADATA,
+      objectText(Array.from(metadata, ([key, text]) => [key, JSON.stringify(text)])),
+    ]);
+  const json = Buffer.from(objectText(fields));
+  const size = Math.ceil(json.length / 8) * 8;
+  if (size > MAX_HEADER) throw limitError("the header's length", size, MAX_HEADER);
+  const lead = Buffer.alloc(LENGTH_SIZE + size, ' ');
+  lead.writeBigUInt64LE(BigInt(size));
+  json.copy(lead, LENGTH_SIZE);
+  return [{ lead, names: tensors.map(({ name }) => name), byteLength: end }];
 }

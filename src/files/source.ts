@@ -4,9 +4,7 @@ import { tmpdir } from 'node:os';
 import { asBuffer } from '../core/buffer/bytes.js';
 import { plainBytes } from '../core/buffer/pool.js';
 import { ioError, TensorwireError } from '../core/errors.js';
-import { NO_LOD } from '../core/tensor/lod.js';
-import { Tensor } from '../core/tensor/tensor.js';
-import type { Description } from './entry.js';
+import { denseEntry, type Dense, type Description } from './entry.js';
 import { fileError } from './errors.js';
 import { chunksOf, isStandardInput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles } from './unfinished.js';
@@ -42,18 +40,6 @@ export abstract class Cursor {
     const bytes = plainBytes(this.expect(field, length));
     await this.fill(field, bytes);
     return asBuffer(bytes);
-  }
-
-  /** If the read fails, the tensor's memory is freed unseen. */
-  async readTensor(field: string, { dtype, shape, byteLength }: Description, lod = NO_LOD): Promise<Tensor> {
-    const tensor = Tensor.allocate({ dtype, shape, lod }, byteLength, 'any');
-    try {
-      await this.fill(field, tensor.bytes);
-      return tensor;
-    } catch (thrown) {
-      tensor.dispose();
-      throw thrown;
-    }
   }
 }
 
@@ -118,6 +104,14 @@ export interface Source {
   /** A cursor over the bytes from `offset` up to `end`. */
   at(offset: number, end?: number): FileCursor;
   readonly close: () => Promise<void>;
+}
+
+/** A tensor whose elements lie at `offset` just as they do in memory. */
+export function storedAt(source: Source, offset: number, field: string, described: Description): Dense {
+  return denseEntry(described, () => {
+    const cursor = source.at(offset, offset + described.byteLength);
+    return { fill: (target) => cursor.fill(field, target), close: () => Promise.resolve() };
+  });
 }
 
 export async function openSource(path: string): Promise<Source> {
