@@ -65,6 +65,7 @@ export class AttachmentReader {
     const place = this.#place;
     if (place === undefined || this.#awaited) return undefined;
     try {
+      if (this.#sink?.revoked) throw this.#sink.revoked;
       if (place instanceof Uint8Array) {
         if (!stillHolds(place, this.#placeLength)) throw detachedError('the destination');
         this.start = this.#filled;

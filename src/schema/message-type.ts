@@ -143,6 +143,11 @@ export class MessageType<Output = Message, Input = Message> {
     return this.#readerFor(contentType, request);
   };
 
+  /** @internal The message alone, for a reader that places the attachment itself. */
+  readMessage(bytes: Uint8Array, contentType: number, { meter, limits }: Placer): Paced<Output> {
+    return this.#decode(bytes, contentType, meter, limits.maxNesting) as Paced<Output>;
+  }
+
   #readerFor(contentType: number, request: AnsweredRequest | undefined): PayloadReader<Payload<Output>> {
     const layout = this.#layout;
     if (!layout) return (bytes, placer) => this.#read(bytes, contentType, placer) as Fills<Payload<Output>>;

@@ -10,6 +10,8 @@ export interface Sink {
   next(): Place | Promise<void> | undefined;
   /** Offers shared memory, already full, in place of the last place. It returns true if it has called `take`. */
   adopt?(take: () => Uint8Array): boolean;
+  /** Once this is set, nothing more is written to its places, and the frame fails with it. */
+  readonly revoked?: Error | undefined;
 }
 
 /** A sink of one place. */
@@ -43,6 +45,9 @@ export function sinkFrom(steps: Steps<Sink | undefined>): Sink {
       return rest.next();
     },
     adopt: (take) => rest?.adopt?.(take) ?? false,
+    get revoked() {
+      return rest?.revoked;
+    },
   };
 }
 

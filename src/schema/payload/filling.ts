@@ -67,6 +67,8 @@ export interface Placer {
   freeUndescribed(): void;
   /** Has it freed along with the tensors, should the value never be taken. */
   own<T extends { dispose(): void }>(thing: T): T;
+  /** Takes back the memory that the reader has yielded. It may be called at any time, by whoever owns that memory. */
+  revoke(reason: Error): void;
   /** Memory for bytes that stay bytes. */
   opaque(byteLength: number): OpaquePlace;
   /** Memory for a tensor whose description has been checked. It must be yielded before it is returned. */
@@ -113,6 +115,7 @@ const DONE = Symbol('done');
 /** One run of a reader over one attachment. It owns the tensors that it places until `take`. */
 export class Filling<T> implements Sink, Placer {
   remaining: number;
+  revoked: Error | undefined;
   readonly meter: Meter;
   readonly #placement: Placement;
   readonly #steps: Fills<T>;
@@ -252,6 +255,11 @@ export class Filling<T> implements Sink, Placer {
     checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
     (this.#lods ??= []).push([into, spec.lod]);
     return into;
+  }
+
+  revoke(reason: Error): void {
+    this.revoked = reason;
+    for (const upload of this.#uploads ?? []) upload.cancel();
   }
 
   opaque(byteLength: number): OpaquePlace {
