@@ -7,7 +7,7 @@ import { Tensor } from 'tensorwire';
 import { readTensors } from 'tensorwire/files';
 import { encodeVariable } from 'tensorwire/paddle';
 import { encodeFrame } from 'tensorwire/wire';
-import { sampleVariables } from '../../dist/services/paddle/round-trip.js';
+import { sampleVariables } from '../../dist/tools/cli/round-trip.js';
 import { decoded, fails, fileOf, scratch, sha256, succeeds } from '../support/commands.js';
 import { defer, fixture, fixturePath, kept, test, testUnless, until } from '../support/harness.js';
 import { freePort } from '../support/network.js';

@@ -4,7 +4,7 @@ import { checkPaddleReads } from '../../core/tensor/paddle-dtype.js';
 import type { Variable } from '../../core/tensor/variable.js';
 import { show } from '../../core/text.js';
 import type { TensorEntry } from '../../files/entry.js';
-import { missedServers, noServerAnswered, type Failures } from './server-failures.js';
+import type { Failures } from '../../rpc/client/server-failures.js';
 import type { VariableClient } from './variable-client.js';
 
 const WINDOW_BYTES = 64 * 1024 * 1024;
@@ -63,31 +63,21 @@ export async function checkSendable(
   }
 }
 
-/** A server's address, or undefined for the one that the client chooses. */
-type Address = string | undefined;
-
-/** Each of the client's servers once. With none listed, a call that the client routes says why. */
-export async function everyServer(client: VariableClient): Promise<Address[]> {
-  const addresses = new Set((await client.servers()).map(({ address }) => address));
-  return addresses.size > 0 ? [...addresses] : [undefined];
-}
-
 /**
  * Reads a file's tensors and sends each to all of `servers`, so that the file can be larger than memory. A server that
- * fails gets no more, the others get everything, and the error names those that were missed, `leftOut` among them.
+ * fails gets no more, and the others get everything. Returns the failures.
  */
 export async function sendEntries(
   client: VariableClient,
   entries: readonly TensorEntry[],
-  servers: readonly Address[],
-  leftOut: Failures,
-): Promise<void> {
+  servers: readonly string[],
+  onSent: (byteLength: number) => void,
+): Promise<Failures> {
   const live = new Set(servers);
-  // With no server at all, the call's own error says why.
-  const failures = new Map(live.has(undefined) ? [] : leftOut);
-  const sendTo = (server: Address, name: string, variable: Variable): Promise<void> =>
+  const failures = new Map<string, TensorwireError>();
+  const sendTo = (server: string, name: string, variable: Variable): Promise<void> =>
     forVariable(name, () => client.send(name, variable, { server })).catch((thrown: unknown) => {
-      if (live.delete(server)) failures.set(server ?? '', asError(thrown));
+      if (live.delete(server)) failures.set(server, asError(thrown));
     });
   await windowed(
     entries,
@@ -99,33 +89,18 @@ export async function sendEntries(
       const sent = Array.from(live, (server) => sendTo(server, entry.name, variable));
       variable.dispose();
       await Promise.all(sent);
+      onSent(entry.byteLength);
     },
   );
-  if (failures.size > 0) throw missedServers(live.size, failures);
-}
-
-/** All the variables from the first of `servers` that gives them all, since two servers may hold different versions. */
-export async function getFromOne(
-  client: VariableClient,
-  names: readonly string[],
-  servers: readonly Address[],
-): Promise<{ server: Address; variables: Map<string, Variable> }> {
-  const failures = new Map<string, TensorwireError>();
-  for (const server of servers) {
-    try {
-      return { server, variables: await getAll(client, names, server) };
-    } catch (thrown) {
-      failures.set(server ?? '', asError(thrown));
-    }
-  }
-  throw noServerAnswered(failures);
+  return failures;
 }
 
 /** The variables, in the order asked for. */
 export async function getAll(
   client: VariableClient,
   names: readonly string[],
-  server?: Address,
+  server: string | undefined,
+  onFetched: (variable: Variable) => void,
 ): Promise<Map<string, Variable>> {
   const found = new Map<string, Variable | undefined>(names.map((name) => [name, undefined]));
   try {
@@ -133,7 +108,9 @@ export async function getAll(
       [...found.keys()],
       () => 0,
       async (name) => {
-        found.set(name, await forVariable(name, () => client.get(name, { server })));
+        const variable = await forVariable(name, () => client.get(name, { server }));
+        found.set(name, variable);
+        onFetched(variable);
       },
     );
     return found as Map<string, Variable>;

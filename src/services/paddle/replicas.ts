@@ -1,18 +1,12 @@
 // The servers of a target, each taken to hold a copy of the same variables.
-import { performance } from 'node:perf_hooks';
-import { checkSignal, ignore } from '../../core/abort.js';
-import { checkDuration } from '../../core/checks.js';
 import { asError, TensorwireError } from '../../core/errors.js';
-import { RpcCode } from '../../core/rpc-codes.js';
 import { show } from '../../core/text.js';
-import { timerDelay } from '../../core/time.js';
-import { callError } from '../../rpc/client/call.js';
 import type { Channel } from '../../rpc/client/channel.js';
-import type { Pending } from '../../rpc/client/deadlines.js';
 import type { Reply } from '../../rpc/client/interceptors.js';
+import { whenListed } from '../../rpc/client/listed-servers.js';
 import { isRetriable, type BaseCallOptions } from '../../rpc/client/options.js';
 import type { MethodOf } from '../../schema/service.js';
-import { missedServers, noServerAnswered } from './server-failures.js';
+import { missedServers, noServerAnswered } from '../../rpc/client/server-failures.js';
 
 /** Writes to every server, and reads from one for as long as that one answers. */
 export class Replicas {
@@ -95,49 +89,19 @@ export class Replicas {
     throw new TensorwireError('NOT_FOUND', text, { field: 'name', value: name });
   }
 
-  /**
-   * Runs `action` with each server once, those that are up first, as soon as the naming has answered: ahead of any
-   * later call, and of `drained()`. The wait counts against the call's deadline.
-   */
   #whenListed<Message, T>(
     method: MethodOf<Message, T>,
     message: Message,
     options: BaseCallOptions,
     action: (listed: readonly string[], timeLeft: () => number) => Promise<Reply<T>>,
   ): Promise<Reply<T>> {
-    const { cluster, deadlines, name } = this.#channel.connections;
-    const { signal } = options;
-    const limit = checkDuration('timeoutMs', options.timeoutMs ?? this.#channel.defaults.timeoutMs);
-    checkSignal(signal);
-    const deadline = performance.now() + limit;
-    const timeLeft = (): number => Math.max(1, Math.ceil(deadline - performance.now()));
-    const run = (): Promise<Reply<T>> => {
-      const backends = cluster.backends.toSorted(
-        (a, b) => Number(b.state === 'up') - Number(a.state === 'up'),
-      );
-      if (backends.length > 0 || options.server !== undefined)
-        return action([...new Set(backends.map((backend) => backend.name))], timeLeft);
-      // This fails with the channel's reason for having no server. A retry could find several, and would reach only one.
-      return this.#channel.invoke(method, message, { ...options, timeoutMs: timeLeft(), maxRetries: 0 });
-    };
-    const { starting } = cluster;
-    if (starting === undefined || signal?.aborted || this.#channel.closed) return run();
-    return new Promise((resolve, reject) => {
-      // Nothing else may be keeping the process running meanwhile.
-      const timer = setInterval(ignore, timerDelay(Infinity));
-      const stopWaiting = (): boolean => (clearInterval(timer), deadlines.delete(wait));
-      const fail = (error: TensorwireError): void => {
-        if (stopWaiting()) reject(callError(method, name, error));
-      };
-      const expire = (): void => {
-        const details = { field: 'timeoutMs', limit, rpcCode: RpcCode.ERPCTIMEDOUT };
-        fail(new TensorwireError('TIMEOUT', `no server was listed within ${limit} ms (timeoutMs)`, details));
-      };
-      const wait: Pending = { deadline, signal, channel: this.#channel, link: undefined, fail, expire };
-      deadlines.add(wait);
-      void starting.then(() => {
-        if (stopWaiting()) resolve(run());
-      });
-    });
+    return Promise.resolve(
+      whenListed(this.#channel, method, options, (listed, timeLeft) =>
+        listed.length > 0 || options.server !== undefined
+          ? action(listed, timeLeft)
+          : // This fails with the channel's reason for having no server. A retry could find several, and would reach only one.
+            this.#channel.invoke(method, message, { ...options, timeoutMs: timeLeft(), maxRetries: 0 }),
+      ),
+    );
   }
 }

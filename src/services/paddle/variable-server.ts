@@ -1,24 +1,37 @@
+import { invalid } from '../../core/checks.js';
 import type { ServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall, ServerReply } from '../../rpc/server/server-call.js';
 import { Server } from '../../rpc/server/server.js';
+import { forClient } from '../store/methods.js';
+import { StoreBudget, type StoreLimits } from '../store/server/budget.js';
+import { Models } from '../store/server/models.js';
+import { StoreServer } from '../store/server/server.js';
 import { fluidReader, type DecodedVariable } from './codec/fluid-decode.js';
 import { EMPTY_REPLY, FETCHED, fluidDialect, GET, SEND } from './fluid/methods.js';
-import { StoreBudget, type StoreLimits } from './store-budget.js';
 import { VariableStore } from './variable-store.js';
 
 export interface VariableServerOptions extends ServerOptions, StoreLimits {
   /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
   readonly strictLod?: boolean;
+  /** A model store whose default model is to be the variables, under that store's limits. */
+  readonly store?: StoreServer;
 }
 
 /** Paddle Fluid's `SendVariable` and `GetVariable` over an in-memory store. */
 export class VariableServer extends Server {
   /** It keeps its variables when the server closes. */
   readonly store: VariableStore;
+  readonly #models: Models;
 
   constructor(options: VariableServerOptions = {}) {
     super(options);
-    this.store = new VariableStore(new StoreBudget(options));
+    const { store, maxStoreBytes } = options;
+    if (store !== undefined && !(store instanceof StoreServer))
+      throw invalid('store', store, 'it must be a StoreServer');
+    if (store && maxStoreBytes !== undefined)
+      throw invalid('maxStoreBytes', maxStoreBytes, 'it must be set on the store');
+    this.#models = store?.models ?? new Models(new StoreBudget(options), 1);
+    this.store = new VariableStore(this.#models);
     const reader = fluidReader(options.strictLod);
     this.serve([
       { ...SEND, request: fluidDialect(() => reader), handle: this.#receive.bind(this) },
@@ -27,9 +40,16 @@ export class VariableServer extends Server {
   }
 
   /** A push fills new memory and is stored only when whole, so a bad or broken one changes nothing. */
-  #receive({ message: { name, value } }: ServerCall<DecodedVariable>): ServerReply {
-    if (value !== undefined) this.store.adopt(name, value);
-    return EMPTY_REPLY;
+  #receive({ message: { name, value } }: ServerCall<DecodedVariable>): ServerReply | Promise<ServerReply> {
+    const saved = value && this.#models.receiveVariable(name, value);
+    return saved
+      ? saved.then(
+          () => EMPTY_REPLY,
+          (thrown: unknown) => {
+            throw forClient(thrown);
+          },
+        )
+      : EMPTY_REPLY;
   }
 
   #fetch(call: ServerCall<DecodedVariable>): ServerReply {

@@ -1,77 +1,69 @@
 import { toVariable, type Variable, type VariableLike } from '../../core/tensor/variable.js';
 import { checkName } from '../../schema/payload/paced-fields.js';
-import type { StoreBudget } from './store-budget.js';
+import { DEFAULT_MODEL } from '../store/manifest.js';
+import { NO_COST } from '../store/server/budget.js';
+import type { Models } from '../store/server/models.js';
+import { Stored } from '../store/server/stored.js';
 
-interface Entry {
-  readonly variable: Variable;
-  /** Nobody but the store has seen it, so its memory can be reused as soon as it is replaced. */
-  private: boolean;
-}
+const NONE: ReadonlyMap<string, Stored> = new Map();
 
-/** A server's variables by name. It never disposes of one that it was given by `set` or gave out by `get`. */
+/**
+ * A server's variables by name, which are the latest version of the default model. It never disposes of one that it was
+ * given by `set` or gave out by `get`.
+ */
 export class VariableStore {
-  readonly #entries = new Map<string, Entry>();
-  readonly #budget: StoreBudget;
+  readonly #models: Models;
 
   /** @internal */
-  constructor(budget: StoreBudget) {
-    this.#budget = budget;
+  constructor(models: Models) {
+    this.#models = models;
   }
 
   get size(): number {
-    return this.#entries.size;
+    return this.#variables.size;
   }
 
   names(): string[] {
-    return [...this.#entries.keys()];
+    return [...this.#variables.keys()];
   }
 
   has(name: string): boolean {
-    return this.#entries.has(name);
+    return this.#variables.has(name);
   }
 
   /** The stored variable itself, not a copy. A later push replaces it in the store and leaves it unchanged. */
   get(name: string): Variable | undefined {
-    const entry = this.#entries.get(name);
-    if (entry) entry.private = false;
-    return entry?.variable;
+    return this.#variables.get(name)?.expose();
   }
 
   /** Shares the variable: fetches are written straight from its memory. */
   set(name: string, variable: VariableLike): this {
-    this.#replace(checkName('name', name), { variable: toVariable(variable), private: false });
-    this.#budget.forget(name);
+    const stored = new Stored(checkName('name', name), toVariable(variable), this.#models.budget, NO_COST);
+    stored.expose();
+    this.#models.editVariables((version) => {
+      version.set(stored);
+    });
     return this;
   }
 
   delete(name: string): boolean {
-    this.#release(name);
-    this.#budget.forget(name);
-    return this.#entries.delete(name);
+    if (!this.has(name)) return false;
+    this.#models.editVariables((version) => {
+      version.delete(name);
+    });
+    return true;
   }
 
   clear(): void {
     for (const name of this.names()) this.delete(name);
   }
 
-  /** @internal Takes a variable that has just been received. Throws if there is no room for it. */
-  adopt(name: string, variable: Variable): void {
-    this.#budget.admit(name, variable);
-    this.#replace(name, { variable, private: true });
-  }
-
   /** @internal For encoding a reply, whose IOBuf holds pool memory even if the variable is then disposed of. */
   peek(name: string): Variable | undefined {
-    return this.#entries.get(name)?.variable;
+    return this.#variables.get(name)?.variable;
   }
 
-  #replace(name: string, entry: Entry): void {
-    this.#release(name);
-    this.#entries.set(name, entry);
-  }
-
-  #release(name: string): void {
-    const entry = this.#entries.get(name);
-    if (entry?.private) entry.variable.dispose();
+  get #variables(): ReadonlyMap<string, Stored> {
+    return this.#models.latest(DEFAULT_MODEL)?.variables ?? NONE;
   }
 }

@@ -3,17 +3,27 @@ import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { checkDevice } from '../../core/device/device.js';
+import { checkDevice, type Device } from '../../core/device/device.js';
 import { TensorwireError } from '../../core/errors.js';
-import { headingOf, variableBytes, type Variable } from '../../core/tensor/variable.js';
+import { specText } from '../../core/tensor/print.js';
+import { headingOf, variableBytes } from '../../core/tensor/variable.js';
 import { printable } from '../../core/text.js';
-import { readTensors } from '../../files/tensor-file.js';
-import { MAX_BODY_SIZE } from '../../protocol/limits.js';
-import { roundTrip, sampleVariables, type Leg } from '../../services/paddle/round-trip.js';
+import { openTensorFile } from '../../files/tensor-file.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
+import { StoreClient } from '../../services/store/client/client.js';
+import type { ModelTensor } from '../../services/store/manifest.js';
 import { columns, command } from './command.js';
 import { deviceFlag, portFlag } from './flags.js';
 import { print, printError, rateText, sum, tensorsText } from './output.js';
+import {
+  asModel,
+  asVariables,
+  fileTrip,
+  sampleVariables,
+  tensorsTrip,
+  type Leg,
+  type Trip,
+} from './round-trip.js';
 import { clientSecurity, clientSecurityFlags } from './security-flags.js';
 
 const LISTED = 6;
@@ -25,8 +35,7 @@ async function withServer(
   flags: readonly string[],
   action: (address: string, pid: number | undefined) => Promise<void>,
 ): Promise<void> {
-  const args = ['serve', ...flags, '--max-body-size', String(MAX_BODY_SIZE)];
-  const server = fork(new URL('../../../bin/tensorwire.js', import.meta.url), args, {
+  const server = fork(new URL('../../../bin/tensorwire.js', import.meta.url), ['serve', ...flags], {
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     execArgv: [],
   });
@@ -47,11 +56,42 @@ async function withServer(
   }
 }
 
-function list(variables: ReadonlyMap<string, Variable>): void {
-  const rows = [...variables]
+/** What goes there and back. */
+interface Cargo {
+  readonly tensors: readonly { name: string; heading: string; byteLength: number }[];
+  trip(client: StoreClient): Promise<Trip>;
+  close?(): Promise<void>;
+}
+
+/** A file goes to the model store, and the demo's own tensors go as Fluid's variables. */
+async function cargoOf(path: string | undefined, device: Device): Promise<Cargo> {
+  if (path === undefined) {
+    const sample = sampleVariables();
+    return {
+      tensors: Array.from(sample, ([name, each]) => ({
+        name,
+        heading: headingOf(each),
+        byteLength: variableBytes(each),
+      })),
+      trip: (client) => tensorsTrip(asVariables(new VariableClient(client)), sample, device),
+    };
+  }
+  const file = await openTensorFile(path, { onWarning: printError });
+  const read = new Map<string, ModelTensor>();
+  for (const entry of device === 'cpu' ? [] : file.entries) read.set(entry.name, await entry.read());
+  return {
+    tensors: file.entries.map((entry) => ({ ...entry, heading: specText(entry) })),
+    trip: (client) =>
+      device === 'cpu' ? fileTrip(client, file) : tensorsTrip(asModel(client), read, device),
+    close: () => file.close(),
+  };
+}
+
+function list({ tensors }: Cargo): void {
+  const rows = tensors
     .slice(0, LISTED)
-    .map(([name, variable]): [string, string] => [printable(name, 60), headingOf(variable)]);
-  if (variables.size > LISTED) rows.push(['...', `and ${variables.size - LISTED} more`]);
+    .map(({ name, heading }): [string, string] => [printable(name, 60), heading]);
+  if (tensors.length > LISTED) rows.push(['...', `and ${tensors.length - LISTED} more`]);
   if (rows.length > 0) print(columns(rows));
 }
 
@@ -64,7 +104,7 @@ function returnToUser(): void {
 export const demo = command({
   name: 'demo',
   summary: 'Push tensors to a second process, fetch them back and compare',
-  operands: ['[FILE]'],
+  operands: ['[FILE_OR_FOLDER]'],
   flags: { port: portFlag(0), device: deviceFlag('both sides keep the tensors'), ...clientSecurityFlags },
   notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
 The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
@@ -75,33 +115,29 @@ The server gets --cert, --key and the credential, and the client verifies it as 
     const shared = (['cert', 'key', 'credential', 'credential-file'] as const).flatMap((name) =>
       values[name] === undefined ? [] : [`--${name}=${values[name]}`],
     );
-    const variables =
-      path === undefined ? sampleVariables() : await readTensors(path, { onWarning: printError });
-    const sizes = Array.from(variables.values(), variableBytes);
+    const cargo = await cargoOf(path, device);
+    const sizes = cargo.tensors.map(({ byteLength }) => byteLength);
     const what = tensorsText(sizes);
     const legText = ({ seconds, bytesCopied }: Leg): string =>
       `${rateText(sum(sizes), seconds).padStart(10)}, ${String(bytesCopied).padStart(7)} bytes copied`;
     await withServer([`--port=${values.port}`, `--device=${device}`, ...shared], async (address, pid) => {
       print(`${path === undefined ? 'sample' : printable(path)}: ${what}`);
-      list(variables);
+      list(cargo);
       print(
         `server: process ${pid ?? '?'} on ${address}${device === 'cpu' ? '' : `, with tensors on ${device} at both ends`}`,
       );
-      const client = new VariableClient(address, {
-        maxBodySize: MAX_BODY_SIZE,
+      const client = new StoreClient(address, {
         device,
         // The demo is of a brpc connection.
         sharedMemory: false,
-        anyDtype: true,
-        timeoutMs: Infinity,
         ...security,
       });
       for (let round = 1; round <= ROUNDS; round++) {
-        const { push, fetch } = await roundTrip(client, variables, device);
+        const { push, fetch } = await cargo.trip(client);
         print(`round ${round}: push ${legText(push)};  fetch ${legText(fetch)}`);
       }
       client.close();
-    });
+    }).finally(() => cargo.close?.());
     print(`all ${what}, came back bit for bit in every round`);
     print(
       "Round 1 pays for fresh memory, which later rounds reuse. Copies are the client's, headers included.",

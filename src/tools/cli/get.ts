@@ -1,50 +1,91 @@
-import { variableBytes, type Variable } from '../../core/tensor/variable.js';
+import { asError, type TensorwireError } from '../../core/errors.js';
+import { variableBytes } from '../../core/tensor/variable.js';
+import { show } from '../../core/text.js';
 import { formatToWrite } from '../../files/formats.js';
+import { isStandardOutput } from '../../files/streams.js';
 import { writeTensors } from '../../files/tensor-file.js';
-import { everyServer, getFromOne } from '../../services/paddle/bulk.js';
+import { noServerAnswered } from '../../rpc/client/server-failures.js';
+import { getAll } from '../../services/paddle/bulk.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
-import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
+import { DEFAULT_MODEL } from '../../services/store/manifest.js';
+import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
 import { command } from './command.js';
 import { formatFlag, outputFlag, switchFlag } from './flags.js';
-import { rateText, sum, summarise, tensorsText, withProgress } from './output.js';
+import { rateText, sum, summarise, tensorsText, withProgress, type Progress } from './output.js';
+import { explained, lacksStore, modelFlag, versionFlag, withStore } from './store-flags.js';
+
+interface Fetched {
+  readonly sizes: readonly number[];
+  /** Which version it was, if the server has versions. */
+  readonly of: string;
+}
 
 export const get = command({
   name: 'get',
-  summary: 'Fetch variables from a server into a file',
-  operands: ['ADDRESS', 'NAME...'],
+  summary: 'Fetch a model, or some of its tensors, into a file',
+  operands: ['ADDRESS', '[NAME]...'],
   flags: {
-    output: outputFlag('the file to write, or - for standard output (required)'),
+    output: outputFlag('the file to write, a FOLDER/ for shards, or - for standard output (required)'),
+    model: modelFlag("the model to fetch (default: the one whose tensors are Fluid's variables)"),
+    version: versionFlag('which of its versions (default: the latest)'),
     format: formatFlag,
     ...channelFlags,
+    checksum: switchFlag('verify a CRC32C of each tensor'),
     'any-dtype': switchFlag(
       'accepted as in send; get takes every dtype, such as float16, with or without it',
     ),
   },
-  notes: `${ADDRESS_NOTE}\nAll variables come from the first server that gives them all, whatever --load-balancer says.\nIf any variable cannot be fetched or saved, the file is left as it was.`,
+  notes: `${ADDRESS_NOTE}
+With no NAME it takes every tensor. In a NAME, * stands for any characters.
+All tensors come from one version, on the first server that has them. After a failure the file is as it was.
+A server with no store, such as Paddle's, needs each NAME in full.`,
   async run([address = '', ...names], values) {
-    const format = formatToWrite(values.output, values.format);
-    const client = clientFrom(
-      values,
-      (options) => new VariableClient(address, { ...options, loadBalancer: undefined }),
-    );
-    let variables = new Map<string, Variable>();
-    let source: string | undefined;
-    try {
-      const servers = await everyServer(client);
-      const seconds = await withProgress(
-        'fetching',
-        () => client.traffic.receivedBytes,
-        undefined,
-        async () => {
-          ({ server: source, variables } = await getFromOne(client, names, servers));
-        },
-      );
-      await writeTensors(values.output, variables, { format });
-      const sizes = Array.from(variables.values(), variableBytes);
-      const from = servers.length > 1 ? `, from ${source ?? ''}` : '';
-      summarise(values.output, `fetched ${tensorsText(sizes)}${from}, at ${rateText(sum(sizes), seconds)}`);
-    } finally {
-      client.close();
-    }
+    const { output, model, version } = values;
+    const format = formatToWrite(output, values.format);
+    await withStore(address, values, async (client) => {
+      const fromStore = async (server: string | undefined, onProgress: Progress): Promise<Fetched> => {
+        const options = { server, version, names: names.length > 0 ? names : undefined, format, onProgress };
+        const pulled = await client.pullFile(model ?? DEFAULT_MODEL, output, options);
+        const sizes = pulled.tensors.map(({ byteLength }) => byteLength);
+        return { sizes, of: `, of version ${pulled.version} of ${show(pulled.model)}` };
+      };
+      const fromFluid = async (server: string | undefined, onProgress: Progress): Promise<Fetched> => {
+        let done = 0;
+        const variables = await getAll(new VariableClient(client), names, server, (variable) => {
+          onProgress((done += variableBytes(variable)));
+        });
+        await writeTensors(output, variables, { format });
+        return { sizes: Array.from(variables.values(), variableBytes), of: '' };
+      };
+
+      const { servers } = await client.serversFor({});
+      const failures = new Map<string, TensorwireError>();
+      for (const { server } of servers) {
+        const state = { begun: false };
+        try {
+          const { result, seconds } = await withProgress('fetching', (onProgress) =>
+            fromStore(server, (done, total) => {
+              state.begun = true;
+              onProgress(done, total);
+            }).catch((thrown: unknown) => {
+              const plain = names.length > 0 && (model ?? version) === undefined;
+              if (plain && lacksStore(asError(thrown))) return fromFluid(server, onProgress);
+              throw explained(asError(thrown), 'so it gives only variables by name');
+            }),
+          );
+          const from = servers.length > 1 ? `, from ${server ?? ''}` : '';
+          const rate = rateText(sum(result.sizes), seconds);
+          summarise(output, `fetched ${tensorsText(result.sizes)}${result.of}${from}, at ${rate}`);
+          return;
+        } catch (thrown) {
+          const error = asError(thrown);
+          const serversFault =
+            error.endpoint !== undefined || ['NOT_FOUND', 'BAD_CHECKSUM'].includes(error.code);
+          if (!serversFault || (state.begun && isStandardOutput(output))) throw error;
+          failures.set(server ?? '', error);
+        }
+      }
+      throw noServerAnswered(failures);
+    });
   },
 });

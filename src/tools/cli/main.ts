@@ -10,6 +10,8 @@ async function loadCommands(): Promise<Command[]> {
     (await import('./serve.js')).serve,
     (await import('./send.js')).send,
     (await import('./get.js')).get,
+    (await import('./ls.js')).ls,
+    (await import('./rm.js')).rm,
     (await import('./encode.js')).encode,
     (await import('./decode.js')).decode,
     (await import('./call.js')).call,

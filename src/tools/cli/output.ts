@@ -25,6 +25,8 @@ export function printError(message: string): void {
   const reworded = message
     .replace('(maxBodySize)', '(--max-body-size)')
     .replace('(maxDecompressedSize)', '(--max-body-size)')
+    .replace('(maxStoreBytes)', '(--max-store-size)')
+    .replace('expectedVersion is', '--expect-version is')
     .replace('(timeoutMs)', '(--timeout)')
     .replace('(startTimeoutMs)', '(--start-timeout)')
     .replace('includeDirs', '--import-path')
@@ -54,27 +56,27 @@ export const sum = (sizes: readonly number[]): number => sizes.reduce((total, si
 export const tensorsText = (sizes: readonly number[]): string =>
   `${countText(sizes.length, 'tensor')}, ${sizeText(sum(sizes))}`;
 
+export type Progress = (done: number, total?: number) => void;
+
 const PROGRESS_MS = 200;
 const CLEAR_LINE = '\r\x1b[K';
 
-/** Runs a transfer, with a progress line if stderr is a terminal and it lasts. Returns its time in seconds. */
-export async function withProgress(
+/** Runs a transfer, with a progress line if stderr is a terminal and it lasts. */
+export async function withProgress<T>(
   verb: string,
-  done: () => number,
-  total: number | undefined,
-  transfer: () => Promise<void>,
-): Promise<number> {
+  transfer: (onProgress: Progress) => Promise<T>,
+): Promise<{ result: T; seconds: number }> {
   const start = performance.now();
   const seconds = (): number => (performance.now() - start) / 1000;
+  let [bytes, total]: [number, number | undefined] = [0, undefined];
   const draw = (): void => {
-    const bytes = Math.min(done(), total ?? Infinity);
     const share = total ? ` of ${sizeText(total)} (${Math.floor((100 * bytes) / total)}%)` : '';
     process.stderr.write(`${CLEAR_LINE}${verb} ${sizeText(bytes)}${share}, ${rateText(bytes, seconds())}`);
   };
   const timer = process.stderr.isTTY ? setInterval(draw, PROGRESS_MS) : undefined;
   try {
-    await transfer();
-    return seconds();
+    const result = await transfer((...progress) => ([bytes, total] = progress));
+    return { result, seconds: seconds() };
   } finally {
     clearInterval(timer);
     if (timer) process.stderr.write(CLEAR_LINE);

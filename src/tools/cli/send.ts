@@ -1,51 +1,89 @@
-import { setImmediate } from 'node:timers/promises';
 import type { TensorwireError } from '../../core/errors.js';
+import { show } from '../../core/text.js';
 import { openTensorFile } from '../../files/tensor-file.js';
-import { checkSendable, everyServer, sendEntries } from '../../services/paddle/bulk.js';
+import { missedServers } from '../../rpc/client/server-failures.js';
+import { checkSendable, sendEntries } from '../../services/paddle/bulk.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
-import { ADDRESS_NOTE, channelFlags, clientFrom } from './client-flags.js';
+import { PushError } from '../../services/store/client/push.js';
+import { DEFAULT_MODEL } from '../../services/store/manifest.js';
+import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
 import { command } from './command.js';
-import { anyDtypeFlag } from './flags.js';
+import { countFlag, switchFlag } from './flags.js';
 import { print, printError, rateText, sum, tensorsText, withProgress } from './output.js';
+import { explained, lacksStore, modelFlag, withStore } from './store-flags.js';
 
 export const send = command({
   name: 'send',
-  summary: 'Push every tensor in a file to every server of an address',
-  operands: ['ADDRESS', 'FILE'],
-  flags: { 'any-dtype': anyDtypeFlag, ...channelFlags },
-  notes: `${ADDRESS_NOTE}\nEvery server gets every tensor, whatever --load-balancer says.\nA server has a body limit of its own, which must allow the largest tensor.`,
-  async run([address = '', path = ''], values) {
-    const reported: TensorwireError[] = [];
-    const client = clientFrom(
-      values,
-      (options) =>
-        new VariableClient(address, {
-          ...options,
-          loadBalancer: undefined,
-          anyDtype: values['any-dtype'],
-          onError: (error) => reported.push(error),
-        }),
-    );
-    const file = await openTensorFile(path, { onWarning: printError });
-    try {
-      const { entries } = file;
-      await checkSendable(entries, values['max-body-size'], values['any-dtype']);
-      const sizes = entries.map(({ byteLength }) => byteLength);
-      const servers = await everyServer(client);
-      // `onError` hears late. Before any call it hears only of a name that does not resolve, or of a bad line.
-      await setImmediate();
-      const leftOut = new Map(reported.map((error) => [String(error.value), error]));
-      const seconds = await withProgress(
-        'sending',
-        () => client.traffic.sentBytes,
-        sum(sizes) * servers.length,
-        () => sendEntries(client, entries, servers, leftOut),
-      );
-      const each = servers.length > 1 ? `, to each of ${servers.length} servers` : '';
-      print(`sent ${tensorsText(sizes)}${each}, at ${rateText(sum(sizes), seconds)}`);
-    } finally {
-      client.close();
-      await file.close();
-    }
+  summary: 'Push a model or a file of tensors to every server of an address',
+  operands: ['ADDRESS', 'FILE_OR_FOLDER'],
+  flags: {
+    model: modelFlag('the model that gets a new version, which has only these tensors'),
+    merge: switchFlag("keep the model's other tensors, as is always done without --model"),
+    'expect-version': countFlag(
+      'fail unless this is the latest version; 0 for none',
+      0,
+      Number.MAX_SAFE_INTEGER,
+    ),
+    'any-dtype': switchFlag(
+      "for a server with no store: allow dtypes that Paddle's reader refuses, such as float16",
+    ),
+    ...channelFlags,
+    checksum: switchFlag('have the server verify a CRC32C of each tensor'),
   },
+  notes: `${ADDRESS_NOTE}
+Without --model the tensors are added to the default model, whose tensors are Fluid's variables.
+A server with no store, such as Paddle's, gets them one by one, and each must fit its body limit.`,
+  run: ([address = '', path = ''], values) =>
+    withStore(address, values, async (client) => {
+      const { model, merge, 'expect-version': expectedVersion, 'any-dtype': anyDtype } = values;
+      const file = await openTensorFile(path, { onWarning: printError });
+      const sizes = file.entries.map(({ byteLength }) => byteLength);
+      const versions = new Map<string, number | undefined>();
+      const failures = new Map<string, TensorwireError>();
+      const { seconds } = await withProgress('sending', async (onProgress) => {
+        const options = { merge: merge || model === undefined, expectedVersion, onProgress };
+        const { outcomes } = await client
+          .pushFile(model ?? DEFAULT_MODEL, file, options)
+          .catch((thrown: unknown) => {
+            if (thrown instanceof PushError) return thrown;
+            throw thrown;
+          });
+        const fluid: string[] = [];
+        for (const { server, version, error } of outcomes) {
+          if (error === undefined) versions.set(server, version);
+          else if (lacksStore(error) && (model ?? expectedVersion) === undefined) fluid.push(server);
+          else failures.set(server, explained(error, 'which --model and --expect-version need'));
+        }
+        if (fluid.length === 0) return;
+        let sent = 0;
+        const onSent = (bytes: number): void => {
+          onProgress((sent += bytes), total);
+        };
+        const total = sum(sizes);
+        const missed = await checkSendable(file.entries, values['max-body-size'], anyDtype).then(
+          () => sendEntries(new VariableClient(client, { anyDtype }), file.entries, fluid, onSent),
+          (refusal: unknown) => new Map(fluid.map((server) => [server, refusal as TensorwireError])),
+        );
+        for (const server of fluid) {
+          const error = missed.get(server);
+          if (error) failures.set(server, error);
+          else versions.set(server, undefined);
+        }
+      }).finally(() => file.close());
+
+      const asVersion = (version: number | undefined): string =>
+        version === undefined ? 'as variables' : `as version ${version} of ${show(model ?? DEFAULT_MODEL)}`;
+      const several = versions.size + failures.size > 1;
+      if (failures.size > 0) {
+        const error = missedServers(versions.size, failures);
+        const reached = Array.from(
+          versions,
+          ([server, version]) => `; ${server} has it ${asVersion(version)}`,
+        );
+        throw Object.assign(error, { message: error.message + reached.join('') });
+      }
+      const where = several ? `to each of ${versions.size} servers` : asVersion([...versions.values()][0]);
+      print(`sent ${tensorsText(sizes)}, ${where}, at ${rateText(sum(sizes), seconds)}`);
+      if (several) for (const [server, version] of versions) print(`  ${server}  ${asVersion(version)}`);
+    }),
 });

@@ -1,6 +1,15 @@
 import { VariableServer } from '../../services/paddle/variable-server.js';
+import { StoreServer, type StoreServerOptions } from '../../services/store/server/server.js';
 import { command, UsageError } from './command.js';
-import { countFlag, deviceFlag, maxBodySizeFlag, optionalSizeFlag, portFlag, textFlag } from './flags.js';
+import {
+  countFlag,
+  deviceFlag,
+  maxBodySizeFlag,
+  optionalSizeFlag,
+  pathFlag,
+  portFlag,
+  textFlag,
+} from './flags.js';
 import { print, printError } from './output.js';
 import { serverSecurity, serverSecurityFlags } from './security-flags.js';
 
@@ -25,13 +34,18 @@ function parseHost(text = '127.0.0.1'): string {
 
 export const serve = command({
   name: 'serve',
-  summary: 'Keep variables in memory for brpc clients to send and get',
+  summary: 'Keep models and variables for clients to send and get',
   operands: [],
   flags: {
     port: portFlag(8000),
     host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
     listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT, unix:PATH or shm://NAME'),
-    device: deviceFlag('variables are kept'),
+    dir: {
+      ...pathFlag('save each version here as safetensors, and start with those that are there'),
+      value: 'FOLDER',
+    },
+    keep: countFlag('how many versions of each model are kept (default 1)', 1, 2 ** 30),
+    device: deviceFlag('tensors are kept'),
     'max-body-size': maxBodySizeFlag,
     'max-store-size': optionalSizeFlag('the most that clients may store (default half of the memory)'),
     'max-receiving-size': optionalSizeFlag(
@@ -42,9 +56,10 @@ export const serve = command({
   },
   notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
   async run(_, values) {
-    const { port, host, listen, 'max-body-size': maxBodySize } = values;
-    const server = new VariableServer({
+    const { port, host, listen, dir, keep, 'max-body-size': maxBodySize } = values;
+    const options: StoreServerOptions = {
       maxBodySize,
+      keep,
       maxStoreBytes: values['max-store-size'],
       maxReceivingBytes: values['max-receiving-size'],
       maxConnections: values['max-connections'],
@@ -54,7 +69,9 @@ export const serve = command({
         // A peer must not be able to fill our memory with a log that nobody reads.
         if (!process.stderr.writableNeedDrain) printError(error.message);
       },
-    });
+    };
+    const server = dir === undefined ? new StoreServer(options) : await StoreServer.open(dir, options);
+    server.addService(new VariableServer({ store: server }));
     const { address } = await server.listen(listen === undefined ? { host, port } : { address: listen });
     const stopped = askedToStop();
     print(`listening on ${address}`);

@@ -25,7 +25,7 @@ import type { ServerCall, ServerReply } from '../../../rpc/server/server-call.js
 import { Server, type CloseOptions } from '../../../rpc/server/server.js';
 import type { DecodedVariable } from '../codec/fluid-decode.js';
 import { selectRows } from '../rows.js';
-import { StoreBudget, type StoreLimits } from '../store-budget.js';
+import { StoreBudget, type Cost, type StoreLimits } from '../../store/server/budget.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
 import { CHECKPOINT_NOTIFY, EMPTY_REPLY, FETCHED, GET, GET_NO_BARRIER, PREFETCH, SEND } from './methods.js';
 import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
@@ -59,6 +59,7 @@ export class FluidServer extends Server {
   readonly #optimize: Optimize;
   readonly #device: Device;
   readonly #budget: StoreBudget;
+  readonly #costs = new Map<string, Cost>();
   readonly #trainers: number;
   readonly #checkpointDir: string | undefined;
   readonly #loop: SyncLoop | undefined;
@@ -162,7 +163,9 @@ export class FluidServer extends Server {
   }
 
   async #keep(name: string, value: Variable): Promise<void> {
-    this.#budget.admit(name, value);
+    const replaced = this.#costs.get(name);
+    this.#costs.set(name, this.#budget.admit(name, value, replaced));
+    this.#budget.release(replaced);
     this.parameters.set(name, value.kind === 'nccl-id' ? value : await movedTo(value, this.#device));
   }
 

@@ -1,0 +1,232 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import type { IOBuf } from '../../../core/buffer/iobuf.js';
+import { checkInteger, checkObject, checkText } from '../../../core/checks.js';
+import { checkDevice } from '../../../core/device/device.js';
+import { asError, fieldError, type TensorwireError } from '../../../core/errors.js';
+import type { NamedVariables } from '../../../core/tensor/variable.js';
+import { byCodePoint } from '../../../core/text.js';
+import { openTensorFile, writeStreamed, writeTensors } from '../../../files/tensor-file.js';
+import type { ReadOptions, TensorFile, WriteOptions } from '../../../files/tensor-file.js';
+import { Channel } from '../../../rpc/client/channel.js';
+import { whenListed } from '../../../rpc/client/listed-servers.js';
+import { missedServers, noServerAnswered, type Failures } from '../../../rpc/client/server-failures.js';
+import { tensorMap } from '../../../schema/payload/layout.js';
+import { checkModelName, pageBytes, versionFrom } from '../manifest.js';
+import type { ModelTensor, TensorInfo, VersionInfo } from '../manifest.js';
+import { storeMethod } from '../methods.js';
+import type { Indexed } from './batches.js';
+import { isTransient, Lease, RETRY_PAUSE_MS, StoreEndpoint, type StoreCallOptions } from './lease.js';
+import { checkSelection, Pull, type FoundVersion, type PullOptions, type SelectOptions } from './pull.js';
+import { push, type Pushed, type PushOptions } from './push.js';
+import { fileSource, memorySource, type Source } from './source.js';
+
+export interface Model extends FoundVersion {
+  /** The caller's to dispose of. */
+  readonly tensors: Map<string, ModelTensor>;
+}
+
+export interface ModelInfo extends FoundVersion {
+  readonly tensors: readonly TensorInfo[];
+}
+
+export interface PushFileOptions extends PushOptions, Pick<ReadOptions, 'onWarning'> {}
+export interface PullFileOptions extends SelectOptions, Pick<WriteOptions, 'format'> {}
+
+export interface DeleteOptions extends StoreCallOptions {
+  /** Every version, unless set. */
+  readonly version?: number;
+}
+
+export interface WatchOptions extends StoreCallOptions {
+  /** The version that the caller has already. Without it, the first item is the latest version, once there is one. */
+  readonly after?: number;
+}
+
+/** More would be a server that never ends its listing. */
+const MAX_LISTED = 4 * 1024 * 1024;
+
+const infoOf = ({ version, infos }: Pull): ModelInfo => ({
+  ...version,
+  tensors: infos.map(({ name, dtype, shape, lod, byteLength, rowIds }) => ({
+    ...{ name, dtype, shape, lod, byteLength },
+    ...(rowIds && { rowIds }),
+  })),
+});
+
+/**
+ * A channel with the methods of the model store. A target's servers are replicas: a push or a delete goes to all of
+ * them, and a read to the first that has what it asks for. The option `server` keeps any of them to one.
+ */
+export class StoreClient extends Channel {
+  /** Makes a new version of a model, sent from the tensors' own memory. Leave that unchanged until this settles. */
+  async push(model: string, tensors: NamedVariables, options: PushOptions = {}): Promise<Pushed> {
+    checkObject('options', options);
+    return this.#push(model, memorySource(tensors), options);
+  }
+
+  /** As `push`, for whatever `openTensorFile` opens, or has opened. Only a few ranges are in memory at a time. */
+  async pushFile(
+    model: string,
+    path: string | URL | TensorFile,
+    options: PushFileOptions = {},
+  ): Promise<Pushed> {
+    checkObject('options', options);
+    const given = typeof path === 'object' && 'entries' in path;
+    const file = given ? path : await openTensorFile(path, { onWarning: options.onWarning });
+    try {
+      const { metadata = file.metadata } = options;
+      return await this.#push(model, await fileSource(file), { ...options, metadata });
+    } finally {
+      if (!given) await file.close();
+    }
+  }
+
+  /** One version's tensors, read straight into their places. After a failure the contents of `into` are unspecified. */
+  async pull(model: string, options: PullOptions = {}): Promise<Model> {
+    checkObject('options', options);
+    const into = tensorMap('into', options.into ?? {});
+    const device = checkDevice(options.device ?? this.defaults.device);
+    return this.withPull(model, options, async (pull) => ({
+      ...pull.version,
+      tensors: await pull.tensors(into, device),
+    }));
+  }
+
+  /** As `pull`, into a file or a folder, with the metadata. Only a few ranges are in memory at a time. */
+  async pullFile(model: string, file: string | URL, options: PullFileOptions = {}): Promise<ModelInfo> {
+    const path = file instanceof URL ? fileURLToPath(file) : checkText('path', file);
+    return this.withPull(model, options, async (pull) => {
+      const writing = { format: options.format, metadata: pull.version.metadata };
+      const infos = new Map(pull.infos.map((info) => [info.name, info]));
+      if (pull.infos.some(({ rowIds }) => rowIds)) {
+        const tensors = await pull.tensors(new Map(), 'cpu');
+        await writeTensors(path, tensors, writing).finally(() => {
+          for (const tensor of tensors.values()) tensor.dispose();
+        });
+      } else {
+        await writeStreamed(path, infos, writing, async function* (names): AsyncGenerator<IOBuf> {
+          for await (const { bytes } of pull.batches(names.map((name) => infos.get(name) as Indexed)))
+            yield bytes;
+        });
+      }
+      return infoOf(pull);
+    });
+  }
+
+  /** A version's metadata, and its tensors' names, dtypes, shapes and sizes. */
+  describe(model: string, options: SelectOptions = {}): Promise<ModelInfo> {
+    return this.withPull(model, options, (pull) => Promise.resolve(infoOf(pull)));
+  }
+
+  /** The versions that are kept, sorted by model and then by number. */
+  list(options: StoreCallOptions = {}): Promise<VersionInfo[]> {
+    return this.#onFirst(options, async (own) => {
+      const all: VersionInfo[] = [];
+      const maxBytes = Math.floor(pageBytes(this.connections.settings.maxBodySize));
+      for (let after = 0n; ;) {
+        const { versions, next } = await new StoreEndpoint(this, own).call('ListModels', { after, maxBytes });
+        for (const version of versions) all.push(versionFrom(version));
+        if (next === 0n) return all.sort((a, b) => byCodePoint(a.model, b.model) || a.version - b.version);
+        if (next <= after || versions.length === 0 || all.length > MAX_LISTED)
+          throw fieldError('BAD_MESSAGE', 'next', next, "the server's listing does not end");
+        after = next;
+      }
+    });
+  }
+
+  /** Pulls in progress are not disturbed. It is `NOT_FOUND` only if no server had it. */
+  async delete(model: string, options: DeleteOptions = {}): Promise<void> {
+    const { servers, leftOut } = await this.serversFor(options);
+    const { version } = options;
+    const request = { model: checkModelName(model), version };
+    if (version !== undefined) checkInteger('version', version, 1);
+    const [failures, absent] = [new Map(leftOut), new Map<string, TensorwireError>()];
+    const deleting = servers.map((own) =>
+      new StoreEndpoint(this, own).call('Delete', request).catch((thrown: unknown) => {
+        const error = asError(thrown);
+        (error.code === 'NOT_FOUND' ? absent : failures).set(own.server ?? '', error);
+      }),
+    );
+    await Promise.all(deleting);
+    if (failures.size > 0) throw missedServers(servers.length + leftOut.size - failures.size, failures);
+    if (absent.size === servers.length) throw noServerAnswered(absent);
+  }
+
+  /**
+   * Gives the model's latest version whenever that has changed, so a slow loop skips versions. Once a server has
+   * answered, it outlasts broken connections and restarts. It ends when the loop is left, and fails when the signal
+   * fires or the client closes.
+   */
+  async *watch(model: string, options: WatchOptions = {}): AsyncGenerator<VersionInfo, void, void> {
+    checkObject('options', options);
+    let known = {
+      model: checkModelName(model),
+      version: checkInteger('after', options.after ?? 0),
+      committedAt: 0,
+    };
+    for (let answered = false; ; answered = true) {
+      const { version } = await this.#onFirst(options, (own) => {
+        const server = new StoreEndpoint(this, own);
+        return server.call('Watch', { ...known, waitMs: answered ? server.waitMs : 0 });
+      }).catch((thrown: unknown) => {
+        const error = asError(thrown);
+        if (!answered || !(isTransient(error) || error.code === 'TIMEOUT')) throw error;
+        return sleep(RETRY_PAUSE_MS, { version: undefined });
+      });
+      if (version === undefined) continue;
+      const info = versionFrom(version);
+      known = { model, version: info.version, committedAt: Number(version.committedAt) };
+      yield info;
+    }
+  }
+
+  /** @internal */
+  async withPull<T>(model: string, options: SelectOptions, use: (pull: Pull) => Promise<T>): Promise<T> {
+    checkObject('options', options);
+    checkSelection(model, options);
+    const settled = { ...options, checksum: options.checksum ?? this.defaults.checksum };
+    const pull = await this.#onFirst(options, (own) => Pull.begin(new Lease(this, own), model, settled));
+    return use(pull).finally(() => pull.close());
+  }
+
+  async #push(model: string, source: Source, options: PushOptions): Promise<Pushed> {
+    try {
+      const { servers, leftOut } = await this.serversFor(options);
+      const leases = servers.map((own) => new Lease(this, own));
+      const settled = { ...options, checksum: options.checksum ?? this.defaults.checksum };
+      return await push(leases, leftOut, model, source, settled);
+    } finally {
+      await source.close();
+    }
+  }
+
+  /** @internal The options for each server, those that are up first; and what the naming lists that cannot be called. */
+  async serversFor(options: StoreCallOptions): Promise<{ servers: StoreCallOptions[]; leftOut: Failures }> {
+    checkObject('options', options);
+    // A pull's destinations are no one call's.
+    const own = { ...options, into: undefined };
+    if (options.server !== undefined) return { servers: [own], leftOut: new Map() };
+    const listed = await whenListed(this, storeMethod('ListModels'), options, (servers) => servers);
+    // The call then fails with the channel's reason for having none. A retry could find several, and would reach only one.
+    if (listed.length === 0) return { servers: [{ ...own, maxRetries: 0 }], leftOut: new Map() };
+    return {
+      servers: listed.map((server) => ({ ...own, server })),
+      leftOut: new Map(this.connections.cluster.leftOut),
+    };
+  }
+
+  async #onFirst<T>(options: StoreCallOptions, read: (own: StoreCallOptions) => Promise<T>): Promise<T> {
+    const failures = new Map<string, TensorwireError>();
+    for (const own of (await this.serversFor(options)).servers) {
+      try {
+        return await read(own);
+      } catch (thrown) {
+        const error = asError(thrown);
+        if (error.code === 'ABORTED' || error.code === 'CLOSED') throw error;
+        failures.set(own.server ?? '', error);
+      }
+    }
+    throw noServerAnswered(failures);
+  }
+}

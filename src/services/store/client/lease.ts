@@ -1,0 +1,130 @@
+// The calls of one push or pull to one server, which go on over a new connection if theirs breaks.
+import { randomBytes } from 'node:crypto';
+import { performance } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ignore, unlessAborted } from '../../../core/abort.js';
+import type { IOBuf } from '../../../core/buffer/iobuf.js';
+import { TensorwireError } from '../../../core/errors.js';
+import { RpcCode } from '../../../core/rpc-codes.js';
+import type { Channel } from '../../../rpc/client/channel.js';
+import type { Connections } from '../../../rpc/client/connections.js';
+import { isRetriable, type BaseCallOptions } from '../../../rpc/client/options.js';
+import type { LeaseReply, ReplyOf, StoreCall } from '../messages.js';
+import { fromServer, receiving, storeMethod, type Receive } from '../methods.js';
+import { Turns } from '../turns.js';
+
+/** Each applies to every call that the operation makes. */
+export type StoreCallOptions = Omit<BaseCallOptions, 'onRelease' | 'requestCode' | 'backupRequestMs'>;
+
+export const RETRY_PAUSE_MS = 200;
+/** Nothing listens there, which most often means that the server, and the lease with it, has gone. */
+const MAX_REFUSED_MS = 3000;
+const MAX_RESUME_MS = 600_000;
+const RELEASE_TIMEOUT_MS = 1000;
+/** Below the minute after which many proxies close a quiet connection. */
+const MAX_WAIT_MS = 20_000;
+
+export const isTransient = (error: TensorwireError): boolean =>
+  error.code === 'CONNECTION' || isRetriable(error);
+
+/** One server of a channel. */
+export class StoreEndpoint {
+  readonly channel: Channel;
+  readonly options: StoreCallOptions;
+
+  constructor(channel: Channel, options: StoreCallOptions) {
+    this.channel = channel;
+    this.options = options;
+  }
+
+  /** How long a call may ask the server to hold its reply. */
+  get waitMs(): number {
+    return Math.min(MAX_WAIT_MS, Math.floor((this.options.timeoutMs ?? this.channel.defaults.timeoutMs) / 2));
+  }
+
+  async call<Name extends StoreCall, Output = ReplyOf<Name>>(
+    name: Name,
+    message: object,
+    { receive, attachment }: { receive?: Receive<ReplyOf<Name>, Output>; attachment?: IOBuf } = {},
+  ): Promise<Output> {
+    const method = storeMethod(name);
+    const response = receiving(method.response, receive);
+    // Two attempts at once would fill the same memory. The store's own checksums take the place of the frame's.
+    const options = { ...this.options, attachment, backupRequestMs: Infinity, checksum: false };
+    try {
+      return await this.channel.request({ ...method, response }, message, options);
+    } catch (thrown) {
+      throw fromServer(thrown);
+    }
+  }
+}
+
+/** Ranges to or from one server go one at a time, so that no other call on their connection waits behind two. */
+const rangeTurns = new WeakMap<Connections, Turns>();
+
+export class Lease extends StoreEndpoint {
+  /** The largest frame that both ends take. */
+  maxBodySize = this.channel.connections.settings.maxBodySize;
+  readonly #id = randomBytes(16);
+  #resumeMs = 0;
+  /** Whether the server may hold it. */
+  #held = false;
+
+  /** The first call is retried only as any other is, so that a server that is down is soon reported. */
+  async begin(name: 'BeginPush' | 'BeginPull', message: object): Promise<LeaseReply> {
+    const reply = await super.call(name, { ...message, lease: this.#id }).catch((thrown: unknown) => {
+      this.#held = (thrown as TensorwireError).code === 'ABORTED';
+      throw thrown;
+    });
+    if (reply.maxBodySize < 1)
+      throw new TensorwireError(
+        'BAD_MESSAGE',
+        `the answer of ${this.options.server ?? ''} to ${name} is no store's`,
+        {
+          field: 'max_body_size',
+          value: reply.maxBodySize,
+          rpcCode: RpcCode.ENOMETHOD,
+        },
+      );
+    this.#held = true;
+    this.maxBodySize = Math.min(this.maxBodySize, reply.maxBodySize);
+    const { maxRetries = this.channel.defaults.maxRetries, repeatable = this.channel.defaults.repeatable } =
+      this.options;
+    if (maxRetries > 0 && repeatable !== false) this.#resumeMs = Math.min(reply.resumeMs, MAX_RESUME_MS);
+    return reply;
+  }
+
+  override async call<Name extends StoreCall, Output = ReplyOf<Name>>(
+    name: Name,
+    message: object,
+    extras?: { receive?: Receive<ReplyOf<Name>, Output>; attachment?: IOBuf },
+  ): Promise<Output> {
+    const attempt = (): Promise<Output> => super.call(name, { ...message, lease: this.#id }, extras);
+    for (let brokeAt: number | undefined; ; await sleep(RETRY_PAUSE_MS)) {
+      try {
+        return await (name === 'Write' || name === 'Read' ? this.#inTurn(attempt) : attempt());
+      } catch (thrown) {
+        const error = thrown as TensorwireError;
+        const refused = error.rpcCode === RpcCode.ECONNREFUSED;
+        const patience = Math.min(this.#resumeMs, refused ? MAX_REFUSED_MS : Infinity);
+        if (!isTransient(error) || performance.now() - (brokeAt ??= performance.now()) >= patience)
+          throw error;
+      }
+    }
+  }
+
+  /** It never fails: a lease that is not released ends by itself. */
+  async release(): Promise<void> {
+    if (!this.#held) return;
+    this.#held = false;
+    const options = { ...this.options, signal: undefined, timeoutMs: RELEASE_TIMEOUT_MS, maxRetries: 0 };
+    await new StoreEndpoint(this.channel, options).call('Release', { lease: this.#id }).catch(ignore);
+  }
+
+  #inTurn<T>(attempt: () => Promise<T>): Promise<T> {
+    const { connections } = this.channel;
+    const turns = rangeTurns.get(connections) ?? new Turns();
+    rangeTurns.set(connections, turns);
+    return unlessAborted('the call', turns.take(this.options.server ?? '', attempt), this.options.signal);
+  }
+}

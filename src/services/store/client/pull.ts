@@ -1,0 +1,190 @@
+// Reading one version from one server, into tensors or as a stream of bytes.
+import { getHeapStatistics } from 'node:v8';
+import { IOBuf } from '../../../core/buffer/iobuf.js';
+import { allocate, free } from '../../../core/buffer/pool.js';
+import { checkInteger } from '../../../core/checks.js';
+import type { Device } from '../../../core/device/device.js';
+import { appendElements, type Elements } from '../../../core/device/span.js';
+import { asError, fieldError, inContext, limitError } from '../../../core/errors.js';
+import { built } from '../../../core/protobuf/parts.js';
+import { Tensor } from '../../../core/tensor/tensor.js';
+import { show } from '../../../core/text.js';
+import { checkFits } from '../../../schema/payload/filling.js';
+import type { Tensors } from '../../../schema/payload/layout.js';
+import { checkCrc } from '../checksum.js';
+import { checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
+import { versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
+import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch, type Indexed } from './batches.js';
+import type { Lease } from './lease.js';
+import { checkTransfer, type TransferOptions } from './push.js';
+import { checkSelectors, namesToLookUp, select, type Selector } from './selection.js';
+
+export interface SelectOptions extends TransferOptions {
+  /** The latest, unless set. */
+  readonly version?: number;
+  /** All of the tensors, unless set. One that matches nothing is `NOT_FOUND`. */
+  readonly names?: readonly Selector[];
+}
+
+export interface PullOptions extends SelectOptions {
+  /** By name, tensors to fill in place of new memory. Each must be among those pulled, with its dtype and shape. */
+  readonly into?: Tensors;
+}
+
+/** A version, as one server has it. Its counts are of the whole version, whatever was selected. */
+export interface FoundVersion extends VersionInfo {
+  readonly server: string;
+  readonly metadata: Map<string, string>;
+}
+
+const MAX_MANIFEST_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
+
+export function checkSelection(model: string, options: SelectOptions): void {
+  checkModelName(model);
+  checkSelectors(options.names);
+  checkTransfer(options);
+  if (options.version !== undefined) checkInteger('version', options.version, 1);
+}
+
+async function listTensors(lease: Lease, count: number): Promise<Map<string, Indexed>> {
+  const all = new Map<string, Indexed>();
+  let heapBytes = 0;
+  while (all.size < count) {
+    const request = { first: all.size, maxBytes: Math.floor(pageBytes(lease.maxBodySize)) };
+    const page = await lease.call('ListTensors', request, {
+      receive: ({ manifest }, { meter }) => readManifest(manifest, meter),
+    });
+    if (page.length === 0 || all.size + page.length > count)
+      throw fieldError('BAD_MESSAGE', 'tensor_count', count, `the server listed ${all.size + page.length}`);
+    for (const info of page) {
+      if (all.has(info.name))
+        throw fieldError('BAD_MESSAGE', 'name', info.name, 'the server listed it twice');
+      if ((heapBytes += heapBytesOf(info.name, info.lod)) > MAX_MANIFEST_HEAP)
+        throw limitError("the heap for the model's names and LoDs", heapBytes, MAX_MANIFEST_HEAP);
+      all.set(info.name, { ...info, index: all.size });
+    }
+  }
+  return all;
+}
+
+export class Pull {
+  readonly version: FoundVersion;
+  /** Those that were selected. */
+  readonly infos: readonly Indexed[];
+  readonly #lease: Lease;
+  readonly #options: SelectOptions;
+  readonly #crc: RunningCrc | undefined;
+  readonly #total: number;
+  #done = 0;
+
+  private constructor(
+    lease: Lease,
+    version: FoundVersion,
+    infos: readonly Indexed[],
+    options: SelectOptions,
+  ) {
+    this.version = version;
+    this.infos = infos;
+    this.#lease = lease;
+    this.#options = options;
+    this.#crc = options.checksum ? new RunningCrc() : undefined;
+    this.#total = infos.reduce((sum, info) => sum + info.byteLength, 0);
+  }
+
+  /** The server keeps this version for it until `close`. */
+  static async begin(lease: Lease, model: string, options: SelectOptions): Promise<Pull> {
+    const { version: number, names } = options;
+    try {
+      const reply = await lease.begin('BeginPull', { model, version: number, names: namesToLookUp(names) });
+      const server = lease.options.server ?? '';
+      const version = { ...versionFrom(reply.version), server, metadata: metadataFrom(reply.metadata) };
+      const all = await listTensors(lease, Number(reply.tensorCount));
+      const owner = `version ${version.version} of ${show(model)} on ${server}`;
+      return new Pull(lease, version, names ? select(all, names, owner) : [...all.values()], options);
+    } catch (thrown) {
+      await lease.release();
+      throw thrown;
+    }
+  }
+
+  /** Each range is read straight into its place. `into` is checked before anything is written to it. */
+  async tensors(into: ReadonlyMap<string, Tensor>, device: Device): Promise<Map<string, ModelTensor>> {
+    const described = new Map(this.infos.map((info) => [info.name, info]));
+    for (const [name, tensor] of into) {
+      const info = described.get(name);
+      if (info === undefined) throw fieldError('MISMATCH', 'into', name, 'no such tensor is being pulled');
+      checkFits(`into[${show(name)}]`, tensor, info);
+    }
+    const made = new Map<Indexed, Tensor>();
+    // Only when its turn comes, so that a server has to send bytes to make us hold memory.
+    const valuesOf = (info: Indexed): Tensor => {
+      try {
+        const values = into.get(info.name) ?? made.get(info);
+        return (
+          values ??
+          (made.set(info, Tensor.allocate(info, info.byteLength, 'any', device)).get(info) as Tensor)
+        );
+      } catch (thrown) {
+        throw inContext(`tensor ${show(info.name)}`, asError(thrown));
+      }
+    };
+    try {
+      for (const batch of batchesOf(this.infos, this.#lease.maxBodySize)) {
+        const { ranges } = batch;
+        await this.#read(
+          batch,
+          ranges.map(({ info, offset, length }) => valuesOf(info).elements.subarray(offset, offset + length)),
+        );
+      }
+      for (const { name, lod } of this.infos) into.get(name)?.setLod(lod);
+      return new Map(this.infos.map((info) => [info.name, withRowIds(valuesOf(info), info)]));
+    } catch (thrown) {
+      for (const tensor of made.values()) tensor.dispose();
+      throw thrown;
+    }
+  }
+
+  /** The elements of these tensors, end to end. Each batch's bytes are the caller's to dispose of. */
+  batches(infos: readonly Indexed[]): AsyncGenerator<{ batch: Batch; bytes: IOBuf }, void> {
+    return oneAhead(batchesOf(infos, this.#lease.maxBodySize), async (batch) => {
+      const place = allocate(batch.byteLength, 'any');
+      try {
+        await this.#read(batch, [place]);
+        return { batch, bytes: new IOBuf().appendRef(place) };
+      } finally {
+        free(place);
+      }
+    });
+  }
+
+  close(): Promise<void> {
+    return this.#lease.release();
+  }
+
+  async #read(batch: Batch, places: readonly Elements[]): Promise<void> {
+    const request = { ranges: batch.ranges.map(rangeMessage), checksums: this.#crc !== undefined };
+    const expected = await this.#lease.call('Read', request, {
+      *receive({ crc32c }, { remaining }) {
+        const { byteLength } = batch;
+        if (remaining !== byteLength)
+          throw fieldError(
+            'BAD_VARIABLE',
+            "the attachment's size",
+            remaining,
+            `${byteLength} were asked for`,
+            byteLength,
+          );
+        yield* places;
+        return crc32c;
+      },
+    });
+    if (this.#crc) {
+      const landed = built(new IOBuf(), (out) =>
+        places.reduce((all, place) => appendElements(all, place), out),
+      );
+      const ended = await this.#crc.add(batch, landed).finally(landed.dispose.bind(landed));
+      for (const [index, [{ info }, crc]] of [...ended].entries()) checkCrc(info.name, crc, expected[index]);
+    }
+    this.#options.onProgress?.((this.#done += batch.byteLength), this.#total);
+  }
+}

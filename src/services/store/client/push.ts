@@ -1,0 +1,145 @@
+// One push to several servers. They go in step, so that each byte is read once and few are held.
+import { throwIfAborted } from '../../../core/abort.js';
+import type { IOBuf } from '../../../core/buffer/iobuf.js';
+import { checkBoolean, checkFunction, checkInteger } from '../../../core/checks.js';
+import { asError, TensorwireError } from '../../../core/errors.js';
+import { missedServers, type Failures } from '../../../rpc/client/server-failures.js';
+import { checkModelName, manifestPage, metadataEntries, pageBytes, versionFrom } from '../manifest.js';
+import type { Metadata, VersionInfo } from '../manifest.js';
+import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch } from './batches.js';
+import type { Lease, StoreCallOptions } from './lease.js';
+import type { Source } from './source.js';
+
+export interface TransferOptions extends StoreCallOptions {
+  /** Verifies a CRC32C of each whole tensor, from the memory or the file of whoever pushed it. */
+  readonly checksum?: StoreCallOptions['checksum'];
+  /** Runs after each range, with the bytes of elements that have been moved and that there are. */
+  readonly onProgress?: (done: number, total: number) => void;
+}
+
+export interface PushOptions extends TransferOptions {
+  /** A file's own, unless set. */
+  readonly metadata?: Metadata;
+  /** Keeps the latest version's other tensors and metadata. Otherwise the new version has only what is pushed. */
+  readonly merge?: boolean;
+  /** Fails with `MISMATCH` unless this is the latest version when the push commits. 0 means that there is none. */
+  readonly expectedVersion?: number;
+}
+
+/** What became of a push on one server. */
+export type PushOutcome =
+  | { readonly server: string; readonly version: number; readonly error?: undefined }
+  | { readonly server: string; readonly version?: undefined; readonly error: TensorwireError };
+
+/** The version that the first server committed. Each server counts its own. */
+export interface Pushed extends VersionInfo {
+  readonly outcomes: readonly PushOutcome[];
+}
+
+/** A push that some server did not commit. Its code and details are the first such server's. */
+export class PushError extends TensorwireError {
+  readonly outcomes: readonly PushOutcome[];
+
+  /** @internal */
+  constructor(error: TensorwireError, outcomes: readonly PushOutcome[]) {
+    super(error.code, error.message, { ...Object.fromEntries(Object.entries(error)), cause: error.cause });
+    this.outcomes = outcomes;
+  }
+}
+
+export function checkTransfer({ onProgress }: TransferOptions): void {
+  if (onProgress !== undefined) checkFunction('onProgress', onProgress);
+}
+
+function beginRequest(model: string, { infos }: Source, options: PushOptions): { byteLength: number } {
+  const { metadata = {}, merge = false, expectedVersion: expected } = options;
+  const request = {
+    model: checkModelName(model),
+    tensorCount: infos.length,
+    byteLength: infos.reduce((sum, info) => sum + info.byteLength, 0),
+    metadata: metadataEntries(metadata),
+    merge: checkBoolean('merge', merge),
+    expectedVersion: expected === undefined ? undefined : checkInteger('expectedVersion', expected),
+  };
+  return request;
+}
+
+async function declare(lease: Lease, { infos }: Source): Promise<void> {
+  for (let first = 0; first < infos.length;) {
+    const manifest = manifestPage((index) => infos[index], first, pageBytes(lease.maxBodySize));
+    await lease.call('Declare', { first, manifest });
+    first += manifest.tensors.length;
+  }
+}
+
+async function commit(lease: Lease): Promise<VersionInfo> {
+  for (;;) {
+    const { version } = await lease.call('Commit', { waitMs: lease.waitMs });
+    if (version) return versionFrom(version);
+  }
+}
+
+/** A server that fails gets no more, and the others go on. `leftOut` are those that cannot even be called. */
+export async function push(
+  leases: readonly Lease[],
+  leftOut: Failures,
+  model: string,
+  source: Source,
+  options: PushOptions,
+): Promise<Pushed> {
+  checkTransfer(options);
+  const request = beginRequest(model, source, options);
+  const failures = new Map<Lease, TensorwireError>();
+  const versions = new Map<Lease, VersionInfo>();
+  const live = (): Lease[] => leases.filter((lease) => !failures.has(lease));
+  const onEach = (step: (lease: Lease) => Promise<unknown>): Promise<unknown> =>
+    Promise.all(
+      live().map((lease) => step(lease).catch((thrown: unknown) => failures.set(lease, asError(thrown)))),
+    );
+
+  const crc = options.checksum ? new RunningCrc() : undefined;
+  const load = async (batch: Batch): Promise<{ ranges: object[]; bytes: IOBuf }> => {
+    const bytes = await source.bytesOf(batch);
+    const ended = await crc?.add(batch, bytes).catch((thrown: unknown) => {
+      bytes.dispose();
+      throw thrown;
+    });
+    return {
+      bytes,
+      ranges: batch.ranges.map((range) => ({ ...rangeMessage(range), crc32c: ended?.get(range) })),
+    };
+  };
+
+  try {
+    await onEach((lease) => lease.begin('BeginPush', request).then(() => declare(lease, source)));
+    const maxBodySize = Math.min(...live().map((lease) => lease.maxBodySize));
+    const batches = live().length > 0 ? batchesOf(source.infos, maxBodySize) : [];
+    let done = 0;
+    for await (const { ranges, bytes } of oneAhead(batches, load)) {
+      await onEach((lease) => lease.call('Write', { ranges }, { attachment: bytes }));
+      done += bytes.length;
+      bytes.dispose();
+      if (live().length === 0) break;
+      options.onProgress?.(done, request.byteLength);
+    }
+    await onEach(async (lease) => versions.set(lease, await commit(lease)));
+  } finally {
+    await Promise.all(leases.map((lease) => lease.release()));
+  }
+  if (versions.size === 0) throwIfAborted('the push', options.signal);
+
+  const serverOf = (lease: Lease): string => lease.options.server ?? '';
+  const missed = new Map([
+    ...leftOut,
+    ...Array.from(failures, ([lease, error]) => [serverOf(lease), error] as const),
+  ]);
+  const outcomes: PushOutcome[] = [
+    ...Array.from(versions, ([lease, { version }]) => ({ server: serverOf(lease), version })),
+    ...Array.from(missed, ([server, error]) => ({ server, error })),
+  ];
+  const order = leases.map(serverOf);
+  outcomes.sort((a, b) => order.indexOf(a.server) - order.indexOf(b.server));
+  const first = leases[0] && versions.get(leases[0]);
+  if (first && missed.size === 0) return { ...first, outcomes };
+  throw new PushError(missedServers(versions.size, missed), outcomes);
+}

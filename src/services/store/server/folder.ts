@@ -1,0 +1,217 @@
+// A store's versions on disk: MODEL/VERSION/ is a folder as Hugging Face lays one out, with a `tensorwire.json` too.
+import { once } from 'node:events';
+import { link, mkdir, mkdtemp, open, readdir, readFile, rename, rm, rmdir, stat } from 'node:fs/promises';
+import { createServer, type Server } from 'node:net';
+import { dirname, join, resolve } from 'node:path';
+import { ignore } from '../../../core/abort.js';
+import { IOBuf } from '../../../core/buffer/iobuf.js';
+import type { Device } from '../../../core/device/device.js';
+import { asError, fieldError, inContext, ioError, TensorwireError } from '../../../core/errors.js';
+import { writeAtomically } from '../../../files/atomic-write.js';
+import { within } from '../../../files/errors.js';
+import { escapedName } from '../../../files/folder.js';
+import { openTensorFile, writeTensors } from '../../../files/tensor-file.js';
+import type { StoreBudget } from './budget.js';
+import { indexOf, parseRecord, planFiles, recordOf, RECORD, type SavedFile } from './saved-files.js';
+import { Stored } from './stored.js';
+import { Version } from './version.js';
+
+/** Of a folder that is being made or removed. No model's escaped name starts with a dot. */
+const UNFINISHED = '.unfinished-';
+
+async function syncFolder(path: string): Promise<void> {
+  const handle = await open(path, 'r');
+  await handle.sync().finally(() => handle.close());
+}
+
+const removeFolder = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
+
+/** What a client is told names no path of the server's. */
+function withoutPaths(action: string, thrown: unknown): TensorwireError {
+  const cause = ioError(action, thrown);
+  const { code, field = 'the reason', value = code } = cause;
+  return Object.assign(fieldError(code, field, value, `the server cannot ${action}`), { cause });
+}
+
+/** An abstract socket's name is held by one process at a time, and is free again however that ends. */
+async function lock(dir: string): Promise<Server> {
+  const { dev, ino } = await stat(dir, { bigint: true });
+  const holder = createServer((socket) => socket.destroy()).unref();
+  await once(holder.listen({ path: `\0tensorwire-store-${dev}-${ino}`, exclusive: true }), 'listening').catch(
+    (thrown: unknown) => {
+      const taken = (thrown as NodeJS.ErrnoException).code === 'EADDRINUSE';
+      throw taken
+        ? new TensorwireError('IO', 'another store is using it', { field: 'dir', value: dir })
+        : thrown;
+    },
+  );
+  return holder;
+}
+
+export class StoreFolder {
+  readonly #dir: string;
+  readonly #lock: Server;
+  readonly #files = new WeakMap<Version, readonly SavedFile[]>();
+
+  private constructor(dir: string, holder: Server) {
+    this.#dir = dir;
+    this.#lock = holder;
+  }
+
+  static open(dir: string): Promise<StoreFolder> {
+    return within(dir, async () => {
+      try {
+        await mkdir(dir, { recursive: true });
+        return new StoreFolder(resolve(dir), await lock(dir));
+      } catch (thrown) {
+        throw ioError('keep a store there', thrown);
+      }
+    });
+  }
+
+  /** The saved versions, each model's oldest first. What is not the store's is left alone. */
+  async *load(budget: StoreBudget, device: Device): AsyncGenerator<Version> {
+    const namesIn = (path: string): Promise<string[]> =>
+      readdir(path).catch((thrown: unknown) => {
+        if ((thrown as NodeJS.ErrnoException).code === 'ENOTDIR') return [];
+        throw inContext(path, ioError('list it', thrown));
+      });
+    for (const name of await namesIn(this.#dir)) {
+      const path = join(this.#dir, name);
+      if (name.startsWith(UNFINISHED)) await removeFolder(path).catch(ignore);
+      if (name.startsWith('.') || name === 'lost+found') continue;
+      const numbers = (await namesIn(path)).filter((each) => /^[1-9]\d*$/.test(each)).map(Number);
+      // Versions that share a file share its tensors.
+      const loaded = new Map<string, Stored>();
+      for (const folder of numbers.sort((a, b) => a - b).map((number) => join(path, String(number))))
+        if ((await namesIn(folder)).includes(RECORD)) yield await this.#load(folder, loaded, budget, device);
+    }
+  }
+
+  /** The version is there whole, and synced, or not at all. Files that `base` has unchanged become hard links. */
+  async save(version: Version, base: Version | undefined): Promise<void> {
+    const target = this.#pathOf(version);
+    const { metadata } = version;
+    const files = planFiles(
+      version,
+      base && (base.metadata === metadata ? (this.#files.get(base) ?? []) : []),
+    );
+    let made: string | undefined;
+    try {
+      made = await mkdtemp(join(this.#dir, UNFINISHED));
+      const folder = join(made, 'version');
+      await mkdir(folder);
+      for (const { name, variables, linkTo } of files) {
+        const path = join(folder, name);
+        const tensors = variables.map((stored) => [stored.name, stored.variable] as const);
+        const write = (): Promise<void> =>
+          writeTensors(path, tensors, name.endsWith('.tensor') ? {} : { metadata });
+        // Not every file system has hard links.
+        await (base && linkTo ? link(join(this.#pathOf(base), linkTo), path).catch(write) : write());
+      }
+      for (const [name, json] of [...indexOf(files), [RECORD, recordOf(version, files)] as const])
+        await writeAtomically(join(folder, name), [new IOBuf().appendCopy(`${JSON.stringify(json)}\n`)]);
+      await syncFolder(folder);
+      if (await mkdir(dirname(target), { recursive: true })) await syncFolder(this.#dir);
+      await rename(folder, target);
+      await syncFolder(dirname(target)).catch(async (thrown: unknown) => {
+        await rename(target, folder);
+        throw thrown;
+      });
+      this.#files.set(version, files);
+    } catch (thrown) {
+      throw withoutPaths('save the version', thrown);
+    } finally {
+      if (made) await removeFolder(made).catch(ignore);
+    }
+  }
+
+  /** It is moved aside first, so that a crash leaves no half of it. That needs no free space. */
+  async remove(version: Version): Promise<void> {
+    const path = this.#pathOf(version);
+    const aside = join(this.#dir, `${UNFINISHED}${crypto.randomUUID()}`);
+    try {
+      await rename(path, aside);
+      await syncFolder(dirname(path));
+    } catch (thrown) {
+      if ((thrown as NodeJS.ErrnoException).code !== 'ENOENT')
+        throw withoutPaths('remove the version', thrown);
+    }
+    await removeFolder(aside).catch(ignore);
+    await rmdir(dirname(path)).catch(ignore);
+  }
+
+  async close(): Promise<void> {
+    await once(this.#lock.close(), 'close');
+  }
+
+  #pathOf({ model, number }: Pick<Version, 'model' | 'number'>): string {
+    return join(this.#dir, escapedName(model), String(number));
+  }
+
+  async #load(
+    folder: string,
+    loaded: Map<string, Stored>,
+    budget: StoreBudget,
+    device: Device,
+  ): Promise<Version> {
+    const record = await within(join(folder, RECORD), async () => {
+      const text = await readFile(join(folder, RECORD), 'utf8').catch((thrown: unknown) =>
+        Promise.reject(ioError('read it', thrown)),
+      );
+      const parsed = parseRecord(text);
+      const home = this.#pathOf({ model: parsed.model, number: parsed.version });
+      if (home !== folder)
+        throw fieldError('BAD_FILE', 'model', parsed.model, `that version belongs in ${home}`);
+      return parsed;
+    });
+    const version = new Version(record.model, record.version, new Map(record.metadata));
+    version.committedAt = record.committedAt;
+    const found = new Map<string, Stored>();
+    try {
+      const files: SavedFile[] = [];
+      for (const { name, tensors } of record.files) {
+        const path = join(folder, name);
+        const file = await openTensorFile(path, { device });
+        try {
+          const { ino } = await stat(path, { bigint: true });
+          const entries = new Map(file.entries.map((entry) => [entry.name, entry]));
+          const variables: Stored[] = [];
+          for (const [tensor, crc32c] of tensors) {
+            const entry = file.format === 'safetensors' ? entries.get(tensor) : file.entries[0];
+            if (entry === undefined || found.has(tensor))
+              throw fieldError(
+                'BAD_FILE',
+                'name',
+                tensor,
+                `${path} must have that tensor, and no other file`,
+              );
+            let stored = loaded.get(`${ino} ${tensor}`)?.retain();
+            if (stored === undefined) {
+              budget.check({ bytes: entry.byteLength, heapBytes: 0 });
+              const variable = await entry.read();
+              stored = new Stored(tensor, variable, budget, budget.admit(tensor, variable));
+              loaded.set(`${ino} ${tensor}`, stored);
+            }
+            stored.crc32c ??= crc32c ?? undefined;
+            found.set(tensor, stored);
+            variables.push(stored);
+          }
+          files.push({ name, variables });
+        } finally {
+          await file.close();
+        }
+      }
+      this.#files.set(version, files);
+    } catch (thrown) {
+      for (const stored of found.values()) stored.release();
+      throw inContext(`version ${record.version} of the store`, asError(thrown));
+    }
+    // The record's order, which the files do not keep.
+    for (const name of new Set([...record.order, ...found.keys()])) {
+      const stored = found.get(name);
+      if (stored) version.set(stored);
+    }
+    return version;
+  }
+}

@@ -1,0 +1,217 @@
+// A push from its first call until it commits. No reader can see any of it before that.
+import { MAX_BYTES } from '../../../core/buffer/pool.js';
+import type { Device } from '../../../core/device/device.js';
+import { fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
+import { Tensor } from '../../../core/tensor/tensor.js';
+import { show } from '../../../core/text.js';
+import { nextSlice, sliceIsOver } from '../../../core/time-slice.js';
+import type { Fills, Placer } from '../../../schema/payload/filling.js';
+import { checkCrc } from '../checksum.js';
+import { checkModelName, countFrom, ENTRY_BYTES, metadataFrom, withRowIds } from '../manifest.js';
+import type { ModelTensor, TensorInfo } from '../manifest.js';
+import type { BeginPushRequest, RangesRequest } from '../messages.js';
+import { tensorCost, type Cost } from './budget.js';
+import type { Leased } from './leases.js';
+import type { Change, Models } from './models.js';
+import { checkRanges, lengthOf, type CheckedRange } from './ranges.js';
+import { Stored } from './stored.js';
+import { versionCost, type Summary } from './version.js';
+
+interface Slot {
+  readonly info: TensorInfo;
+  readonly cost: Cost;
+  /** Allocated when its first bytes come. What is not yet written holds earlier bytes of the pool's. */
+  values?: Tensor;
+  written: number;
+  /** Where the last range that was written starts. */
+  lastStart?: number;
+  /** The call that is writing its next range. */
+  writer?: Placer | undefined;
+  crc32c?: number | undefined;
+}
+
+/** The ranges of a call that have landed, and that count once its handler accepts them. */
+export interface Landed {
+  readonly writer: Placer;
+  readonly ranges: readonly CheckedRange<Slot>[];
+}
+
+const bad = (field: string, value: unknown, rule: string, limit?: unknown): TensorwireError =>
+  fieldError('BAD_VARIABLE', field, value, rule, limit);
+
+const overtaken = (): TensorwireError =>
+  new TensorwireError('BAD_VARIABLE', 'another call has written these ranges, or the push has ended', {
+    field: 'ranges',
+  });
+
+export class IncomingPush implements Leased {
+  readonly heapBytes: number;
+  readonly #models: Models;
+  readonly #device: Device;
+  readonly #change: Omit<Change, 'variables'>;
+  readonly #tensorCount: number;
+  readonly #byteLength: number;
+  readonly #names = new Set<string>();
+  #slots: Slot[] = [];
+  #declaredBytes = 0;
+  #committed: Promise<Summary> | undefined;
+
+  /** It refuses at once a push that cannot succeed, though nothing is set aside until tensors are declared. */
+  constructor(request: BeginPushRequest, models: Models, device: Device) {
+    const { model, merge, expectedVersion: expected } = request;
+    const expectedVersion = expected === undefined ? undefined : countFrom('expected_version', expected);
+    const metadata = metadataFrom(request.metadata);
+    this.#change = { model: checkModelName(model), metadata, merge, expectedVersion };
+    this.#tensorCount = countFrom('tensor_count', request.tensorCount);
+    this.#byteLength = countFrom('byte_length', request.byteLength);
+    this.#models = models;
+    this.#device = device;
+    this.heapBytes = versionCost(model, metadata, 0).heapBytes;
+    models.checkExpected(model, expectedVersion);
+    const heapBytes = this.heapBytes + ENTRY_BYTES * this.#tensorCount;
+    models.budget.check({ bytes: heapBytes + this.#byteLength, heapBytes });
+  }
+
+  /** Takes all of a page or none. */
+  declare(first: number, infos: readonly TensorInfo[]): void {
+    this.#checkOpen();
+    const slots = this.#slots;
+    if (infos.every(({ name }, index) => slots[first + index]?.info.name === name)) return;
+    if (first !== slots.length)
+      throw bad('first', first, `${slots.length} tensors are declared`, slots.length);
+    if (first + infos.length > this.#tensorCount)
+      throw bad(
+        'the number of tensors',
+        first + infos.length,
+        'that is over tensor_count',
+        this.#tensorCount,
+      );
+    const declaredBytes = this.#declaredBytes;
+    try {
+      for (const info of infos) slots.push(this.#slotFor(info));
+    } catch (thrown) {
+      this.#declaredBytes = declaredBytes;
+      for (const { info, cost } of slots.splice(first)) {
+        this.#names.delete(info.name);
+        this.#models.budget.release(cost);
+      }
+      throw thrown;
+    }
+  }
+
+  /** Yields the places of a Write's bytes, having checked all of its ranges. */
+  *receive(request: RangesRequest, writer: Placer): Fills<Landed> {
+    this.#checkOpen();
+    const ranges = checkRanges(request, this.#slots, ({ info }) => info.byteLength);
+    const length = lengthOf(ranges);
+    if (length !== writer.remaining)
+      throw bad("the attachment's size", writer.remaining, `the ranges have ${length} bytes`, length);
+    const fresh = new Set(ranges.filter((range) => this.#isNext(range)));
+    for (const { tensor: slot } of fresh) {
+      if (slot.writer === writer)
+        throw bad('ranges', slot.info.name, 'that tensor has two ranges in one call');
+      // A call on a connection that the client has given up must not write on, into what may be committed by then.
+      slot.writer?.revoke(overtaken());
+      slot.writer = writer;
+    }
+    for (const range of ranges) {
+      const { tensor: slot, start, end } = range;
+      if (!fresh.has(range)) yield* writer.skip(end - start);
+      else if (slot.writer !== writer) throw overtaken();
+      else yield this.#valuesOf(slot).elements.subarray(start, end);
+      if (writer.meter.due(32)) yield;
+    }
+    return { writer, ranges: [...fresh] };
+  }
+
+  accept({ writer, ranges }: Landed): void {
+    if (ranges.some(({ tensor }) => tensor.writer !== writer)) throw overtaken();
+    for (const { tensor: slot, start, end, crc32c } of ranges)
+      Object.assign(slot, { lastStart: start, written: end, writer: undefined, crc32c });
+  }
+
+  /** Throws if the push is not whole, which leaves it open. A repeated call gets the first one's outcome. */
+  commit(): Promise<Summary> {
+    if (this.#committed) return this.#committed;
+    const slots = this.#slots;
+    if (slots.length !== this.#tensorCount)
+      throw bad('tensor_count', this.#tensorCount, `${slots.length} tensors are declared`, slots.length);
+    const bytes = this.#declaredBytes;
+    if (bytes !== this.#byteLength)
+      throw bad('byte_length', this.#byteLength, `the tensors have ${bytes}`, bytes);
+    const unfinished = slots.find(({ info, written }) => written < info.byteLength);
+    if (unfinished) {
+      const { name, byteLength } = unfinished.info;
+      throw bad(`the bytes written of ${show(name)}`, unfinished.written, `it has ${byteLength}`, byteLength);
+    }
+    this.#slots = [];
+    return (this.#committed = this.#commit(slots));
+  }
+
+  release(): void {
+    this.#free(this.#slots.splice(0));
+  }
+
+  async #commit(slots: readonly Slot[]): Promise<Summary> {
+    const variables: Stored<ModelTensor>[] = [];
+    try {
+      for (const slot of slots) {
+        const { info, cost, crc32c } = slot;
+        const stored = new Stored(
+          info.name,
+          withRowIds(this.#valuesOf(slot), info),
+          this.#models.budget,
+          cost,
+        );
+        variables.push(stored);
+        if (crc32c !== undefined) checkCrc(info.name, await stored.checksum(), crc32c);
+        if (variables.length % 1024 === 0 && sliceIsOver()) await nextSlice();
+      }
+    } catch (thrown) {
+      for (const stored of variables) stored.release();
+      this.#free(slots.slice(variables.length));
+      throw thrown;
+    }
+    return this.#models.commit({ ...this.#change, variables });
+  }
+
+  #checkOpen(): void {
+    if (this.#committed) throw bad('lease', 'committed', 'a push takes nothing more after Commit');
+  }
+
+  #slotFor(info: TensorInfo): Slot {
+    const { name, lod, byteLength, rowIds } = info;
+    if (this.#names.has(name)) throw bad('name', name, 'it comes twice');
+    if (byteLength > MAX_BYTES)
+      throw inContext(`tensor ${show(name)}`, limitError('its size', byteLength, MAX_BYTES));
+    const total = this.#declaredBytes + byteLength;
+    if (total > this.#byteLength)
+      throw bad('the bytes of the tensors', total, 'that is over byte_length', this.#byteLength);
+    const cost = this.#models.budget.charge(
+      tensorCost(name, lod, byteLength + (rowIds?.rows.byteLength ?? 0)),
+    );
+    this.#names.add(name);
+    this.#declaredBytes = total;
+    return { info, cost, written: 0 };
+  }
+
+  /** False for the repeat of a range whose reply was lost. Throws for a gap or any other overlap. */
+  #isNext({ tensor: { info, written, lastStart }, start, end }: CheckedRange<Slot>): boolean {
+    if (start === written || (start === lastStart && end === written)) return start === written;
+    const fault = start > written ? 'leaves a gap after' : 'overlaps';
+    throw bad('offset', start, `that ${fault} the ${written} bytes written of ${show(info.name)}`, written);
+  }
+
+  #valuesOf(slot: Slot): Tensor {
+    return (slot.values ??= Tensor.allocate(slot.info, slot.info.byteLength, 'any', this.#device));
+  }
+
+  #free(slots: readonly Slot[]): void {
+    for (const slot of slots) {
+      slot.writer?.revoke(overtaken());
+      slot.writer = undefined;
+      slot.values?.dispose();
+      this.#models.budget.release(slot.cost);
+    }
+  }
+}

@@ -1,0 +1,141 @@
+// Which files a saved version has, and the record that lists them. docs/store.md gives the format.
+import { asError, fieldError, TensorwireError } from '../../../core/errors.js';
+import { variableBytes } from '../../../core/tensor/variable.js';
+import { safetensorsHolds } from '../../../files/safetensors.js';
+import type { Stored } from './stored.js';
+import type { Version } from './version.js';
+
+export const RECORD = 'tensorwire.json';
+const FORMAT = 1;
+
+const SHARD_BYTES = 5e9;
+/** A merge writes small shards, since the next one rewrites each shard in which it replaces a tensor. */
+const MERGED_SHARD_BYTES = 32 * 1024 * 1024;
+/** A shard below this is rewritten with the new tensors, so that many small merges do not leave as many files. */
+const SMALL_SHARD_BYTES = 4 * 1024 * 1024;
+
+export interface SavedFile {
+  readonly name: string;
+  readonly variables: readonly Stored[];
+  /** The name under which the version before has the same file. */
+  readonly linkTo?: string | undefined;
+}
+
+interface VersionRecord {
+  readonly format: number;
+  readonly model: string;
+  readonly version: number;
+  readonly committedAt: number;
+  readonly metadata: readonly (readonly [string, string])[];
+  readonly order: readonly string[];
+  /** Each tensor is its name, and its CRC32C or null. */
+  readonly files: readonly { name: string; tensors: readonly (readonly [string, number | null])[] }[];
+}
+
+const bytesOf = (variables: readonly Stored[]): number =>
+  variables.reduce((sum, { variable }) => sum + variableBytes(variable), 0);
+
+const isShard = ({ variables }: Omit<SavedFile, 'name'>): boolean =>
+  variables.every(({ name, variable }) => safetensorsHolds(name, variable));
+
+/** `earlier` is given for a merge, and has the files that may be reused. */
+export function planFiles(version: Version, earlier: readonly SavedFile[] | undefined): SavedFile[] {
+  const files: Omit<SavedFile, 'name'>[] = (earlier ?? [])
+    .filter(({ variables }) => variables.every((stored) => version.variables.get(stored.name) === stored))
+    .filter((file) => !isShard(file) || bytesOf(file.variables) >= SMALL_SHARD_BYTES)
+    .map(({ name, variables }) => ({ linkTo: name, variables }));
+  const reused = new Set(files.flatMap(({ variables }) => variables));
+  const shardBytes = earlier ? MERGED_SHARD_BYTES : SHARD_BYTES;
+  let shard: Stored[] | undefined;
+  let room = 0;
+  for (const stored of version.variables.values()) {
+    if (reused.has(stored)) continue;
+    const bytes = variableBytes(stored.variable);
+    if (bytes > shardBytes || !safetensorsHolds(stored.name, stored.variable)) {
+      files.push({ variables: [stored] });
+      continue;
+    }
+    if (shard === undefined || bytes > room) {
+      files.push({ variables: (shard = []) });
+      room = shardBytes;
+    }
+    shard.push(stored);
+    room -= bytes;
+  }
+  const [shards, others] = [files.filter(isShard), files.filter((file) => !isShard(file))];
+  if (shards.length === 0) shards.push({ variables: [] });
+  const padded = (number: number): string => String(number).padStart(5, '0');
+  const shardName = (index: number): string =>
+    shards.length === 1 ? 'model' : `model-${padded(index + 1)}-of-${padded(shards.length)}`;
+  return [
+    ...shards.map((file, index) => ({ ...file, name: `${shardName(index)}.safetensors` })),
+    ...others.map((file, index) => ({ ...file, name: `variable-${padded(index + 1)}.tensor` })),
+  ];
+}
+
+/** The index of the shards as a file's name and its JSON, if there are several. */
+export function indexOf(files: readonly SavedFile[]): [string, object][] {
+  const shards = files.filter(({ name }) => name.endsWith('.safetensors'));
+  if (shards.length === 1) return [];
+  const places = shards.flatMap((file) => file.variables.map(({ name }) => [name, file.name] as const));
+  const metadata = { total_size: bytesOf(shards.flatMap(({ variables }) => variables)) };
+  return [['model.safetensors.index.json', { metadata, weight_map: Object.fromEntries(places) }]];
+}
+
+export function recordOf(version: Version, files: readonly SavedFile[]): VersionRecord {
+  return {
+    format: FORMAT,
+    model: version.model,
+    version: version.number,
+    committedAt: version.committedAt,
+    metadata: [...version.metadata],
+    order: [...version.variables.keys()],
+    files: files.map(({ name, variables }) => ({
+      name,
+      tensors: variables.map((stored) => [stored.name, stored.crc32c ?? null]),
+    })),
+  };
+}
+
+type Check = (value: unknown) => boolean;
+const isText: Check = (value) => typeof value === 'string' && value.isWellFormed();
+const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
+const listOf =
+  (check: Check): Check =>
+  (value) =>
+    Array.isArray(value) && value.every(check);
+const pairOf =
+  (second: Check): Check =>
+  (value) =>
+    Array.isArray(value) && isText(value[0]) && second(value[1]);
+const isFile: Check = (value) => {
+  const { name, tensors } = Object(value) as Record<string, unknown>;
+  const isCrc: Check = (crc) => crc === null || (isCount(crc) && (crc as number) < 2 ** 32);
+  return (
+    typeof name === 'string' && /^[\w-]+\.(safetensors|tensor)$/.test(name) && listOf(pairOf(isCrc))(tensors)
+  );
+};
+
+const FIELDS: Record<Exclude<keyof VersionRecord, 'format'>, Check> = {
+  model: isText,
+  version: isCount,
+  committedAt: isCount,
+  metadata: listOf(pairOf(isText)),
+  order: listOf(isText),
+  files: listOf(isFile),
+};
+
+export function parseRecord(text: string): VersionRecord {
+  let record: Record<string, unknown>;
+  try {
+    record = Object(JSON.parse(text)) as Record<string, unknown>;
+  } catch (thrown) {
+    throw new TensorwireError('BAD_FILE', `it is not JSON: ${asError(thrown).message}`);
+  }
+  if (record.format !== FORMAT)
+    throw fieldError('UNSUPPORTED', 'format', record.format, `this release reads format ${FORMAT}`, FORMAT);
+  for (const [field, check] of Object.entries(FIELDS))
+    if (!check(record[field]))
+      throw fieldError('BAD_FILE', field, record[field], 'the store did not write that');
+  return record as unknown as VersionRecord;
+}

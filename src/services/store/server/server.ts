@@ -1,0 +1,227 @@
+import { clearTimeout, setTimeout } from 'node:timers';
+import { ignore, onAbort } from '../../../core/abort.js';
+import { checkDuration, checkObject, checkText, invalid } from '../../../core/checks.js';
+import { checkDevice } from '../../../core/device/device.js';
+import { timerDelay } from '../../../core/time.js';
+import { checkLimit, type ServerOptions } from '../../../rpc/server/options.js';
+import type { ServerCall, ServerReply } from '../../../rpc/server/server-call.js';
+import { Server, type CloseOptions } from '../../../rpc/server/server.js';
+import type { Route } from '../../../rpc/server/services.js';
+import {
+  checkModelName,
+  countFrom,
+  metadataEntries,
+  pageBytes,
+  readManifest,
+  type TensorInfo,
+} from '../manifest.js';
+import type { LeaseRequest, RequestOf, StoreCall } from '../messages.js';
+import { forClient, receiving, storeMethod, type Receive } from '../methods.js';
+import { StoreBudget, type StoreLimits } from './budget.js';
+import { StoreFolder } from './folder.js';
+import { IncomingPush, type Landed } from './incoming-push.js';
+import { Leases } from './leases.js';
+import { Models } from './models.js';
+import { OutgoingPull } from './outgoing-pull.js';
+import type { Summary } from './version.js';
+
+export interface StoreServerOptions extends ServerOptions, StoreLimits {
+  /** How many versions of each model are kept: 1. */
+  readonly keep?: number;
+  /** How long a push or a pull whose connection has closed can be resumed: 30 s. It ends sooner if its room is needed. */
+  readonly resumeMs?: number;
+  /** How long one whose connection is open may go without a call: 10 minutes. */
+  readonly maxIdleMs?: number;
+}
+
+type Declared = LeaseRequest & { readonly first: bigint; readonly infos: readonly TensorInfo[] };
+type Written = LeaseRequest & { readonly landed: Landed };
+
+/** The longest that a Watch or a Commit waits before it asks its client to call again. */
+const MAX_WAIT_MS = 60_000;
+
+/** What `handle` returns is the reply's message. */
+function route<Name extends StoreCall, Request = RequestOf<Name>>(
+  name: Name,
+  handle: (request: Request, call: ServerCall) => object | Promise<object>,
+  receive?: Receive<RequestOf<Name>, Request>,
+): Route {
+  const method = storeMethod(name);
+  return {
+    ...method,
+    request: receiving(method.request, receive, forClient),
+    async handle(call: ServerCall): Promise<ServerReply> {
+      // It is empty when it comes, and a Read puts the reply's bytes in it.
+      call.disposeAfterReply(call.attachment);
+      try {
+        return { message: await handle(call.message as Request, call), attachment: call.attachment };
+      } catch (thrown) {
+        throw forClient(thrown);
+      }
+    },
+  };
+}
+
+/** Keeps versions of whole models, for `StoreClient`s to push and pull. */
+export class StoreServer extends Server {
+  /** @internal */
+  readonly models: Models;
+  readonly #leases: Leases;
+  /** What ends each call that is waiting. */
+  readonly #waits = new Set<() => void>();
+  #closed: Promise<void> | undefined;
+
+  /** A store in memory alone. */
+  constructor(options: StoreServerOptions = {}) {
+    super(options);
+    if ('dir' in options && options.dir !== undefined)
+      throw invalid('dir', options.dir, 'a store with a folder is made by StoreServer.open(dir, options)');
+    const resumeMs = timerDelay(checkDuration('resumeMs', options.resumeMs ?? 30_000));
+    const maxIdleMs = checkDuration('maxIdleMs', options.maxIdleMs ?? 600_000);
+    const device = options.device && checkDevice(options.device);
+    const models = (this.models = new Models(
+      new StoreBudget(options),
+      checkLimit('keep', options.keep ?? 1),
+    ));
+    const leases = (this.#leases = new Leases({ resumeMs, maxIdleMs }));
+    models.budget.reclaim = leases.endOrphans;
+    this.onClose(() => {
+      for (const stop of this.#waits) stop();
+    });
+
+    const terms = (): object => ({ resumeMs, maxBodySize: this.settings.maxBodySize });
+    this.serve([
+      route('ListModels', (request) => this.#list(request)),
+      route('Watch', (request, call) => this.#watch(request, call)),
+      route('Delete', async ({ model, version }) => {
+        await models.delete(model, countFrom('version', version));
+        return {};
+      }),
+      route('BeginPush', (request, { session }) => {
+        const make = (): IncomingPush => new IncomingPush(request, models, device ?? this.settings.device);
+        leases.begin(request.lease, IncomingPush, session, make);
+        return terms();
+      }),
+      route(
+        'Declare',
+        ({ lease, first, infos }: Declared, { session }) => {
+          leases.use(lease, IncomingPush, session).declare(countFrom('first', first), infos);
+          return {};
+        },
+        function* ({ lease, first, manifest }, { meter }) {
+          return { lease, first, infos: yield* readManifest(manifest, meter) };
+        },
+      ),
+      route(
+        'Write',
+        ({ lease, landed }: Written, { session }) => {
+          leases.use(lease, IncomingPush, session).accept(landed);
+          return {};
+        },
+        function* (request, placer) {
+          const { lease } = request;
+          return { lease, landed: yield* leases.use(lease, IncomingPush).receive(request, placer) };
+        },
+      ),
+      route('Commit', ({ lease, waitMs }, call) =>
+        this.#waitFor(leases.use(lease, IncomingPush, call.session).commit(), waitMs, call),
+      ),
+      route('BeginPull', ({ lease, model, version, names }, { session }) => {
+        const make = (): OutgoingPull =>
+          new OutgoingPull(models.find(model, countFrom('version', version)), names);
+        const pull = leases.begin(lease, OutgoingPull, session, make);
+        const { tensorCount, metadata } = pull;
+        return { ...terms(), version: pull.version, tensorCount, metadata: metadataEntries(metadata) };
+      }),
+      route('ListTensors', ({ lease, first, maxBytes }, { session }) => ({
+        manifest: leases
+          .use(lease, OutgoingPull, session)
+          .page(countFrom('first', first), this.#room(maxBytes)),
+      })),
+      route('Read', async (request, { session, attachment }) => {
+        const pull = leases.use(request.lease, OutgoingPull, session);
+        const { bytes, checksums } = pull.read(request, this.settings.maxBodySize);
+        attachment.appendMove(bytes);
+        return { crc32c: await checksums };
+      }),
+      route('Release', ({ lease }) => {
+        leases.end(lease);
+        return {};
+      }),
+    ]);
+  }
+
+  /** A store that saves each version in `dir` before it answers. It starts with the versions that are there. */
+  static async open(dir: string, options: StoreServerOptions = {}): Promise<StoreServer> {
+    checkObject('options', options);
+    const server = new StoreServer(options);
+    const { models } = server;
+    try {
+      models.folder = await StoreFolder.open(checkText('dir', dir));
+      for await (const version of models.folder.load(models.budget, server.settings.device))
+        models.restore(version);
+      return server;
+    } catch (thrown) {
+      await server.close();
+      throw thrown;
+    }
+  }
+
+  /** What counts against `maxStoreBytes` now: the versions that are kept or being read, and the pushes in progress. */
+  get storedBytes(): number {
+    return this.models.budget.bytes;
+  }
+
+  /** It also frees the models' memory. */
+  override async close(options?: CloseOptions): Promise<void> {
+    await super.close(options);
+    this.#leases.close();
+    await (this.#closed ??= this.models.close());
+  }
+
+  #room(maxBytes: number): number {
+    return Math.min(pageBytes(this.settings.maxBodySize), maxBytes > 0 ? maxBytes : Infinity);
+  }
+
+  #list({ after, maxBytes }: RequestOf<'ListModels'>): object {
+    const versions: Summary[] = [];
+    let [room, next] = [this.#room(maxBytes), 0];
+    for (const [serial, { summary }] of this.models.after(countFrom('after', after))) {
+      room -= 64 + Buffer.byteLength(summary.model);
+      if (room < 0 && next > 0) return { versions, next };
+      versions.push(summary);
+      next = serial;
+    }
+    return { versions };
+  }
+
+  #watch({ model, version, committedAt, waitMs }: RequestOf<'Watch'>, call: ServerCall): Promise<object> {
+    let stopWatching: () => void = ignore;
+    const changed = new Promise<Summary>((resolve) => {
+      const look = (): void => {
+        const latest = this.models.latest(model);
+        const sameTime = committedAt === 0n || Number(committedAt) === latest?.committedAt;
+        if (latest && (latest.number !== Number(version) || !sameTime)) resolve(latest.summary);
+      };
+      stopWatching = this.models.watch(checkModelName(model), look);
+      look();
+    });
+    return this.#waitFor(changed, waitMs, call).finally(stopWatching);
+  }
+
+  /** A `VersionReply`, which is empty if the time passes, the client goes or the server closes first. */
+  async #waitFor(version: Promise<Summary>, waitMs: number, call: ServerCall): Promise<object> {
+    let stop: () => void = ignore;
+    const stopped = new Promise<undefined>((resolve) => (stop = () => resolve(undefined)));
+    const timer = setTimeout(stop, Math.max(0, Math.min(waitMs, MAX_WAIT_MS))).unref();
+    const stopListening = onAbort(call.signal, stop);
+    this.#waits.add(stop);
+    try {
+      return { version: await Promise.race([version, stopped]) };
+    } finally {
+      clearTimeout(timer);
+      stopListening();
+      this.#waits.delete(stop);
+    }
+  }
+}

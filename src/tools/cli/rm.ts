@@ -1,0 +1,28 @@
+import { asError } from '../../core/errors.js';
+import { show } from '../../core/text.js';
+import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
+import { command, UsageError } from './command.js';
+import { print } from './output.js';
+import { explained, modelFlag, versionFlag, withStore } from './store-flags.js';
+
+export const rm = command({
+  name: 'rm',
+  summary: 'Delete a model, or one of its versions, from every server of an address',
+  operands: ['ADDRESS'],
+  flags: {
+    model: modelFlag('the model to delete (required)'),
+    version: versionFlag('only this version (default: all)'),
+    ...channelFlags,
+  },
+  notes: ADDRESS_NOTE,
+  async run([address = ''], values) {
+    const { model, version } = values;
+    if (model === undefined) throw new UsageError('--model is required: it names the model to delete');
+    await withStore(address, values, (client) =>
+      client
+        .delete(model, { version })
+        .catch((thrown: unknown) => Promise.reject(explained(asError(thrown), 'so it has no models'))),
+    );
+    print(`deleted ${version === undefined ? '' : `version ${version} of `}${show(model)}`);
+  },
+});

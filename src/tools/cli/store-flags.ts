@@ -1,0 +1,41 @@
+// What the commands that call a model store share.
+import { inContext, type TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { StoreClient } from '../../services/store/client/client.js';
+import { clientFrom, type channelFlags } from './client-flags.js';
+import { UsageError, type Flag, type Values } from './command.js';
+import { countFlag } from './flags.js';
+
+export function modelFlag(help: string): Flag<string | undefined> {
+  const parse = (text: string | undefined): string | undefined => {
+    if (text === '') throw new UsageError('is empty; it names a model');
+    return text;
+  };
+  return { value: 'NAME', help, parse };
+}
+
+export const versionFlag = (help: string): Flag<number | undefined> =>
+  countFlag(help, 1, Number.MAX_SAFE_INTEGER);
+
+/** Whether the server answered that it has no such service, as Paddle's do. */
+export const lacksStore = ({ rpcCode }: TensorwireError): boolean =>
+  rpcCode === RpcCode.ENOSERVICE || rpcCode === RpcCode.ENOMETHOD;
+
+export const explained = (error: TensorwireError, why: string): TensorwireError =>
+  lacksStore(error) ? inContext(`the server has no model store, ${why}`, error) : error;
+
+export async function withStore(
+  address: string,
+  values: Values<typeof channelFlags>,
+  use: (client: StoreClient) => Promise<void>,
+): Promise<void> {
+  const client = clientFrom(
+    values,
+    (options) => new StoreClient(address, { ...options, loadBalancer: undefined }),
+  );
+  try {
+    await use(client);
+  } finally {
+    client.close();
+  }
+}
