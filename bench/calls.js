@@ -38,11 +38,28 @@ const TABLE = [
 ];
 export const LOADS = Object.fromEntries(TABLE.map(([name, bytes, inFlight]) => [name, { bytes, inFlight }]));
 
-async function wholeModel([model] = process.env.TENSORWIRE_MODELS?.split(delimiter) ?? []) {
+/** A model through the store, against the same bytes as one variable in one call. */
+async function wholeModel(model, suffix, action) {
   const bytes = model ? 4 * (await sizesOf(model)).reduce((sum, size) => sum + size) : 0;
-  const ours = { ...tensorwire(`--model=${model}`), missing: !model && 'it needs TENSORWIRE_MODELS' };
-  return calls('model', { bytes, inFlight: 1 }, ours, { ...tensorwire(), name: 'one-tensor', target: 0.8 });
+  const ours = {
+    command: script('store.js', `--model=${model}`),
+    missing: !model && 'it needs TENSORWIRE_MODELS',
+  };
+  const oneTensor = { ...tensorwire(), name: 'one-tensor', target: 0.9 };
+  return calls(
+    `${action === 'push' ? '' : 'fetch-'}model${suffix}`,
+    { bytes, inFlight: 1, action },
+    ours,
+    oneTensor,
+  );
 }
+
+/** `model` is the first of TENSORWIRE_MODELS, `model-2` the second, and so on. */
+const MODELS = (process.env.TENSORWIRE_MODELS ?? '')
+  .split(delimiter)
+  .flatMap((model, index) =>
+    ['push', 'fetch'].map((action) => wholeModel(model, index === 0 ? '' : `-${index + 1}`, action)),
+  );
 
 export const CALLS = [
   ...TABLE.map(([name, , , target]) =>
@@ -51,7 +68,7 @@ export const CALLS = [
   ...TABLE.slice(2).map(([name, , , target]) =>
     calls(`${name}-lent`, LOADS[name], tensorwire('--lend'), { ...TUNED, target }),
   ),
-  await wholeModel(),
+  ...(await Promise.all(MODELS)),
 ];
 
 const fetching = (name) => ({ ...LOADS[name], action: 'fetch' });

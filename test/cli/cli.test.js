@@ -10,6 +10,7 @@ import { frame } from '../support/oracle.js';
 import { cli, CLI, run, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
 import { pattern, RECORDED } from '../support/samples.js';
+import { storePair } from '../support/store.js';
 
 const MiB = 1 << 20;
 const bytes = (length) => Buffer.from(pattern(length));
@@ -56,9 +57,9 @@ test('float16 needs --any-dtype, and without it nothing at all is sent', async (
   }
 });
 
-test('the body limit is named with its flag, and can be raised', async () => {
+test('for a server with no store, the body limit is named with its flag, and can be raised', async () => {
   const large = saved({ large: ['I32', [17 * MiB], Buffer.alloc(68 * MiB, 1)] });
-  const { address } = await served('--max-body-size', '128MiB');
+  const { address } = await serverWithClient({ maxBodySize: 128 * MiB });
   await fails(1, ['send', address, large], /"large".*71303168; the limit is 67108864 \(--max-body-size\)/);
   await succeeds(['send', address, large, '--max-body-size', 128 * MiB], /68.0 MiB/);
   await fails(1, ['get', address, 'large', '-o', scratch()], /--max-body-size/);
@@ -100,7 +101,8 @@ const MISUSES = [
   [['send', '127.0.0.1:1', 'f', '--timeout', '--checksum'], /--timeout needs a value/],
   [['send', '127.0.0.1:1', 'f', '--any-dtype=no'], /takes no value/],
   [['get', '127.0.0.1:1', 'w'], /-o\) is required/],
-  [['get', '127.0.0.1:1', '-o', 'f'], /missing NAME/],
+  [['rm', '127.0.0.1:1'], /--model is required/],
+  [['ls', '127.0.0.1:1', '--model='], /--model is empty/],
   [['serve', '--port', '70000'], /--port is "70000"; it must be from 0 to 65535/],
   [['serve', '--max-body-size', '2GiB'], /from 1 to 2147483647/],
   [['serve', '--constructor'], /unknown option "--constructor"/],
@@ -111,7 +113,7 @@ test('wrong usage exits 2 with one line', async () => {
 });
 
 test('there is help for the whole and for each command', async () => {
-  await succeeds(['--help'], /serve[^]*send ADDRESS FILE[^]*get ADDRESS NAME\.\.\./);
+  await succeeds(['--help'], /serve[^]*send ADDRESS FILE[^]*get ADDRESS \[NAME\]\.\.\./);
   await succeeds(
     ['send', '--help'],
     /--any-dtype[^]*--timeout MS[^]*--max-body-size BYTES[^]*--compression[^]*--tls/,
@@ -129,7 +131,7 @@ test('serve logs what it refuses as plain text, and stops cleanly on a signal', 
   assert.equal(code, 0);
   assert.match(
     stderr,
-    /^tensorwire: refused a call from 127.0.0.1:\d+: there is no service "a\\u001b\]0;b\\u0007\\u000ac"; choose "sendrecv.SendRecvService"\n$/,
+    /^tensorwire: refused a call from 127.0.0.1:\d+: there is no service "a\\u001b\]0;b\\u0007\\u000ac"; choose "tensorwire.TensorStore" or "sendrecv.SendRecvService"\n$/,
   );
 });
 
@@ -151,7 +153,11 @@ test('serve outlasts running out of descriptors', async () => {
 testUnless(!(hasCommand('script') && existsSync('/proc')) && "it needs util-linux's script")(
   'a long send shows progress on a terminal',
   async () => {
-    const stalled = await rawServer();
+    let writes = 0;
+    const interceptors = [
+      ({ method }, next) => (method === 'Write' && writes++ ? sleep(2000).then(next) : next()),
+    ];
+    const stalled = await storePair({ interceptors });
     const command = `"${process.execPath}" "${CLI}" send ${stalled.address} "${saved({ w: ['I32', [8 * MiB], Buffer.alloc(32 * MiB)] })}" --timeout 1s`;
     const { stdout } = await run('script', ['-qec', command, '/dev/null']);
     assert.match(stdout, /sending [\d.]+ [KM]iB of 32.0 MiB \(\d+%\)/);

@@ -17,6 +17,7 @@ import { doubles } from '../support/ps-doubles.js';
 import { listening } from '../support/rpc.js';
 import { everyKind, floats } from '../support/samples.js';
 import { typeIn } from '../support/schemas.js';
+import { storePair as modelStore } from '../support/store.js';
 import { batchOf, EVERYWHERE, storePair } from '../support/tensor-fields.js';
 import { shmAddress } from '../support/transports.js';
 
@@ -396,6 +397,25 @@ export function deviceSuite(device, register) {
       else peer.socket.destroy();
       await fetched;
     }
+  });
+
+  test('a model is pushed from there, kept and saved there, and pulled there, with checksums', async () => {
+    const dir = scratchFolder();
+    const model = Object.fromEntries([...everyKind()].filter(([, { kind }]) => kind !== 'nccl-id'));
+    model.large = floats(20 * MiB + 4, 3);
+    const tensors = {};
+    for (const [name, tensor] of Object.entries(model)) tensors[name] = await placed(tensor);
+    const first = await modelStore({ dir, device });
+    await first.client.push('m', tensors, { checksum: true });
+    await first.server.close();
+    const { client } = await modelStore({ dir, device }, { sharedMemory: false });
+    const into = { large: kept(Tensor.zeros('float32', model.large.shape, { device })) };
+    for (const options of [{}, { into, checksum: true }])
+      for (const [name, tensor] of (await client.pull('m', { device, ...options })).tensors)
+        await same(tensor, model[name]);
+    const path = scratch();
+    await client.pullFile('m', path, { names: ['large'] });
+    await succeeds(['demo', path, '--device', device], /came back bit for bit in every round/);
   });
 
   test('serve and the demo take --device', async () => {

@@ -37,6 +37,7 @@ const CODE = 'BAD_VARIABLE';
 /** A page of this size takes a few milliseconds to encode or check. */
 const MAX_PAGE_BYTES = 128 * 1024;
 const MAX_METADATA_KEYS = 65536;
+const LAST_DATE = 8.64e15;
 
 export const valuesOf = (tensor: ModelTensor): Tensor => (tensor.kind === 'dense' ? tensor : tensor.values);
 
@@ -67,12 +68,16 @@ export const countFrom = (field: string, value: bigint): number => checkInteger(
 
 export function versionFrom(message: VersionMessage | undefined): VersionInfo {
   if (message === undefined) throw fieldError('BAD_MESSAGE', 'version', message, 'the reply must have one');
+  const count = (field: Exclude<keyof VersionMessage, 'model'>, most = Number.MAX_SAFE_INTEGER): number => {
+    if (message[field] >= 0 && message[field] <= most) return Number(message[field]);
+    throw fieldError('BAD_MESSAGE', field, message[field], `it must be from 0 to ${most}`, most);
+  };
   return {
-    model: message.model,
-    version: Number(message.version),
-    committedAt: new Date(Number(message.committedAt)),
-    tensorCount: Number(message.tensorCount),
-    byteLength: Number(message.byteLength),
+    model: checkName('model', message.model),
+    version: count('version'),
+    committedAt: new Date(count('committedAt', LAST_DATE)),
+    tensorCount: count('tensorCount'),
+    byteLength: count('byteLength'),
   };
 }
 
@@ -87,8 +92,17 @@ export function metadataEntries(metadata: Metadata): MetadataEntry[] {
   }));
 }
 
-export function checkMetadataKeys(count: number): void {
+function checkMetadataKeys(count: number): void {
   if (count > MAX_METADATA_KEYS) throw limitError('the number of metadata keys', count, MAX_METADATA_KEYS);
+}
+
+/** A pull gets the metadata in one frame, so a version with more could never be read. */
+export function checkMetadata(metadata: ReadonlyMap<string, string>, maxBodySize = Infinity): void {
+  checkMetadataKeys(metadata.size);
+  let bytes = 0;
+  for (const [key, value] of metadata) bytes += 16 + Buffer.byteLength(key) + Buffer.byteLength(value);
+  if (bytes > maxBodySize / 2)
+    throw limitError("the metadata's size", bytes, Math.floor(maxBodySize / 2), 'half of maxBodySize');
 }
 
 export function metadataFrom(entries: readonly MetadataEntry[]): Map<string, string> {

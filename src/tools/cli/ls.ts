@@ -26,13 +26,12 @@ function table(rows: readonly (readonly string[])[]): string[] {
 }
 
 function versionRow({ model, version, tensorCount, byteLength, committedAt }: VersionInfo): string[] {
-  const when = committedAt.toJSON() as string | null;
   return [
     printable(model),
     `version ${version}`,
     countText(tensorCount, 'tensor'),
     sizeText(byteLength),
-    when ?? '',
+    committedAt.toISOString(),
   ];
 }
 

@@ -4,6 +4,7 @@ import { Tensor } from 'tensorwire';
 import { detach, failure, kept } from '../../support/harness.js';
 import { gate, matrixPair } from '../../support/rpc.js';
 import { floats, pattern } from '../../support/samples.js';
+import { assertHolds, storePair } from '../../support/store.js';
 
 export function calls(check, optionsFor) {
   const pair = (more) => {
@@ -19,6 +20,14 @@ export function calls(check, optionsFor) {
         assert.ok(kept((await Relay({}, { tensors: [tensor] })).tensors.get('0')).equals(tensor));
       }),
     );
+  });
+
+  check('a model goes to a store and back in ranges', async () => {
+    const [server, client] = optionsFor();
+    const store = await storePair({ ...server, maxBodySize: 1 << 20 }, client);
+    const model = { small: floats(4, 1), large: floats(5 << 20, 2) };
+    await store.client.push('m', model);
+    await assertHolds(store.client, 'm', model);
   });
 
   check('a burst of small frames that overfills the link arrives whole', async () => {

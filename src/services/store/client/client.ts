@@ -1,9 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { performance } from 'node:perf_hooks';
 import { fileURLToPath } from 'node:url';
 import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkInteger, checkObject, checkText } from '../../../core/checks.js';
 import { checkDevice } from '../../../core/device/device.js';
-import { asError, fieldError, type TensorwireError } from '../../../core/errors.js';
+import { asError, fieldError, limitError, type TensorwireError } from '../../../core/errors.js';
 import type { NamedVariables } from '../../../core/tensor/variable.js';
 import { byCodePoint } from '../../../core/text.js';
 import { openTensorFile, writeStreamed, writeTensors } from '../../../files/tensor-file.js';
@@ -12,12 +12,19 @@ import { Channel } from '../../../rpc/client/channel.js';
 import { whenListed } from '../../../rpc/client/listed-servers.js';
 import { missedServers, noServerAnswered, type Failures } from '../../../rpc/client/server-failures.js';
 import { tensorMap } from '../../../schema/payload/layout.js';
-import { checkModelName, pageBytes, versionFrom } from '../manifest.js';
+import { checkModelName, heapBytesOf, pageBytes, versionFrom } from '../manifest.js';
 import type { ModelTensor, TensorInfo, VersionInfo } from '../manifest.js';
 import { storeMethod } from '../methods.js';
 import type { Indexed } from './batches.js';
-import { isTransient, Lease, RETRY_PAUSE_MS, StoreEndpoint, type StoreCallOptions } from './lease.js';
-import { checkSelection, Pull, type FoundVersion, type PullOptions, type SelectOptions } from './pull.js';
+import { isTransient, Lease, pauseSince, StoreEndpoint, type StoreCallOptions } from './lease.js';
+import {
+  checkSelection,
+  MAX_LISTING_HEAP,
+  Pull,
+  type FoundVersion,
+  type PullOptions,
+  type SelectOptions,
+} from './pull.js';
 import { push, type Pushed, type PushOptions } from './push.js';
 import { fileSource, memorySource, type Source } from './source.js';
 
@@ -42,9 +49,6 @@ export interface WatchOptions extends StoreCallOptions {
   /** The version that the caller has already. Without it, the first item is the latest version, once there is one. */
   readonly after?: number;
 }
-
-/** More would be a server that never ends its listing. */
-const MAX_LISTED = 4 * 1024 * 1024;
 
 const infoOf = ({ version, infos }: Pull): ModelInfo => ({
   ...version,
@@ -123,12 +127,17 @@ export class StoreClient extends Channel {
   list(options: StoreCallOptions = {}): Promise<VersionInfo[]> {
     return this.#onFirst(options, async (own) => {
       const all: VersionInfo[] = [];
+      let heapBytes = 0;
       const maxBytes = Math.floor(pageBytes(this.connections.settings.maxBodySize));
       for (let after = 0n; ;) {
         const { versions, next } = await new StoreEndpoint(this, own).call('ListModels', { after, maxBytes });
-        for (const version of versions) all.push(versionFrom(version));
+        for (const version of versions) {
+          if ((heapBytes += heapBytesOf(version.model, [])) > MAX_LISTING_HEAP)
+            throw limitError('the heap for the listing', heapBytes, MAX_LISTING_HEAP);
+          all.push(versionFrom(version));
+        }
         if (next === 0n) return all.sort((a, b) => byCodePoint(a.model, b.model) || a.version - b.version);
-        if (next <= after || versions.length === 0 || all.length > MAX_LISTED)
+        if (next <= after || versions.length === 0)
           throw fieldError('BAD_MESSAGE', 'next', next, "the server's listing does not end");
         after = next;
       }
@@ -166,15 +175,19 @@ export class StoreClient extends Channel {
       committedAt: 0,
     };
     for (let answered = false; ; answered = true) {
+      const askedAt = performance.now();
       const { version } = await this.#onFirst(options, (own) => {
         const server = new StoreEndpoint(this, own);
         return server.call('Watch', { ...known, waitMs: answered ? server.waitMs : 0 });
       }).catch((thrown: unknown) => {
         const error = asError(thrown);
         if (!answered || !(isTransient(error) || error.code === 'TIMEOUT')) throw error;
-        return sleep(RETRY_PAUSE_MS, { version: undefined });
+        return { version: undefined };
       });
-      if (version === undefined) continue;
+      if (version === undefined) {
+        if (answered) await pauseSince(askedAt);
+        continue;
+      }
       const info = versionFrom(version);
       known = { model, version: info.version, committedAt: Number(version.committedAt) };
       yield info;

@@ -16,7 +16,7 @@ import { Turns } from '../turns.js';
 /** Each applies to every call that the operation makes. */
 export type StoreCallOptions = Omit<BaseCallOptions, 'onRelease' | 'requestCode' | 'backupRequestMs'>;
 
-export const RETRY_PAUSE_MS = 200;
+const RETRY_PAUSE_MS = 200;
 /** Nothing listens there, which most often means that the server, and the lease with it, has gone. */
 const MAX_REFUSED_MS = 3000;
 const MAX_RESUME_MS = 600_000;
@@ -26,6 +26,12 @@ const MAX_WAIT_MS = 20_000;
 
 export const isTransient = (error: TensorwireError): boolean =>
   error.code === 'CONNECTION' || isRetriable(error);
+
+/** Keeps a loop of calls from spinning on a server that fails, or will not wait, at once. */
+export async function pauseSince(askedAt: number): Promise<void> {
+  const left = askedAt + RETRY_PAUSE_MS - performance.now();
+  if (left > 0) await sleep(left);
+}
 
 /** One server of a channel. */
 export class StoreEndpoint {

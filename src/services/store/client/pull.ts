@@ -37,7 +37,8 @@ export interface FoundVersion extends VersionInfo {
   readonly metadata: Map<string, string>;
 }
 
-const MAX_MANIFEST_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
+/** What a server's listing may take. */
+export const MAX_LISTING_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
 
 export function checkSelection(model: string, options: SelectOptions): void {
   checkModelName(model);
@@ -59,8 +60,8 @@ async function listTensors(lease: Lease, count: number): Promise<Map<string, Ind
     for (const info of page) {
       if (all.has(info.name))
         throw fieldError('BAD_MESSAGE', 'name', info.name, 'the server listed it twice');
-      if ((heapBytes += heapBytesOf(info.name, info.lod)) > MAX_MANIFEST_HEAP)
-        throw limitError("the heap for the model's names and LoDs", heapBytes, MAX_MANIFEST_HEAP);
+      if ((heapBytes += heapBytesOf(info.name, info.lod)) > MAX_LISTING_HEAP)
+        throw limitError("the heap for the model's names and LoDs", heapBytes, MAX_LISTING_HEAP);
       all.set(info.name, { ...info, index: all.size });
     }
   }
@@ -94,11 +95,14 @@ export class Pull {
   /** The server keeps this version for it until `close`. */
   static async begin(lease: Lease, model: string, options: SelectOptions): Promise<Pull> {
     const { version: number, names } = options;
+    const lookedUp = namesToLookUp(names);
     try {
-      const reply = await lease.begin('BeginPull', { model, version: number, names: namesToLookUp(names) });
+      const reply = await lease.begin('BeginPull', { model, version: number, names: lookedUp });
       const server = lease.options.server ?? '';
       const version = { ...versionFrom(reply.version), server, metadata: metadataFrom(reply.metadata) };
-      const all = await listTensors(lease, Number(reply.tensorCount));
+      if (number !== undefined && version.version !== number)
+        throw fieldError('BAD_MESSAGE', 'version', version.version, `${number} was asked for`, number);
+      const all = await listTensors(lease, lookedUp.length || version.tensorCount);
       const owner = `version ${version.version} of ${show(model)} on ${server}`;
       return new Pull(lease, version, names ? select(all, names, owner) : [...all.values()], options);
     } catch (thrown) {

@@ -1,4 +1,5 @@
 // One push to several servers. They go in step, so that each byte is read once and few are held.
+import { performance } from 'node:perf_hooks';
 import { throwIfAborted } from '../../../core/abort.js';
 import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkBoolean, checkFunction, checkInteger } from '../../../core/checks.js';
@@ -7,7 +8,7 @@ import { missedServers, type Failures } from '../../../rpc/client/server-failure
 import { checkModelName, manifestPage, metadataEntries, pageBytes, versionFrom } from '../manifest.js';
 import type { Metadata, VersionInfo } from '../manifest.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch } from './batches.js';
-import type { Lease, StoreCallOptions } from './lease.js';
+import { pauseSince, type Lease, type StoreCallOptions } from './lease.js';
 import type { Source } from './source.js';
 
 export interface TransferOptions extends StoreCallOptions {
@@ -74,8 +75,10 @@ async function declare(lease: Lease, { infos }: Source): Promise<void> {
 
 async function commit(lease: Lease): Promise<VersionInfo> {
   for (;;) {
+    const askedAt = performance.now();
     const { version } = await lease.call('Commit', { waitMs: lease.waitMs });
     if (version) return versionFrom(version);
+    await pauseSince(askedAt);
   }
 }
 

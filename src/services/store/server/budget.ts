@@ -51,7 +51,8 @@ export class StoreBudget {
       const total = this.#bytes + cost.bytes - replaced.bytes;
       const heap = this.#heapBytes + cost.heapBytes - replaced.heapBytes;
       if (total <= this.#maxBytes && heap <= this.#maxHeapBytes) return;
-      if (this.reclaim()) continue;
+      const couldFit = cost.bytes <= this.#maxBytes && cost.heapBytes <= this.#maxHeapBytes;
+      if (couldFit && this.reclaim()) continue;
       const error =
         total > this.#maxBytes
           ? limitError("the store's size", total, this.#maxBytes, 'maxStoreBytes')

@@ -6,15 +6,23 @@ import { dirname, join, resolve } from 'node:path';
 import { ignore } from '../../../core/abort.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import type { Device } from '../../../core/device/device.js';
-import { asError, fieldError, inContext, ioError, TensorwireError } from '../../../core/errors.js';
+import { fieldError, inContext, ioError, TensorwireError } from '../../../core/errors.js';
 import { writeAtomically } from '../../../files/atomic-write.js';
 import { within } from '../../../files/errors.js';
 import { escapedName } from '../../../files/folder.js';
-import { openTensorFile, writeTensors } from '../../../files/tensor-file.js';
+import { writeTensors } from '../../../files/tensor-file.js';
 import type { StoreBudget } from './budget.js';
-import { indexOf, parseRecord, planFiles, recordOf, RECORD, type SavedFile } from './saved-files.js';
-import { Stored } from './stored.js';
-import { Version } from './version.js';
+import {
+  indexOf,
+  parseRecord,
+  planFiles,
+  recordOf,
+  RECORD,
+  type SavedFile,
+  type VersionRecord,
+} from './saved-files.js';
+import { VersionLoader } from './version-loader.js';
+import type { Version } from './version.js';
 
 /** Of a folder that is being made or removed. No model's escaped name starts with a dot. */
 const UNFINISHED = '.unfinished-';
@@ -81,10 +89,13 @@ export class StoreFolder {
       if (name.startsWith(UNFINISHED)) await removeFolder(path).catch(ignore);
       if (name.startsWith('.') || name === 'lost+found') continue;
       const numbers = (await namesIn(path)).filter((each) => /^[1-9]\d*$/.test(each)).map(Number);
-      // Versions that share a file share its tensors.
-      const loaded = new Map<string, Stored>();
-      for (const folder of numbers.sort((a, b) => a - b).map((number) => join(path, String(number))))
-        if ((await namesIn(folder)).includes(RECORD)) yield await this.#load(folder, loaded, budget, device);
+      const loader = new VersionLoader(budget, device);
+      for (const folder of numbers.sort((a, b) => a - b).map((number) => join(path, String(number)))) {
+        if (!(await namesIn(folder)).includes(RECORD)) continue;
+        const { version, files } = await loader.load(folder, await this.#recordIn(folder));
+        this.#files.set(version, files);
+        yield version;
+      }
     }
   }
 
@@ -149,69 +160,15 @@ export class StoreFolder {
     return join(this.#dir, escapedName(model), String(number));
   }
 
-  async #load(
-    folder: string,
-    loaded: Map<string, Stored>,
-    budget: StoreBudget,
-    device: Device,
-  ): Promise<Version> {
-    const record = await within(join(folder, RECORD), async () => {
+  #recordIn(folder: string): Promise<VersionRecord> {
+    return within(join(folder, RECORD), async () => {
       const text = await readFile(join(folder, RECORD), 'utf8').catch((thrown: unknown) =>
         Promise.reject(ioError('read it', thrown)),
       );
-      const parsed = parseRecord(text);
-      const home = this.#pathOf({ model: parsed.model, number: parsed.version });
-      if (home !== folder)
-        throw fieldError('BAD_FILE', 'model', parsed.model, `that version belongs in ${home}`);
-      return parsed;
+      const record = parseRecord(text);
+      const home = this.#pathOf({ model: record.model, number: record.version });
+      if (home === folder) return record;
+      throw fieldError('BAD_FILE', 'model', record.model, `that version belongs in ${home}`);
     });
-    const version = new Version(record.model, record.version, new Map(record.metadata));
-    version.committedAt = record.committedAt;
-    const found = new Map<string, Stored>();
-    try {
-      const files: SavedFile[] = [];
-      for (const { name, tensors } of record.files) {
-        const path = join(folder, name);
-        const file = await openTensorFile(path, { device });
-        try {
-          const { ino } = await stat(path, { bigint: true });
-          const entries = new Map(file.entries.map((entry) => [entry.name, entry]));
-          const variables: Stored[] = [];
-          for (const [tensor, crc32c] of tensors) {
-            const entry = file.format === 'safetensors' ? entries.get(tensor) : file.entries[0];
-            if (entry === undefined || found.has(tensor))
-              throw fieldError(
-                'BAD_FILE',
-                'name',
-                tensor,
-                `${path} must have that tensor, and no other file`,
-              );
-            let stored = loaded.get(`${ino} ${tensor}`)?.retain();
-            if (stored === undefined) {
-              budget.check({ bytes: entry.byteLength, heapBytes: 0 });
-              const variable = await entry.read();
-              stored = new Stored(tensor, variable, budget, budget.admit(tensor, variable));
-              loaded.set(`${ino} ${tensor}`, stored);
-            }
-            stored.crc32c ??= crc32c ?? undefined;
-            found.set(tensor, stored);
-            variables.push(stored);
-          }
-          files.push({ name, variables });
-        } finally {
-          await file.close();
-        }
-      }
-      this.#files.set(version, files);
-    } catch (thrown) {
-      for (const stored of found.values()) stored.release();
-      throw inContext(`version ${record.version} of the store`, asError(thrown));
-    }
-    // The record's order, which the files do not keep.
-    for (const name of new Set([...record.order, ...found.keys()])) {
-      const stored = found.get(name);
-      if (stored) version.set(stored);
-    }
-    return version;
   }
 }

@@ -2,20 +2,35 @@
 import { MAX_BYTES } from '../../../core/buffer/pool.js';
 import type { Device } from '../../../core/device/device.js';
 import { fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
+import { sameShape } from '../../../core/tensor/shape.js';
 import { Tensor } from '../../../core/tensor/tensor.js';
 import { show } from '../../../core/text.js';
 import { nextSlice, sliceIsOver } from '../../../core/time-slice.js';
 import type { Fills, Placer } from '../../../schema/payload/filling.js';
 import { checkCrc } from '../checksum.js';
-import { checkModelName, countFrom, ENTRY_BYTES, metadataFrom, withRowIds } from '../manifest.js';
+import {
+  checkMetadata,
+  checkModelName,
+  countFrom,
+  ENTRY_BYTES,
+  metadataFrom,
+  withRowIds,
+} from '../manifest.js';
 import type { ModelTensor, TensorInfo } from '../manifest.js';
 import type { BeginPushRequest, RangesRequest } from '../messages.js';
+import { forClient } from '../methods.js';
 import { tensorCost, type Cost } from './budget.js';
 import type { Leased } from './leases.js';
 import type { Change, Models } from './models.js';
 import { checkRanges, lengthOf, type CheckedRange } from './ranges.js';
 import { Stored } from './stored.js';
 import { versionCost, type Summary } from './version.js';
+
+/** One Write's claim on the tensors that it fills. */
+interface Claim {
+  /** Only while its bytes are arriving, since this holds the whole call. */
+  placer: Placer | undefined;
+}
 
 interface Slot {
   readonly info: TensorInfo;
@@ -26,13 +41,13 @@ interface Slot {
   /** Where the last range that was written starts. */
   lastStart?: number;
   /** The call that is writing its next range. */
-  writer?: Placer | undefined;
+  writer?: Claim | undefined;
   crc32c?: number | undefined;
 }
 
 /** The ranges of a call that have landed, and that count once its handler accepts them. */
 export interface Landed {
-  readonly writer: Placer;
+  readonly writer: Claim;
   readonly ranges: readonly CheckedRange<Slot>[];
 }
 
@@ -44,6 +59,9 @@ const overtaken = (): TensorwireError =>
     field: 'ranges',
   });
 
+const isSame = (a: TensorInfo, b: TensorInfo | undefined): boolean =>
+  a.name === b?.name && a.dtype === b.dtype && sameShape(a.shape, b.shape);
+
 export class IncomingPush implements Leased {
   readonly heapBytes: number;
   readonly #models: Models;
@@ -54,14 +72,16 @@ export class IncomingPush implements Leased {
   readonly #names = new Set<string>();
   #slots: Slot[] = [];
   #declaredBytes = 0;
+  #released = false;
   #committed: Promise<Summary> | undefined;
 
   /** It refuses at once a push that cannot succeed, though nothing is set aside until tensors are declared. */
-  constructor(request: BeginPushRequest, models: Models, device: Device) {
+  constructor(request: BeginPushRequest, models: Models, device: Device, maxBodySize: number) {
     const { model, merge, expectedVersion: expected } = request;
     const expectedVersion = expected === undefined ? undefined : countFrom('expected_version', expected);
     const metadata = metadataFrom(request.metadata);
-    this.#change = { model: checkModelName(model), metadata, merge, expectedVersion };
+    this.#change = { model: checkModelName(model), metadata, merge, expectedVersion, maxBodySize };
+    checkMetadata(metadata, maxBodySize);
     this.#tensorCount = countFrom('tensor_count', request.tensorCount);
     this.#byteLength = countFrom('byte_length', request.byteLength);
     this.#models = models;
@@ -76,7 +96,7 @@ export class IncomingPush implements Leased {
   declare(first: number, infos: readonly TensorInfo[]): void {
     this.#checkOpen();
     const slots = this.#slots;
-    if (infos.every(({ name }, index) => slots[first + index]?.info.name === name)) return;
+    if (infos.every((info, index) => isSame(info, slots[first + index]?.info))) return;
     if (first !== slots.length)
       throw bad('first', first, `${slots.length} tensors are declared`, slots.length);
     if (first + infos.length > this.#tensorCount)
@@ -100,27 +120,30 @@ export class IncomingPush implements Leased {
   }
 
   /** Yields the places of a Write's bytes, having checked all of its ranges. */
-  *receive(request: RangesRequest, writer: Placer): Fills<Landed> {
+  *receive(request: RangesRequest, placer: Placer): Fills<Landed> {
     this.#checkOpen();
     const ranges = checkRanges(request, this.#slots, ({ info }) => info.byteLength);
     const length = lengthOf(ranges);
-    if (length !== writer.remaining)
-      throw bad("the attachment's size", writer.remaining, `the ranges have ${length} bytes`, length);
+    if (length !== placer.remaining)
+      throw bad("the attachment's size", placer.remaining, `the ranges have ${length} bytes`, length);
     const fresh = new Set(ranges.filter((range) => this.#isNext(range)));
+    const writer: Claim = { placer };
+    placer.own({ dispose: () => (writer.placer = undefined) });
     for (const { tensor: slot } of fresh) {
       if (slot.writer === writer)
         throw bad('ranges', slot.info.name, 'that tensor has two ranges in one call');
       // A call on a connection that the client has given up must not write on, into what may be committed by then.
-      slot.writer?.revoke(overtaken());
+      slot.writer?.placer?.revoke(forClient(overtaken()) as Error);
       slot.writer = writer;
     }
     for (const range of ranges) {
       const { tensor: slot, start, end } = range;
-      if (!fresh.has(range)) yield* writer.skip(end - start);
+      if (!fresh.has(range)) yield* placer.skip(end - start);
       else if (slot.writer !== writer) throw overtaken();
       else yield this.#valuesOf(slot).elements.subarray(start, end);
-      if (writer.meter.due(32)) yield;
+      if (placer.meter.due(32)) yield;
     }
+    writer.placer = undefined;
     return { writer, ranges: [...fresh] };
   }
 
@@ -145,10 +168,12 @@ export class IncomingPush implements Leased {
       throw bad(`the bytes written of ${show(name)}`, unfinished.written, `it has ${byteLength}`, byteLength);
     }
     this.#slots = [];
+    this.#names.clear();
     return (this.#committed = this.#commit(slots));
   }
 
   release(): void {
+    this.#released = true;
     this.#free(this.#slots.splice(0));
   }
 
@@ -190,6 +215,11 @@ export class IncomingPush implements Leased {
     const cost = this.#models.budget.charge(
       tensorCost(name, lod, byteLength + (rowIds?.rows.byteLength ?? 0)),
     );
+    if (this.#released) {
+      // Its client has gone, and making room has ended it.
+      this.#models.budget.release(cost);
+      throw new TensorwireError('NOT_FOUND', 'the push has ended', { field: 'lease' });
+    }
     this.#names.add(name);
     this.#declaredBytes = total;
     return { info, cost, written: 0 };
@@ -208,7 +238,7 @@ export class IncomingPush implements Leased {
 
   #free(slots: readonly Slot[]): void {
     for (const slot of slots) {
-      slot.writer?.revoke(overtaken());
+      slot.writer?.placer?.revoke(forClient(overtaken()) as Error);
       slot.writer = undefined;
       slot.values?.dispose();
       this.#models.budget.release(slot.cost);

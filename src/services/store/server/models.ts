@@ -3,7 +3,7 @@ import { ignore } from '../../../core/abort.js';
 import { fieldError, TensorwireError } from '../../../core/errors.js';
 import type { Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
-import { checkMetadataKeys, DEFAULT_MODEL } from '../manifest.js';
+import { checkMetadata, DEFAULT_MODEL } from '../manifest.js';
 import { Turns } from '../turns.js';
 import { NO_COST, type Cost, type StoreBudget } from './budget.js';
 import type { StoreFolder } from './folder.js';
@@ -17,6 +17,8 @@ export interface Change {
   readonly metadata: ReadonlyMap<string, string>;
   readonly merge: boolean;
   readonly expectedVersion?: number | undefined;
+  /** What the merged metadata must fit. */
+  readonly maxBodySize?: number;
 }
 
 const NO_METADATA: ReadonlyMap<string, string> = new Map();
@@ -90,7 +92,7 @@ export class Models {
       let cost: Cost | undefined;
       try {
         this.checkExpected(change.model, change.expectedVersion);
-        checkMetadataKeys(version.metadata.size);
+        if (version.metadata !== previous?.metadata) checkMetadata(version.metadata, change.maxBodySize);
         cost = this.#charge(version);
         if (this.folder) await this.folder.save(version, change.merge ? previous : undefined);
       } catch (thrown) {

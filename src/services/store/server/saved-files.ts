@@ -21,15 +21,21 @@ export interface SavedFile {
   readonly linkTo?: string | undefined;
 }
 
-interface VersionRecord {
+export interface SavedTensor {
+  readonly name: string;
+  readonly file: string;
+  /** The version that it was pushed in. */
+  readonly since: number;
+  readonly crc32c?: number | undefined;
+}
+
+export interface VersionRecord {
   readonly format: number;
   readonly model: string;
   readonly version: number;
   readonly committedAt: number;
   readonly metadata: readonly (readonly [string, string])[];
-  readonly order: readonly string[];
-  /** Each tensor is its name, and its CRC32C or null. */
-  readonly files: readonly { name: string; tensors: readonly (readonly [string, number | null])[] }[];
+  readonly tensors: readonly SavedTensor[];
 }
 
 const bytesOf = (variables: readonly Stored[]): number =>
@@ -46,21 +52,24 @@ export function planFiles(version: Version, earlier: readonly SavedFile[] | unde
     .map(({ name, variables }) => ({ linkTo: name, variables }));
   const reused = new Set(files.flatMap(({ variables }) => variables));
   const shardBytes = earlier ? MERGED_SHARD_BYTES : SHARD_BYTES;
-  let shard: Stored[] | undefined;
-  let room = 0;
-  for (const stored of version.variables.values()) {
-    if (reused.has(stored)) continue;
-    const bytes = variableBytes(stored.variable);
-    if (bytes > shardBytes || !safetensorsHolds(stored.name, stored.variable)) {
-      files.push({ variables: [stored] });
-      continue;
+  // New tensors get shards of their own, since those are the likeliest to be replaced again.
+  for (const isNew of [false, true]) {
+    let shard: Stored[] | undefined;
+    let room = 0;
+    for (const stored of version.variables.values()) {
+      if (reused.has(stored) || (stored.savedIn === undefined) !== isNew) continue;
+      const bytes = variableBytes(stored.variable);
+      if (bytes > shardBytes || !safetensorsHolds(stored.name, stored.variable)) {
+        files.push({ variables: [stored] });
+        continue;
+      }
+      if (shard === undefined || bytes > room) {
+        files.push({ variables: (shard = []) });
+        room = shardBytes;
+      }
+      shard.push(stored);
+      room -= bytes;
     }
-    if (shard === undefined || bytes > room) {
-      files.push({ variables: (shard = []) });
-      room = shardBytes;
-    }
-    shard.push(stored);
-    room -= bytes;
   }
   const [shards, others] = [files.filter(isShard), files.filter((file) => !isShard(file))];
   if (shards.length === 0) shards.push({ variables: [] });
@@ -83,46 +92,38 @@ export function indexOf(files: readonly SavedFile[]): [string, object][] {
 }
 
 export function recordOf(version: Version, files: readonly SavedFile[]): VersionRecord {
+  const fileOf = new Map(files.flatMap(({ name, variables }) => variables.map((stored) => [stored, name])));
   return {
     format: FORMAT,
     model: version.model,
     version: version.number,
     committedAt: version.committedAt,
     metadata: [...version.metadata],
-    order: [...version.variables.keys()],
-    files: files.map(({ name, variables }) => ({
-      name,
-      tensors: variables.map((stored) => [stored.name, stored.crc32c ?? null]),
+    tensors: Array.from(version.variables.values(), (stored) => ({
+      name: stored.name,
+      file: fileOf.get(stored) ?? '',
+      since: (stored.savedIn ??= version.number),
+      crc32c: stored.crc32c,
     })),
   };
 }
 
-type Check = (value: unknown) => boolean;
-const isText: Check = (value) => typeof value === 'string' && value.isWellFormed();
-const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
-const listOf =
-  (check: Check): Check =>
-  (value) =>
-    Array.isArray(value) && value.every(check);
-const pairOf =
-  (second: Check): Check =>
-  (value) =>
-    Array.isArray(value) && isText(value[0]) && second(value[1]);
-const isFile: Check = (value) => {
-  const { name, tensors } = Object(value) as Record<string, unknown>;
-  const isCrc: Check = (crc) => crc === null || (isCount(crc) && (crc as number) < 2 ** 32);
-  return (
-    typeof name === 'string' && /^[\w-]+\.(safetensors|tensor)$/.test(name) && listOf(pairOf(isCrc))(tensors)
-  );
-};
+const isText = (value: unknown): value is string => typeof value === 'string' && value.isWellFormed();
+const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
+const isPair = (value: unknown): boolean => Array.isArray(value) && value.length === 2 && value.every(isText);
 
-const FIELDS: Record<Exclude<keyof VersionRecord, 'format'>, Check> = {
+function isSavedTensor(value: unknown): boolean {
+  const { name, file, since, crc32c = 0 } = Object(value) as Record<string, unknown>;
+  const inFolder = isText(file) && /^[\w-]+\.(safetensors|tensor)$/.test(file);
+  return isText(name) && inFolder && isCount(since) && isCount(crc32c) && crc32c < 2 ** 32;
+}
+
+const FIELDS: Record<Exclude<keyof VersionRecord, 'format'>, (value: unknown) => boolean> = {
   model: isText,
   version: isCount,
   committedAt: isCount,
-  metadata: listOf(pairOf(isText)),
-  order: listOf(isText),
-  files: listOf(isFile),
+  metadata: (value) => Array.isArray(value) && value.every(isPair),
+  tensors: (value) => Array.isArray(value) && value.every(isSavedTensor),
 };
 
 export function parseRecord(text: string): VersionRecord {

@@ -98,7 +98,8 @@ export class StoreServer extends Server {
         return {};
       }),
       route('BeginPush', (request, { session }) => {
-        const make = (): IncomingPush => new IncomingPush(request, models, device ?? this.settings.device);
+        const make = (): IncomingPush =>
+          new IncomingPush(request, models, device ?? this.settings.device, this.settings.maxBodySize);
         leases.begin(request.lease, IncomingPush, session, make);
         return terms();
       }),

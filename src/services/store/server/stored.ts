@@ -11,6 +11,8 @@ export class Stored<V extends Variable = Variable> {
   readonly variable: V;
   /** The CRC32C of its elements, if that is known. */
   crc32c: number | undefined;
+  /** The first version that was saved with it, by which later ones share it again when they are loaded. */
+  savedIn: number | undefined;
   readonly #budget: StoreBudget;
   readonly #cost: Cost;
   #references = 1;
