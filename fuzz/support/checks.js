@@ -1,7 +1,7 @@
 // What every target asserts of errors and of tensors.
 import assert from 'node:assert/strict';
 import { TensorwireError } from 'tensorwire';
-import { DTYPES } from '../../test/support/samples.js';
+import { DTYPES, NARROW_FLOATS } from '../../test/support/samples.js';
 
 const MAX_MESSAGE_LENGTH = 16 * 1024;
 
@@ -40,8 +40,9 @@ export function checkVariable(variable, { maxRank = 64 } = {}) {
     `a shape is ${dims}`,
   );
   const count = dims.includes(0) ? 0 : dims.reduce((product, size) => product * size, 1);
+  const size = DTYPES[tensor.dtype]?.[0] ?? NARROW_FLOATS[tensor.dtype]?.[0] / 8;
   if (type === 'string') assert.equal(data.length, count, 'the strings do not fill their shape');
-  else assert.equal(data.byteLength, count * DTYPES[tensor.dtype][0], 'the elements do not fill their shape');
+  else assert.equal(data.byteLength, count * size, 'the elements do not fill their shape');
   for (const level of lod)
     assert.ok(
       level.every((offset, index) => Number.isSafeInteger(offset) && offset >= (level[index - 1] ?? 0)),

@@ -3,12 +3,13 @@ import { asBytes } from '../core/buffer/bytes.js';
 import { ProtoReader } from '../core/protobuf/reader.js';
 import { ProtoWriter } from '../core/protobuf/writer.js';
 import { checkLod, checkLodSize, NO_LOD, offsetCount, type Lod } from '../core/tensor/lod.js';
-import { dtypeOfPaddleCode, PADDLE_CODES } from '../core/tensor/paddle-dtype.js';
+import { dtypeOfPaddleCode, paddleCodeOf, paddleHas } from '../core/tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../core/tensor/shape.js';
 import type { TensorSpec } from '../core/tensor/tensor.js';
 import type { Dense, Description, Unnamed } from './entry.js';
 import { atOffset, fileError } from './errors.js';
+import { cannotHold } from './format-limits.js';
 import { sizeOf, type Section } from './layout.js';
 import { storedAt, type FileCursor, type Source } from './source.js';
 
@@ -123,7 +124,8 @@ export function streamSection(name: string, variable: TensorSpec | SelectedRows)
     variable instanceof SelectedRows
       ? [variable.values, rowFields(variable)]
       : [variable, lodFields(variable.lod)];
-  writer.begin().integer(1, PADDLE_CODES[spec.dtype]);
+  if (!paddleHas(spec.dtype)) throw cannotHold('a Paddle tensor stream', name, `is ${spec.dtype}`);
+  writer.begin().integer(1, paddleCodeOf(spec.dtype));
   for (const size of spec.shape) writer.integer(2, size);
   const desc = writer.finish();
   const parts = [Uint32Array.of(0), ...fields, Uint32Array.of(0, desc.length), desc];

@@ -14,7 +14,7 @@ import { storedAt, type Source } from './source.js';
 
 const LENGTH_SIZE = 8;
 /** The reference library's limit. */
-const MAX_HEADER = 100_000_000;
+export const MAX_HEADER = 100_000_000;
 const METADATA = '__metadata__';
 
 /** In the order in which the reference library writes tensors: widest first, which keeps each aligned. */
@@ -30,10 +30,16 @@ const DTYPES = new Map<string, DType>([
   ['F16', 'float16'],
   ['U16', 'uint16'],
   ['I16', 'int16'],
+  ['F8_E5M2FNUZ', 'float8e5m2fnuz'],
+  ['F8_E4M3FNUZ', 'float8e4m3fnuz'],
+  ['F8_E8M0', 'float8e8m0'],
   ['F8_E4M3', 'float8e4m3fn'],
   ['F8_E5M2', 'float8e5m2'],
   ['I8', 'int8'],
   ['U8', 'uint8'],
+  ['F6_E3M2', 'float6e3m2'],
+  ['F6_E2M3', 'float6e2m3'],
+  ['F4', 'float4e2m1'],
   ['BOOL', 'bool'],
 ]);
 
@@ -45,7 +51,7 @@ interface Described extends Description {
   readonly start: number;
 }
 
-const isRecord = (value: unknown): value is Record<string, unknown> =>
+export const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
 
 function parseHeader(bytes: Buffer): Record<string, unknown> {

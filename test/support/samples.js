@@ -22,6 +22,16 @@ export const DTYPES = {
   uint64: [8, 38],
 };
 
+/** Bits an element and safetensors' code, for the dtypes that Paddle lacks. */
+export const NARROW_FLOATS = {
+  float4e2m1: [4, 'F4'],
+  float6e2m3: [6, 'F6_E2M3'],
+  float6e3m2: [6, 'F6_E3M2'],
+  float8e8m0: [8, 'F8_E8M0'],
+  float8e4m3fnuz: [8, 'F8_E4M3FNUZ'],
+  float8e5m2fnuz: [8, 'F8_E5M2FNUZ'],
+};
+
 /** Bytes that differ all along, so that a shifted or repeated run shows. */
 export function pattern(byteLength, seed = 0) {
   const bytes = new Uint8Array(byteLength);

@@ -35,6 +35,18 @@ test('known bit patterns have their values', () => {
   ]);
 });
 
+test('the floats without -0, without a mantissa, and under 8 bits have their values', () => {
+  const bits = Uint8Array.of(0x00, 0x01, 0x40, 0x7f, 0x80, 0xff);
+  assert.deepEqual(widen('float8e4m3fnuz', bits), [0, 2 ** -10, 1, 240, NaN, -240]);
+  assert.deepEqual(widen('float8e5m2fnuz', bits), [0, 2 ** -17, 1, 57344, NaN, -57344]);
+  assert.deepEqual(widen('float8e8m0', bits), [2 ** -127, 2 ** -126, 2 ** -63, 1, 2, NaN]);
+  assert.deepEqual(widen('float4e2m1', Uint8Array.of(0x21, 0x87, 0xf0)), [0.5, 1, 6, -0, 0, -6]);
+  // The codes 0x01, 0x1f, 0x20 and 0x3f, lowest bits first.
+  const sixes = Uint8Array.of(0xc1, 0x07, 0xfe);
+  assert.deepEqual(widen('float6e2m3', sixes), [0.125, 7.5, -0, -7.5]);
+  assert.deepEqual(widen('float6e3m2', sixes), [0.0625, 28, -0, -28]);
+});
+
 test('every bfloat16 is the top half of a float32', () => {
   const whole = new Float32Array(Uint32Array.from(upTo(65536), (bits) => bits << 16).buffer);
   assert.deepEqual(widen('bfloat16', upTo(65536)), [...whole]);

@@ -4,7 +4,7 @@ import { checkGpu, ordinalOf, type CudaDevice } from '../device/device.js';
 import { cuda, submit, tokenFor } from '../device/native.js';
 import { DeviceSpan } from '../device/span.js';
 import { asError, inContext } from '../errors.js';
-import { checkDType, elementSize, type DType } from './dtype.js';
+import { checkDType, elementBits, type DType } from './dtype.js';
 import type { Lod } from './lod.js';
 import type { Shape } from './shape.js';
 import { checkSpec, Tensor } from './tensor.js';
@@ -64,7 +64,7 @@ export function wrapDevicePointer<D extends DType>(
 ): Tensor<D> {
   checkObject('options', options);
   const { dtype, shape, owner, stream = 0n, onRelease } = options;
-  const size = elementSize(checkDType('dtype', dtype));
+  const size = Math.ceil(elementBits(checkDType('dtype', dtype)) / 8);
   const spec = checkSpec(dtype, shape, options);
   if (checkAddress('pointer', pointer) % BigInt(size) !== 0n)
     throw invalid('pointer', pointer, `${dtype} needs a multiple of ${size}`, size);

@@ -2,7 +2,7 @@ import { checkChoice } from '../checks.js';
 
 /**
  * The array that holds each dtype. Names are ONNX's, but for Paddle's `size_t`. Floats that JavaScript has no
- * array for are held as their bits, and a complex number as two floats.
+ * array for are held as their bits, and a complex number as two floats. Those under 8 bits are packed, lowest bits first.
  */
 export interface DTypeArrays {
   bool: Uint8Array;
@@ -15,8 +15,14 @@ export interface DTypeArrays {
   int64: BigInt64Array;
   uint64: BigUint64Array;
   size_t: BigUint64Array;
+  float4e2m1: Uint8Array;
+  float6e2m3: Uint8Array;
+  float6e3m2: Uint8Array;
   float8e4m3fn: Uint8Array;
+  float8e4m3fnuz: Uint8Array;
   float8e5m2: Uint8Array;
+  float8e5m2fnuz: Uint8Array;
+  float8e8m0: Uint8Array;
   float16: Uint16Array;
   bfloat16: Uint16Array;
   float32: Float32Array;
@@ -30,7 +36,7 @@ export type TypedArray = DTypeArrays[DType];
 
 type PlainDType = Exclude<
   DType,
-  'bool' | 'size_t' | `float8${string}` | `${string}float16` | `complex${string}`
+  'bool' | 'size_t' | `float${number}e${string}` | `${string}float16` | `complex${string}`
 >;
 
 /** The dtype that an array has when none is named. */
@@ -45,27 +51,33 @@ interface ArrayClass<A> {
 }
 
 const DTYPES: {
-  readonly [D in DType]: { readonly size: number; readonly array: ArrayClass<DTypeArrays[D]> };
+  readonly [D in DType]: { readonly bits: number; readonly array: ArrayClass<DTypeArrays[D]> };
 } = {
   // A dtype comes before any other that borrows its array.
-  int8: { size: 1, array: Int8Array },
-  uint8: { size: 1, array: Uint8Array },
-  int16: { size: 2, array: Int16Array },
-  uint16: { size: 2, array: Uint16Array },
-  int32: { size: 4, array: Int32Array },
-  uint32: { size: 4, array: Uint32Array },
-  int64: { size: 8, array: BigInt64Array },
-  uint64: { size: 8, array: BigUint64Array },
-  float32: { size: 4, array: Float32Array },
-  float64: { size: 8, array: Float64Array },
-  bool: { size: 1, array: Uint8Array },
-  size_t: { size: 8, array: BigUint64Array },
-  float8e4m3fn: { size: 1, array: Uint8Array },
-  float8e5m2: { size: 1, array: Uint8Array },
-  float16: { size: 2, array: Uint16Array },
-  bfloat16: { size: 2, array: Uint16Array },
-  complex64: { size: 8, array: Float32Array },
-  complex128: { size: 16, array: Float64Array },
+  int8: { bits: 8, array: Int8Array },
+  uint8: { bits: 8, array: Uint8Array },
+  int16: { bits: 16, array: Int16Array },
+  uint16: { bits: 16, array: Uint16Array },
+  int32: { bits: 32, array: Int32Array },
+  uint32: { bits: 32, array: Uint32Array },
+  int64: { bits: 64, array: BigInt64Array },
+  uint64: { bits: 64, array: BigUint64Array },
+  float32: { bits: 32, array: Float32Array },
+  float64: { bits: 64, array: Float64Array },
+  bool: { bits: 8, array: Uint8Array },
+  size_t: { bits: 64, array: BigUint64Array },
+  float8e4m3fn: { bits: 8, array: Uint8Array },
+  float8e5m2: { bits: 8, array: Uint8Array },
+  float16: { bits: 16, array: Uint16Array },
+  bfloat16: { bits: 16, array: Uint16Array },
+  complex64: { bits: 64, array: Float32Array },
+  complex128: { bits: 128, array: Float64Array },
+  float8e4m3fnuz: { bits: 8, array: Uint8Array },
+  float8e5m2fnuz: { bits: 8, array: Uint8Array },
+  float8e8m0: { bits: 8, array: Uint8Array },
+  float6e2m3: { bits: 6, array: Uint8Array },
+  float6e3m2: { bits: 6, array: Uint8Array },
+  float4e2m1: { bits: 4, array: Uint8Array },
 };
 
 export const DTYPE_NAMES = Object.keys(DTYPES) as readonly DType[];
@@ -74,9 +86,9 @@ export function checkDType(field: string, dtype: unknown): DType {
   return checkChoice(field, dtype, DTYPE_NAMES);
 }
 
-/** Bytes an element. */
-export function elementSize(dtype: DType): number {
-  return DTYPES[dtype].size;
+/** Not always whole bytes, so take sizes from `byteLengthOf`. */
+export function elementBits(dtype: DType): number {
+  return DTYPES[dtype].bits;
 }
 
 export function arrayClass<D extends DType>(dtype: D): ArrayClass<DTypeArrays[D]> {

@@ -3,7 +3,7 @@ import { anyOf } from '../text.js';
 import { DTYPE_NAMES, type DType } from './dtype.js';
 
 /** Paddle's `VarType.Type`, as of 3.3.1. */
-export const PADDLE_CODES: Readonly<Record<DType, number>> = {
+const PADDLE_CODES: Readonly<Partial<Record<DType, number>>> = {
   bool: 0,
   int16: 1,
   int32: 2,
@@ -26,6 +26,14 @@ export const PADDLE_CODES: Readonly<Record<DType, number>> = {
 
 const BY_CODE = new Map(DTYPE_NAMES.map((dtype) => [PADDLE_CODES[dtype], dtype]));
 
+export const paddleHas = (dtype: DType): boolean => dtype in PADDLE_CODES;
+
+export function paddleCodeOf(dtype: DType): number {
+  const code = PADDLE_CODES[dtype];
+  if (code !== undefined) return code;
+  throw fieldError('UNSUPPORTED', 'dtype', dtype, 'Paddle has no code for it');
+}
+
 export function dtypeOfPaddleCode(code: number, errorCode: ErrorCode): DType {
   const dtype = BY_CODE.get(code);
   if (dtype !== undefined) return dtype;
@@ -37,6 +45,8 @@ const READABLE: readonly DType[] = ['float32', 'float64', 'int32', 'int64', 'boo
 
 export function checkPaddleReads(dtype: DType): void {
   if (READABLE.includes(dtype)) return;
+  // The advice below is no help for a dtype that has no code.
+  paddleCodeOf(dtype);
   const rule = `a real Paddle reader takes only ${anyOf(READABLE)}; set anyDtype to send it all the same`;
   throw fieldError('UNSUPPORTED', 'dtype', dtype, rule, READABLE);
 }

@@ -9,11 +9,11 @@ import { checkDevice, type Device } from '../device/device.js';
 import { pinnedZeros } from '../device/pinned.js';
 import { DeviceSpan, type Elements } from '../device/span.js';
 import { fieldError } from '../errors.js';
-import { arrayClass, checkDType, dtypeOfArray, elementSize } from './dtype.js';
+import { arrayClass, checkDType, dtypeOfArray, elementBits } from './dtype.js';
 import type { DType, DTypeArrays, DTypeOf } from './dtype.js';
 import { checkLod, NO_LOD, type Lod } from './lod.js';
 import { specText, valuesText } from './print.js';
-import { byteLengthOf, sameShape, typeText, type Shape } from './shape.js';
+import { byteLengthOf, rowBytesOf, sameShape, typeText, type Shape } from './shape.js';
 import { convertFloats, FLOAT_TARGETS, isFloat, type FloatDType } from './values.js';
 
 /** A tensor as onnxruntime-node and transformers.js shape it. A `Tensor` is one too. */
@@ -103,7 +103,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
       const rule = `${dtype} needs a multiple of ${array.BYTES_PER_ELEMENT}, so copy the bytes first`;
       throw invalid('data.byteOffset', byteOffset, rule, array.BYTES_PER_ELEMENT);
     }
-    const spec = checkSpec(dtype, shape ?? [Math.floor(length / elementSize(dtype))], options);
+    const spec = checkSpec(dtype, shape ?? [Math.floor((8 * length) / elementBits(dtype))], options);
     if (spec.byteLength !== length) {
       const rule = `${typeText(dtype, spec.shape)} takes ${spec.byteLength} bytes`;
       throw invalid('data.byteLength', length, rule, spec.byteLength);
@@ -170,8 +170,8 @@ export class Tensor<D extends DType = DType> implements TensorLike {
 
   /** @internal Shares `count` rows from `start` on, for as long as this tensor is not disposed of. */
   sliceRows(start: number, count: number): Tensor<D> {
-    const [height = 1, ...rest] = this.shape;
-    const rowBytes = this.byteLength / height;
+    const [, ...rest] = this.shape;
+    const rowBytes = rowBytesOf(this.dtype, this.shape, 'UNSUPPORTED');
     const part = this.elements.subarray(start * rowBytes, (start + count) * rowBytes);
     return new Tensor({ dtype: this.dtype, shape: [count, ...rest], lod: NO_LOD }, part, 'borrowed');
   }
@@ -199,10 +199,10 @@ export class Tensor<D extends DType = DType> implements TensorLike {
 
   /** The number of elements. */
   get size(): number {
-    return this.byteLength / elementSize(this.dtype);
+    return (8 * this.byteLength) / elementBits(this.dtype);
   }
 
-  /** The elements, shared. Throws `BUFFER_DETACHED` once the memory has been disposed or transferred. */
+  /** The elements, shared; under 8 bits they are packed. Throws `BUFFER_DETACHED` once the memory has been disposed or transferred. */
   get data(): DTypeArrays[D] {
     const { buffer, byteOffset, length } = this.bytes;
     const array = arrayClass(this.dtype);
@@ -289,7 +289,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     const source = this.data;
     const result = Tensor.allocate(
       { dtype, shape: this.shape, lod: this.lod },
-      this.size * elementSize(dtype),
+      byteLengthOf(dtype, this.shape, 'INVALID_ARGUMENT'),
       'any',
     );
     convertFloats(this.dtype, source, dtype, result.data);

@@ -1,5 +1,5 @@
 // A tensor's elements as JavaScript values.
-import type { DType, TypedArray } from './dtype.js';
+import { elementBits, type DType, type TypedArray } from './dtype.js';
 import { isSmallFloat, rounderTo, valueTable } from './small-float.js';
 
 export const FLOAT_TARGETS = ['float16', 'bfloat16', 'float32', 'float64'] as const;
@@ -13,11 +13,18 @@ export function isComplex(dtype: DType): boolean {
   return dtype.startsWith('complex');
 }
 
-/** A function from an index into `data` to the number there, with narrow floats widened. */
+/** A function from an index into `data` to the number there, with narrow floats unpacked and widened. */
 export function numberReader(dtype: DType, data: TypedArray): (index: number) => number | bigint {
   if (!isSmallFloat(dtype)) return (index) => data[index] ?? NaN;
   const table = valueTable(dtype);
-  return (index) => table[data[index] as number] ?? NaN;
+  const bits = elementBits(dtype);
+  if (bits >= 8) return (index) => table[data[index] as number] ?? NaN;
+  const bytes = data as Uint8Array;
+  return (index) => {
+    const at = Math.floor((index * bits) / 8);
+    const pair = (bytes[at] ?? 0) | ((bytes[at + 1] ?? 0) << 8);
+    return table[(pair >> ((index * bits) % 8)) & (table.length - 1)] ?? NaN;
+  };
 }
 
 /** Fills `target` from `source`, both of float dtypes and of one length. */

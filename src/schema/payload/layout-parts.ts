@@ -9,7 +9,7 @@ import {
   type ErrorCode,
 } from '../../core/errors.js';
 import { checkLodSize, NO_LOD, offsetCount, type Lod } from '../../core/tensor/lod.js';
-import { MAX_RANK } from '../../core/tensor/shape.js';
+import { MAX_RANK, rowBytesOf } from '../../core/tensor/shape.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { show } from '../../core/text.js';
 import type { Message, Plan } from '../plan.js';
@@ -261,6 +261,7 @@ export class Parts {
           'interleaved tensors must have rows, and as many as each other',
           rows ?? undefined,
         );
+      rowBytesOf(part.spec.dtype, part.spec.shape, this.#code);
       columns.push(part);
       this.#addSize(part);
       this.#name = undefined;

@@ -1,4 +1,5 @@
 import { DeviceSpan } from '../../core/device/span.js';
+import { rowBytesOf } from '../../core/tensor/shape.js';
 import { Tensor } from '../../core/tensor/tensor.js';
 
 /** Copies row `slots[i]` of `from` to row `i` of `to`. Rows are `rowBytes` long, and keep every bit. */
@@ -24,8 +25,9 @@ export function gatherRows(from: Uint8Array, slots: Uint32Array, rowBytes: numbe
 /** A new tensor of these rows, on the table's device. */
 export function selectRows(table: Tensor, slots: Uint32Array): Tensor {
   const { dtype, shape, device, elements } = table;
+  const rowBytes = rowBytesOf(dtype, shape, 'UNSUPPORTED');
   const rows = Tensor.zeros(dtype, [slots.length, ...shape.slice(1)], { device });
-  const [target, rowBytes] = [rows.elements, rows.byteLength / (slots.length || 1)];
+  const target = rows.elements;
   if (elements instanceof DeviceSpan && target instanceof DeviceSpan) {
     for (const [index, slot] of slots.entries())
       target

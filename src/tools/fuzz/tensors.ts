@@ -1,5 +1,5 @@
 // Valid tensors, as plain data that a mutator can then spoil.
-import { elementSize, type DType } from '../../core/tensor/dtype.js';
+import { elementBits, type DType } from '../../core/tensor/dtype.js';
 import type { Lod } from '../../core/tensor/lod.js';
 import type { Shape } from '../../core/tensor/shape.js';
 import type { ExpectedTensor } from './case.js';
@@ -16,7 +16,7 @@ export const sizeOf = (shape: Shape): number => shape.reduce((product, size) => 
 
 /** Floats come from numbers, since a NaN with other bits need not survive a decoder that reads them one by one. */
 export function randomElements(dtype: DType, count: number, choices: Choices): Uint8Array {
-  const [bytes, next] = [new Uint8Array(count * elementSize(dtype)), choices.words()];
+  const [bytes, next] = [new Uint8Array((count * elementBits(dtype)) / 8), choices.words()];
   const floats =
     dtype === 'float32'
       ? new Float32Array(bytes.buffer)
@@ -72,7 +72,9 @@ export function randomTensor(
   const shape = choices.list(0, 3, () => choices.pick([1, 2, 3, 2, 3, 4, 5, 0]));
   const [count] = shape;
   const lod = count && choices.oneIn(4) ? randomLod(count, choices) : [];
-  const tensor = denseTensor(name, choices.pick(dtypes), shape, lod, choices);
+  const dtype = choices.pick(dtypes);
+  // Four packed elements of any width fill whole bytes.
+  const tensor = denseTensor(name, dtype, elementBits(dtype) < 8 ? [...shape, 4] : shape, lod, choices);
   return rows && count !== undefined && choices.oneIn(4) ? asRows(tensor, choices) : tensor;
 }
 

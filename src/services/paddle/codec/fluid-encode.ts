@@ -5,7 +5,7 @@ import { appendElements } from '../../../core/device/span.js';
 import { limitError } from '../../../core/errors.js';
 import { built } from '../../../core/protobuf/parts.js';
 import { checkLodSize, checkRegularLod, offsetCount } from '../../../core/tensor/lod.js';
-import { checkPaddleReads, PADDLE_CODES } from '../../../core/tensor/paddle-dtype.js';
+import { checkPaddleReads, paddleCodeOf } from '../../../core/tensor/paddle-dtype.js';
 import type { Tensor, TensorSpec } from '../../../core/tensor/tensor.js';
 import { toVariable, type Variable, type VariableLike } from '../../../core/tensor/variable.js';
 import { checkName } from '../../../schema/payload/paced-fields.js';
@@ -48,7 +48,7 @@ export function describeTensor(message: VariableMessage, tensor: TensorSpec, opt
   for (const size of shape) if (size > MAX_DIMENSION) throw limitError('a dimension', size, MAX_DIMENSION);
   if (lod.length > 0) checkLodSize(lod.length, offsetCount(lod));
   if (options.strictLod) checkRegularLod(lod, shape, 'INVALID_ARGUMENT');
-  message.dataType = PADDLE_CODES[dtype];
+  message.dataType = paddleCodeOf(dtype);
   message.dims = shape;
   message.lodLevel = lod.length;
   message.lod = lod;

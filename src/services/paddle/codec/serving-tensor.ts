@@ -8,7 +8,7 @@ import { appendField, built } from '../../../core/protobuf/parts.js';
 import { DELIMITED, VARINT, type ProtoReader } from '../../../core/protobuf/reader.js';
 import { SCALARS, type Scalar } from '../../../core/protobuf/scalars.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
-import { elementSize, type DType } from '../../../core/tensor/dtype.js';
+import { elementBits, type DType } from '../../../core/tensor/dtype.js';
 import { checkLodSize, offsetCount, type Lod } from '../../../core/tensor/lod.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../../../core/tensor/shape.js';
 import type { Tensor } from '../../../core/tensor/tensor.js';
@@ -308,7 +308,7 @@ export function* decodeServingTensor(
       return { name, alias, value: { type, data, dims, lod } };
     }
     const byteLength = values * (scalar?.array?.BYTES_PER_ELEMENT ?? 1);
-    const shape = shapeFor(byteLength / elementSize(type), outline.shape, encoding, direction);
+    const shape = shapeFor((8 * byteLength) / elementBits(type), outline.shape, encoding, direction);
     const { tensor, host } = placer.inMessage({ dtype: type, shape, lod }, byteLength, alias);
     yield* eachOccurrence(reader, meter, outline, field, filler(host, reader, meter, encoding));
     return { name, alias, value: tensor };

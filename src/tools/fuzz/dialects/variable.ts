@@ -1,5 +1,5 @@
 // What Fluid and Paddle 2.x have in common.
-import { PADDLE_CODES } from '../../../core/tensor/paddle-dtype.js';
+import { paddleCodeOf } from '../../../core/tensor/paddle-dtype.js';
 import type { Message } from '../../../schema/plan.js';
 import { int64Bytes, PADDLE_DTYPES, type Draft, type TensorKinds } from '../tensors.js';
 
@@ -10,7 +10,7 @@ export function variableMessage(draft: Draft): Message {
   return {
     varname: name,
     type: draft.kind ?? (rows ? 1 : 0),
-    data_type: draft.typeCode ?? PADDLE_CODES[dtype],
+    data_type: draft.typeCode ?? paddleCodeOf(dtype),
     dims: shape,
     lod_level: draft.lodLevel ?? (lod.length || undefined),
     lod: lod.map((offsets) => ({ lod_data: offsets })),

@@ -1,6 +1,6 @@
 // Descriptions that do not fit their tensors. A decoder that takes a refused one reads or writes out of bounds, or hands
 // on something that will.
-import { elementSize } from '../../../core/tensor/dtype.js';
+import { elementBits } from '../../../core/tensor/dtype.js';
 import type { ExpectedTensor, Verdict } from '../case.js';
 import type { Choices } from '../choices.js';
 import { family, mutatorsOf, type Call, type Mutator } from '../mutator.js';
@@ -78,7 +78,7 @@ export const RAW_FLAWS: readonly Flaw[] = [
     'refuse',
     'bytes that end inside the last element',
     ({ bytes, dtype }, choices) => ({
-      bytes: bytes.subarray(0, -choices.between(1, elementSize(dtype) - 1)),
+      bytes: bytes.subarray(0, -choices.between(1, elementBits(dtype) / 8 - 1)),
     }),
   ),
 ];
@@ -116,7 +116,7 @@ export const VARIABLE_FLAWS: readonly Flaw[] = [
     'dims and a record length that agree, and promise up to 1 TiB that is not sent',
     ({ dtype }, choices) => {
       const count = choices.pick([2 ** 24, 2 ** 30, 2 ** 37]);
-      return { shape: [count / 1024, 1024], recordLength: BigInt(count * elementSize(dtype)) };
+      return { shape: [count / 1024, 1024], recordLength: BigInt((count * elementBits(dtype)) / 8) };
     },
   ),
   flaw(
