@@ -1,6 +1,6 @@
 // Tensor files, the programs that name their tensors, and configuration text.
 import assert from 'node:assert/strict';
-import { rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { openTensorFile, readTensors } from 'tensorwire/files';
 import { parseModelConfig, parsePsConfig } from 'tensorwire/paddle';
 import { layoutOf } from '../../dist/files/formats.js';
@@ -31,6 +31,10 @@ export const words = [
     '"data_offsets":[0,0]',
     '"shape":[]',
     '"BF16"',
+    '"F4"',
+    '"F6_E2M3"',
+    '"weight_map"',
+    '../',
     '"BOOL"',
     'null',
     'NaN',
@@ -94,7 +98,9 @@ function tensorFile(name, seeds) {
       if (file === undefined) return;
       const variables = await readEntries(file, bytes.length).finally(file.close);
       const kept = file.format === 'npz' ? variables.slice(0, 1) : variables;
-      const copy = await written(file.format === 'npz' ? 'npy' : file.format, kept).catch(checkError);
+      const copy = await written(file.format === 'npz' ? 'npy' : file.format, kept, file.metadata).catch(
+        checkError,
+      );
       // Names are the file's own only in safetensors, which also has an order of its own.
       const essence = (all) =>
         file.format === 'safetensors'
@@ -106,6 +112,30 @@ function tensorFile(name, seeds) {
     },
   };
 }
+
+/** An index beside two shards, which it cannot get past to the file above them. */
+const shardIndex = {
+  seeds: () => [
+    '{"metadata":{"total_size":8,"step":"1"},"weight_map":{"a":"1.safetensors","both":"2.safetensors"}}',
+    '{"weight_map":{"a":"./1.safetensors","both":"1.safetensors","b":"2.safetensors"}}',
+  ],
+  async check(bytes) {
+    if (mkdirSync(scratchPath('model'), { recursive: true })) {
+      const shard = (...names) =>
+        written(
+          'safetensors',
+          names.map((name) => [name, plain()]),
+        );
+      fileOf('model/1.safetensors', await shard('a', 'both'));
+      fileOf('model/2.safetensors', await shard('b', 'both'));
+      fileOf('1.safetensors', await shard('a', 'outside'));
+    }
+    fileOf('model/model.safetensors.index.json', bytes);
+    const tensors = await readTensors(scratchPath('model'), quiet).catch(checkError);
+    assert.ok(!tensors?.has('outside'), 'a file outside the folder was read');
+    if (tensors) settled(tensors);
+  },
+};
 
 function program(extension, seeds) {
   const expected = Object.entries(JSON.parse(samples(/model\.expected/)[0])).sort(([a], [b]) =>
@@ -184,4 +214,5 @@ export const routes = {
       if (address) assert.deepEqual(parseAddress(addressText(address)), address);
     },
   },
+  shardIndex,
 };

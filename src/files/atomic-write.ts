@@ -1,5 +1,5 @@
-import { closeSync, fchmodSync, fsync, renameSync } from 'node:fs';
-import { open, realpath, stat } from 'node:fs/promises';
+import { closeSync, fchmodSync, fsync, renameSync, rmSync } from 'node:fs';
+import { lstat, open, realpath, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -12,7 +12,7 @@ import { temporaryPathIn, withUnfinishedFiles, type CreateFile } from './unfinis
 /** What is written between turns of the event loop. */
 const CHUNK = 4 * 1024 * 1024;
 
-type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
+export type Pieces = Iterable<IOBuf> | AsyncIterable<IOBuf>;
 
 /** A fault in making the pieces is not this file's, so it never comes here. */
 function refuse(path: string, thrown: unknown): never {
@@ -76,15 +76,27 @@ async function writeBeside(create: CreateFile, { path, pieces, target, mode }: R
   }
 }
 
+export interface ReplaceOptions {
+  /** Files to remove as the new ones take their places. */
+  readonly obsolete?: readonly string[];
+  /** Replaces a link itself, and not the file that it leads to. */
+  readonly replaceLinks?: boolean;
+}
+
 /**
  * Replaces each file with its pieces, which it consumes. They go to new files that are renamed once all are whole, so
  * a failed or interrupted write leaves the old files as they were. Links are followed and permissions kept.
  */
-export async function replaceFiles(files: Iterable<readonly [path: string, pieces: Pieces]>): Promise<void> {
+export async function replaceFiles(
+  files: Iterable<readonly [path: string, pieces: Pieces]>,
+  { obsolete = [], replaceLinks = false }: ReplaceOptions = {},
+): Promise<void> {
   const replacements: Replacement[] = [];
   for (const [path, pieces] of files) {
-    const old = await stat(path).catch(() => undefined);
-    if (isStandardOutput(path) || (old && !old.isFile())) {
+    const old = await (replaceLinks ? lstat : stat)(path).catch(() => undefined);
+    if (old?.isSymbolicLink()) {
+      replacements.push({ path, pieces, target: path, mode: undefined });
+    } else if (isStandardOutput(path) || (old && !old.isFile())) {
       // Before any signal is listened for: a full pipe blocks this thread, and Ctrl-C would wait for its reader.
       await writeStream(path, pieces);
     } else {
@@ -97,6 +109,7 @@ export async function replaceFiles(files: Iterable<readonly [path: string, piece
     // In one turn of the event loop, so that no signal is acted on between two of them.
     for (const { path, temporary, target } of written)
       attempt(path, renameSync.bind(null, temporary, target));
+    for (const path of obsolete) attempt(path, rmSync.bind(null, path, { force: true }));
   });
 }
 

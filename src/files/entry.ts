@@ -4,6 +4,7 @@ import type { Lod } from '../core/tensor/lod.js';
 import type { SelectedRows } from '../core/tensor/selected-rows.js';
 import type { Shape } from '../core/tensor/shape.js';
 import { Tensor } from '../core/tensor/tensor.js';
+import { within } from './errors.js';
 import { isStandardInput } from './streams.js';
 
 /** Reads a tensor's elements in order, little-endian and row-major, in pieces of any length. */
@@ -54,6 +55,18 @@ export function denseEntry({ dtype, shape, lod, byteLength }: Description, open:
     }
   };
   return { kind: 'dense', dtype, shape, lod, byteLength, read, open };
+}
+
+/** The entry, with `context` before the message of each error. */
+export function withContext(context: string, entry: TensorEntry): TensorEntry {
+  return {
+    ...entry,
+    read: () => within(context, () => entry.read()),
+    open() {
+      const reader = entry.open();
+      return { fill: (target) => within(context, () => reader.fill(target)), close: () => reader.close() };
+    },
+  };
 }
 
 /** The name of a tensor whose file stores none: the file's own, less a tensor file's extension. */

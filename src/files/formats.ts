@@ -10,7 +10,7 @@ import { npyLayout, readNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
 import { isPaddleStream, paddleTensorLayout, pdiparamsLayout, readPaddle } from './paddle.js';
 import { isSafetensors, readSafetensors, safetensorsLayout } from './safetensors.js';
-import type { Source } from './source.js';
+import { isFolder, type Source } from './source.js';
 
 export const WRITABLE_FORMATS = ['safetensors', 'npy', 'paddle-tensor', 'pdiparams'] as const;
 export type WritableFormat = (typeof WRITABLE_FORMATS)[number];
@@ -38,15 +38,18 @@ const BY_EXTENSION = new Map<string, WritableFormat>([
 /** Endings that promise a format we do not write. Safetensors under one of these would mislead whoever opens it. */
 const NOT_WRITTEN = /^\.(npz|pt|pth|ckpt|pdparams|pdopt|pkl|onnx|gguf|h5|json|csv)$/;
 
+export const isFolderToWrite = (path: string): boolean => path.endsWith('/') || isFolder(path);
+
 export function formatToWrite(path: string, format: unknown): WritableFormat {
   if (format !== undefined) return checkChoice('format', format, WRITABLE_FORMATS);
+  if (isFolderToWrite(path)) return 'safetensors';
   const extension = extname(path).toLowerCase();
   if (!NOT_WRITTEN.test(extension)) return BY_EXTENSION.get(extension) ?? 'safetensors';
   throw fieldError(
     'UNSUPPORTED',
     'the extension',
     extension,
-    'tensorwire writes .safetensors, .npy, .tensor and .pdiparams',
+    'tensorwire writes .safetensors, .npy, .tensor and .pdiparams, and shards into a path that ends with /',
   );
 }
 
@@ -54,8 +57,18 @@ function isZip(start: Buffer): boolean {
   return ['504b0304', '504b0506'].includes(start.toString('hex', 0, 4));
 }
 
-export async function readContents(source: Source): Promise<Contents & { readonly format: FileFormat }> {
-  const start = await source.at(0).read('the start', Math.min(source.size, 64));
+export interface OpenContents extends Contents {
+  readonly format: FileFormat;
+  readonly close: () => Promise<void>;
+}
+
+/** Enough to tell a format by. */
+export function startOf(source: Source): Promise<Buffer> {
+  return source.at(0).read('the start', Math.min(source.size, 64));
+}
+
+export async function readContents(source: Source): Promise<Omit<OpenContents, 'close'>> {
+  const start = await startOf(source);
   const extension = extname(source.path).toLowerCase();
   // Safetensors goes first: its length can begin with any other format's mark, but the rest of its test cannot.
   if (isSafetensors(start)) return { format: 'safetensors', ...(await readSafetensors(source)) };

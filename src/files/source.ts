@@ -1,4 +1,4 @@
-import { closeSync, rmSync } from 'node:fs';
+import { closeSync, rmSync, statSync } from 'node:fs';
 import { open, stat, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { asBuffer } from '../core/buffer/bytes.js';
@@ -43,12 +43,17 @@ export abstract class Cursor {
   }
 }
 
+export interface Readable {
+  read(target: Uint8Array, offset: number, length: number, position: number): Promise<{ bytesRead: number }>;
+  close(): Promise<void>;
+}
+
 export class FileCursor extends Cursor {
   offset: number;
-  readonly #handle: FileHandle;
+  readonly #handle: Readable;
   readonly #end: number;
 
-  constructor(handle: FileHandle, offset: number, end: number) {
+  constructor(handle: Readable, offset: number, end: number) {
     super();
     this.#handle = handle;
     this.offset = offset;
@@ -114,15 +119,26 @@ export function storedAt(source: Source, offset: number, field: string, describe
   });
 }
 
+export function sourceOver(path: string, handle: Readable, size: number): Source {
+  const at = (offset: number, end = size): FileCursor => new FileCursor(handle, offset, Math.min(end, size));
+  return { path, size, at, close: () => handle.close() };
+}
+
+/** False too for a path that cannot be looked at, since opening it will say why. */
+export function isFolder(path: string): boolean {
+  try {
+    return path !== '-' && statSync(path).isDirectory();
+  } catch {
+    return false;
+  }
+}
+
 export async function openSource(path: string): Promise<Source> {
   try {
     const stats = isStandardInput(path) ? undefined : await stat(path);
     if (stats?.isDirectory()) throw new TensorwireError('IO', 'it is a folder, not a file');
     const handle = stats?.isFile() ? await open(path, 'r') : await spool(chunksOf(path));
-    const { size } = await handle.stat();
-    const at = (offset: number, end = size): FileCursor =>
-      new FileCursor(handle, offset, Math.min(end, size));
-    return { path, size, at, close: () => handle.close() };
+    return sourceOver(path, handle, (await handle.stat()).size);
   } catch (thrown) {
     throw ioError('open it', thrown);
   }

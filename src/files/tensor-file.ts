@@ -1,18 +1,27 @@
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { isMap } from 'node:util/types';
 import type { IOBuf } from '../core/buffer/iobuf.js';
-import { checkObject, checkText } from '../core/checks.js';
+import { checkCount, checkObject, checkText, invalid } from '../core/checks.js';
 import { checkDevice, type Device } from '../core/device/device.js';
+import { asError, inContext } from '../core/errors.js';
 import { movedTo } from '../core/tensor/host-copies.js';
 import type { SelectedRows } from '../core/tensor/selected-rows.js';
 import type { Tensor, TensorSpec } from '../core/tensor/tensor.js';
 import { variableMap, type NamedVariables } from '../core/tensor/variable.js';
 import { printable, show } from '../core/text.js';
 import { writeAtomically } from './atomic-write.js';
-import type { TensorEntry } from './entry.js';
+import { withContext, type TensorEntry } from './entry.js';
 import { within } from './errors.js';
-import { formatToWrite, layoutOf, readContents, type FileFormat, type WritableFormat } from './formats.js';
+import { findModel } from './find-model.js';
+import { formatToWrite, isFolderToWrite, layoutOf, readContents, startOf } from './formats.js';
+import type { FileFormat, OpenContents, WritableFormat } from './formats.js';
 import { elementsIn, filled, type ElementsOf, type Storables } from './layout.js';
-import { openSource } from './source.js';
+import { isShardIndex, readShardIndex, type ShardIndex } from './shard-index.js';
+import { openShards } from './shards.js';
+import { isFolder, openSource } from './source.js';
+import { isStandardInput } from './streams.js';
+import { DEFAULT_SHARD_BYTES, writeModel } from './write-model.js';
 
 export { safetensorsHolds } from './safetensors.js';
 
@@ -37,48 +46,61 @@ export interface WriteOptions {
   readonly format?: WritableFormat;
   /** Safetensors' `__metadata__`. The other formats have no room for it, and leave it out. */
   readonly metadata?: ReadonlyMap<string, string> | Readonly<Record<string, string>>;
+  /** For a folder: the most bytes of elements in one shard, unless one tensor has more. Default: 5,000,000,000. */
+  readonly maxShardBytes?: number;
 }
 
 function pathText(path: string | URL): string {
   return path instanceof URL ? fileURLToPath(path) : checkText('path', path);
 }
 
-/** The entry, with errors that name its file. */
-function located(path: string, entry: TensorEntry, device: Device): TensorEntry {
-  return {
-    ...entry,
-    read: () => within(path, async () => movedTo(await entry.read(), device)),
-    open() {
-      const reader = entry.open();
-      return { fill: (target) => within(path, () => reader.fill(target)), close: () => reader.close() };
-    },
-  };
+/** A tensor file, or the shards that an index lists. */
+async function openFile(path: string): Promise<OpenContents> {
+  const source = await openSource(path);
+  let index: ShardIndex;
+  try {
+    if (!isShardIndex(path, await startOf(source)))
+      return { ...(await readContents(source)), close: source.close };
+    if (isStandardInput(path))
+      throw invalid('path', path, 'an index must be given by its path, since its shards lie beside it');
+    index = await readShardIndex(source);
+  } catch (thrown) {
+    await source.close();
+    throw thrown;
+  }
+  await source.close();
+  return openShards(dirname(path), index.shardOf.values(), index);
 }
 
-/** Opens a tensor file in any format that we read, told by its content. `-` is standard input. */
+/** The contents, and the path by which errors name them. */
+async function openPath(given: string): Promise<[string, OpenContents]> {
+  const model = isFolder(given) ? await within(given, () => findModel(given)) : undefined;
+  if (model && 'shards' in model) return [given, await within(given, () => openShards(given, model.shards))];
+  const path = model ? join(given, model.file) : given;
+  return [path, await within(path, () => openFile(path))];
+}
+
+/**
+ * Opens a tensor file in any format that we read, told by its content. It also takes the index of a sharded model, and
+ * a model's folder. `-` is standard input.
+ */
 export async function openTensorFile(file: string | URL, options: ReadOptions = {}): Promise<TensorFile> {
-  const path = pathText(file);
+  const given = pathText(file);
   checkObject('options', options);
   const { onWarning = process.emitWarning.bind(process) } = options;
   const device = checkDevice(options.device);
-  return within(path, async () => {
-    const source = await openSource(path);
-    const { close } = source;
-    try {
-      const {
-        format,
-        entries,
-        metadata = new Map<string, string>(),
-        warnings = [],
-      } = await readContents(source);
-      for (const warning of warnings) onWarning(printable(`${path}: ${warning}`));
-      const named = entries.map((entry) => located(path, entry, device));
-      return { format, entries: named, metadata, close, [Symbol.asyncDispose]: close };
-    } catch (thrown) {
-      await close();
-      throw thrown;
-    }
-  });
+  const [path, { format, entries, metadata = new Map<string, string>(), warnings = [], close }] =
+    await openPath(given);
+  try {
+    for (const warning of warnings) onWarning(printable(`${path}: ${warning}`));
+  } catch (thrown) {
+    await close();
+    throw inContext(path, asError(thrown));
+  }
+  const placed = entries.map((entry) =>
+    withContext(path, { ...entry, read: async () => movedTo(await entry.read(), device) }),
+  );
+  return { format, entries: placed, metadata, close, [Symbol.asyncDispose]: close };
 }
 
 /** Every tensor in a file, by name, in the file's order. */
@@ -101,8 +123,10 @@ export async function readTensors(
 
 function checkMetadata(given: WriteOptions['metadata'] = {}): Map<string, string> {
   checkObject('metadata', given);
+  if (Symbol.iterator in given && !isMap(given))
+    throw invalid('metadata', given, 'it must be a Map or a plain object');
   return new Map(
-    Array.from(Symbol.iterator in given ? given : Object.entries(given), ([key, value]) => [
+    Array.from(isMap(given) ? given : Object.entries(given), ([key, value]) => [
       checkText('a key of metadata', key),
       checkText(`metadata[${show(key)}]`, value),
     ]),
@@ -117,6 +141,13 @@ async function write(
 ): Promise<void> {
   checkObject('options', options);
   const metadata = checkMetadata(options.metadata);
+  const maxShardBytes = checkCount('maxShardBytes', options.maxShardBytes ?? DEFAULT_SHARD_BYTES);
+  if (isFolderToWrite(path)) {
+    const format = formatToWrite(path, options.format);
+    if (format !== 'safetensors')
+      throw inContext(path, invalid('format', format, 'a folder gets safetensors', 'safetensors'));
+    return writeModel(path, { variables, metadata, maxShardBytes, elementsOf });
+  }
   const sections = await within(path, () =>
     layoutOf(formatToWrite(path, options.format), path, variables, metadata),
   );
@@ -140,7 +171,8 @@ export function writeStreamed(
 
 /**
  * Writes a file straight from the tensors' memory; leave them unchanged until this settles. What the format cannot
- * hold is refused by name, and any failure leaves an existing file whole. `-` is standard output.
+ * hold is refused by name, and any failure leaves an existing file whole. `-` is standard output. A folder, or a path
+ * that ends with `/`, gets `model.safetensors`, or shards and their index.
  */
 export async function writeTensors(
   file: string | URL,

@@ -1,10 +1,12 @@
 import assert from 'node:assert/strict';
 import { closeSync, ftruncateSync, openSync, readFileSync, writeSync } from 'node:fs';
+import { writeTensors } from 'tensorwire/files';
 import { decoded, fails, fileOf, scratch, served, sha256, succeeds } from '../support/commands.js';
 import { fixture, fixturePath, test } from '../support/harness.js';
 import { rawClient, serverWithClient } from '../support/network.js';
 import { CLI, cli, run } from '../support/processes.js';
 import { safetensorsBytes } from '../support/safetensors.js';
+import { floats } from '../support/samples.js';
 
 const EXPECTED = JSON.parse(fixture('paddle/model.expected.json'));
 const MODEL = fixturePath('paddle/model-3.3.pdiparams');
@@ -37,6 +39,26 @@ test('encode works in a pipe, and refuses a dtype or a size without touching its
   await fails(1, ['encode', fixturePath('paddle/f16.tensor'), '-o', out], /"f16".*--any-dtype/);
   await fails(1, ['encode', MODEL, '-o', out, '--max-body-size', 70], /the limit is 70 \(--max-body-size\)/);
   assert.equal(readFileSync(out, 'utf8'), 'old');
+});
+
+test('encode takes a folder and an index', async () => {
+  const folder = scratch('model/');
+  await writeTensors(folder, { a: floats(8), b: floats(8, 1) }, { maxShardBytes: 8 });
+  for (const input of [folder, `${folder}model.safetensors.index.json`]) {
+    for (const dialect of ['fluid', 'send-and-recv', 'serving']) {
+      const { bytes } = await cli(['encode', input, '-o', '-', '--dialect', dialect]);
+      const { frames } = await decoded([], { input: bytes });
+      assert.deepEqual(
+        frames.flatMap(({ variables }) => variables.map((variable) => [variable.name, variable.sha256])),
+        [
+          ['a', sha256(floats(8).bytes)],
+          ['b', sha256(floats(8, 1).bytes)],
+        ],
+      );
+    }
+  }
+  const piped = await cli(['encode', '-', '-o', scratch()], { input: '{"weight_map":{}}' });
+  assert.match(piped.stderr, /an index must be given by its path/);
 });
 
 test('send, get and the demo take every format', async () => {

@@ -84,6 +84,21 @@ test('call sends and saves tensor files, and decode --proto explains that traffi
     /"dtype": "float32"/,
   );
   assert.deepEqual(loadSafetensors(out), loadSafetensors(input));
+  const folder = scratch('model/');
+  await succeeds(
+    [
+      'call',
+      (await matrixServer()).address,
+      'Matrix.Relay',
+      ...SCHEMA,
+      '--tensors',
+      dirname(input),
+      '-o',
+      folder,
+    ],
+    /"dtype": "float32"/,
+  );
+  assert.deepEqual(loadSafetensors(`${folder}model.safetensors`), loadSafetensors(input));
 });
 
 test('press is bounded by count, time and rate, and reports percentiles and errors', async () => {

@@ -58,6 +58,29 @@ test('a misaligned file with metadata reads, a tensor at a time', async () => {
   assert.deepEqual((await file.entries[1].read()).data, Float32Array.of(1.5));
 });
 
+test('metadata keeps its order, and is written first in the header', async () => {
+  const [path, copy] = [scratchFile(), scratchFile()];
+  const metadata = '{"z":"\\"层\\\\","10":"\\n","2":"","__proto__":"p"}';
+  const header = `{"__metadata__":${metadata},"\\"__metadata__":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}`;
+  writeFileSync(path, safetensorsBytes(header + ' '.repeat(-Buffer.byteLength(header) & 7), [7]));
+  const file = await openTensorFile(path);
+  await file.close();
+  assert.deepEqual([...file.metadata].flat(), ['z', '"层\\', '10', '\n', '2', '', '__proto__', 'p']);
+  await writeTensors(copy, await readTensors(path), { metadata: file.metadata });
+  assert.deepEqual(readFileSync(copy), readFileSync(path));
+});
+
+test('metadata that is not text is left out when read, and refused when written', async () => {
+  const [path, warnings] = [scratchFile(), []];
+  writeFileSync(path, safetensorsBytes({ __metadata__: { step: 3, format: 'pt' } }));
+  const file = await openTensorFile(path, { onWarning: (text) => warnings.push(text) });
+  await file.close();
+  assert.deepEqual([...file.metadata], [['format', 'pt']]);
+  assert.deepEqual(warnings, [`${path}: the metadata under ["step"] is not text, and is left out`]);
+  for (const metadata of [{ step: 3 }, 'step=3', null, ['ab'], new Set([1])])
+    await assert.rejects(writeTensors(path, {}, { metadata }), failure('INVALID_ARGUMENT', /metadata/));
+});
+
 const one = (fields, data = pattern(8)) =>
   safetensorsBytes({ w: { dtype: 'F32', shape: [2], data_offsets: [0, 8], ...fields } }, data);
 const byte = (start) => ({ dtype: 'U8', shape: [2], data_offsets: [start, start + 2] });
@@ -67,7 +90,11 @@ const BAD_FILES = {
   'a header of 2^62 bytes': [unhex('0000000000000040 7b7d'), /4611686018427387904; the limit is 100000000/],
   'a header that is not JSON': [safetensorsBytes('{"w":'), /not JSON/],
   'an entry that is no object': [safetensorsBytes({ w: null }), /"w": its entry is null/],
-  'an unknown dtype': [one({ dtype: 'F4' }), /dtype is "F4"/],
+  'an unknown dtype': [one({ dtype: 'F3' }), /dtype is "F3"/],
+  'packed elements that end inside a byte': [
+    one({ dtype: 'F4', shape: [3], data_offsets: [0, 2] }, pattern(2)),
+    /shape is \[3\]; as float4e2m1 that is 12 bits; it must be whole bytes/,
+  ],
   'a negative dimension': [one({ shape: [-2] }), /shape\[0\] is -2/],
   'a range of the wrong size': [one({ shape: [3] }), /float32 \[3\] takes a range of 12 bytes/],
   'offsets that are text': [one({ data_offsets: ['0', '8'] }), /data_offsets/],
@@ -93,7 +120,7 @@ for (const [name, [bytes, text]] of Object.entries(BAD_FILES)) {
   });
 }
 
-test('a missing file, a folder, and a file cut after it was opened are errors', async () => {
+test('a missing file, an empty folder, and a file cut after it was opened are errors', async () => {
   const path = scratchFile();
   await assert.rejects(readTensors(path), failure('IO', /ENOENT/));
   await assert.rejects(readTensors(scratchFolder()), failure('IO', /folder/));

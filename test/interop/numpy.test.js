@@ -1,21 +1,26 @@
 import assert from 'node:assert/strict';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { readTensors, writeTensors } from 'tensorwire/files';
+import { Tensor } from 'tensorwire';
+import { openTensorFile, readTensors, writeTensors } from 'tensorwire/files';
 import { sha256 } from '../support/commands.js';
 import { failure, kept, scratchFolder, test, testUnless } from '../support/harness.js';
 import { run } from '../support/processes.js';
+import { NARROW_FLOATS, pattern } from '../support/samples.js';
 
 const python = process.env.TENSORWIRE_PYTHON;
 const withPython = testUnless(
   !python && 'TENSORWIRE_PYTHON does not name a Python with NumPy and safetensors',
 );
 
-async function peer(...args) {
-  const { code, stdout, stderr } = await run(python, [join(import.meta.dirname, 'numpy_files.py'), ...args]);
+async function script(name, ...args) {
+  const { code, stdout, stderr } = await run(python, [join(import.meta.dirname, name), ...args]);
   assert.equal(code, 0, stderr);
   return JSON.parse(stdout);
 }
+
+const peer = (...args) => script('numpy_files.py', ...args);
+const hub = (...args) => script('hub_files.py', ...args);
 
 withPython(
   'what NumPy and safetensors write reads correctly, and what we write of it reads back there',
@@ -38,6 +43,55 @@ withPython(
     assert.deepEqual(await peer('read', ...readdirSync(ours).map((file) => join(ours, file))), expected);
   },
 );
+
+async function copy(from, to, options) {
+  const file = await openTensorFile(from);
+  await file.close();
+  const tensors = await readTensors(from);
+  for (const tensor of tensors.values()) kept(tensor);
+  await writeTensors(to, options?.order?.map((name) => [name, tensors.get(name)]) ?? tensors, {
+    metadata: file.metadata,
+    maxShardBytes: options?.maxShardBytes,
+  });
+}
+
+withPython(
+  'a file with metadata and every dtype that the library writes comes back byte for byte',
+  async () => {
+    const [theirs, ours] = [scratchFolder(), scratchFolder()].map((folder) =>
+      join(folder, 'model.safetensors'),
+    );
+    const count = await hub('dtypes', theirs);
+    await copy(theirs, ours);
+    assert.deepEqual([(await readTensors(ours)).size, count], [20, 20]);
+    assert.deepEqual(readFileSync(ours), readFileSync(theirs));
+  },
+);
+
+withPython('the library reads our narrow floats, and ml_dtypes agrees on every value', async () => {
+  const path = join(scratchFolder(), 'model.safetensors');
+  const tensors = Object.keys(NARROW_FLOATS).map((dtype) => [
+    dtype,
+    Tensor.wrap(pattern(768), undefined, { dtype }),
+  ]);
+  await writeTensors(path, tensors);
+  const found = await hub('values', path);
+  for (const [dtype, tensor] of tensors) {
+    const values = [...kept(tensor.convert('float64')).data];
+    assert.deepEqual([found[dtype].code, found[dtype].values.map(Number)], [NARROW_FLOATS[dtype][1], values]);
+  }
+});
+
+withPython('we read the shards of huggingface_hub, and make the same ones', async () => {
+  const [theirs, ours] = [scratchFolder(), scratchFolder()];
+  await copy(theirs, ours, await hub('shards', theirs));
+  const names = readdirSync(theirs);
+  assert.deepEqual([names.length, readdirSync(ours)], [7, names]);
+  for (const name of names) {
+    const parse = name.endsWith('.json') ? JSON.parse : (bytes) => bytes;
+    assert.deepEqual(parse(readFileSync(join(ours, name))), parse(readFileSync(join(theirs, name))), name);
+  }
+});
 
 withPython('pickles and arrays that are no tensors are refused, with what to do', async () => {
   const folder = scratchFolder();

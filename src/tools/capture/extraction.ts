@@ -1,6 +1,6 @@
-import { statSync } from 'node:fs';
 import type { Variable } from '../../core/tensor/variable.js';
 import { writeFolder } from '../../files/folder.js';
+import { isFolderToWrite } from '../../files/formats.js';
 import { writeTensors, type WriteOptions } from '../../files/tensor-file.js';
 import { variableJson } from './frame-json.js';
 
@@ -30,7 +30,8 @@ export class Extraction {
 
   /** To a tensor file, or to a folder if the path names one or ends with a slash. */
   save(path: string, options: WriteOptions): Promise<void> {
-    const folder = path.endsWith('/') || statSync(path, { throwIfNoEntry: false })?.isDirectory();
-    return folder ? writeFolder(path, this.variables) : writeTensors(path, this.variables, options);
+    return isFolderToWrite(path)
+      ? writeFolder(path, this.variables)
+      : writeTensors(path, this.variables, options);
   }
 }

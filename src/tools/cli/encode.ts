@@ -67,7 +67,8 @@ export const encode = command({
   summary: 'Write the request frames that would send the tensors in a file',
   operands: ['FILE'],
   flags,
-  notes: `The frames have ids from 1. After a failure the output file is as it was.
+  notes: `FILE is a tensor file, a model's folder, or the index of its shards.
+The frames have ids from 1. After a failure the output file is as it was.
 For ps, a tensor named "gradients" is pushed, "keys" alone are pulled, and other values are set.`,
   async run([path = ''], values) {
     const { output, dialect = 'fluid', compression, checksum } = values;

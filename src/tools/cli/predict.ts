@@ -68,7 +68,7 @@ export const predict = command({
     ...channelFlags,
     'max-body-size': sizeFlag('the largest frame (default 512MiB)', SERVING_BODY_SIZE),
   },
-  notes: `${ADDRESS_NOTE}\nA tensor's name is its alias. ALIAS=FILE names the one tensor in a file.`,
+  notes: `${ADDRESS_NOTE}\nFILE is a tensor file, a model's folder, or the index of its shards.\nA tensor's name is its alias. ALIAS=FILE names the one tensor in a file.`,
   async run([address = '', ...files], values) {
     const { output, format } = values;
     const config = values.config === undefined ? undefined : parsedFile(values.config, parseModelConfig);

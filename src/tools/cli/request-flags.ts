@@ -18,7 +18,7 @@ export const requestFlags = {
   ...schemaFlags,
   data: { ...textFlag('JSON', 'the request, or @FILE, or @- for standard input (default {})'), short: 'd' },
   attachment: pathFlag('a file whose bytes are the attachment'),
-  tensors: pathFlag("a tensor file to attach as the request's layout describes"),
+  tensors: pathFlag("a tensor file or a model's folder, to attach as the request's layout describes"),
   'content-type': choiceFlag(
     'NAME',
     ['protobuf', 'json', 'proto-json'] as const,
