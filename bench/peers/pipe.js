@@ -1,7 +1,8 @@
 // The far end of the benchmark's pipes. It answers each message with the last byte of its tensor, if it has one.
 import { listen } from 'tensorwire/transfer';
 
-const listener = await listen();
+// Only at such an address is a shared tensor handed over, and not copied.
+const listener = await listen(`shm://tensorwire-bench-${process.pid}`);
 console.log(`listening on ${listener.address}`);
 for await (const pipe of listener) {
   for await (const { tensors } of pipe) {

@@ -8,7 +8,7 @@ import { NO_OPTIONS, type BaseCallOptions } from '../../rpc/client/options.js';
 import type { Target } from '../../rpc/cluster/naming.js';
 import type { MessageLimits } from '../../schema/payload/limits.js';
 import { parseAddress } from '../../transport/address.js';
-import type { DecodeOptions } from './codec/fluid-decode.js';
+import type { DecodedVariable, DecodeOptions } from './codec/fluid-decode.js';
 import type { EncodeOptions } from './codec/fluid-encode.js';
 import { GET, GET_AS_BARRIER, SEND, type FluidMessage } from './fluid/methods.js';
 import { FETCH_BARRIER } from './fluid/signals.js';
@@ -33,12 +33,19 @@ function isOneAddress(target: Target): boolean {
   }
 }
 
+function found({ value }: DecodedVariable, name: string, server: string): Variable {
+  if (value !== undefined) return value;
+  const text = `the server ${server} has no variable ${show(name)}`;
+  throw new TensorwireError('NOT_FOUND', text, { field: 'name', value: name });
+}
+
 /**
  * A channel with the methods of Paddle Fluid's variable service. A target's servers are
  * replicas: each gets every `send` and `notify`, and `get` keeps to one of them unless a `loadBalancer` is set. Under a
  * consistent hash they are shards, and each call goes to the server of its `requestCode`.
  */
 export class VariableClient extends Channel {
+  readonly #oneAddress = isOneAddress(this.connections.target);
   readonly #replicas: Replicas | undefined;
   readonly #codec: CodecDefaults;
 
@@ -48,7 +55,7 @@ export class VariableClient extends Channel {
     checkInteger('trainerId', trainerId);
     super(target, options);
     this.#codec = { anyDtype, strictLod, trainerId };
-    if (this.connections.settings.balancer.hash === undefined && !isOneAddress(this.connections.target))
+    if (this.connections.settings.balancer.hash === undefined && !this.#oneAddress)
       this.#replicas = new Replicas(this);
   }
 
@@ -76,18 +83,16 @@ export class VariableClient extends Channel {
     const { trainerId, strictLod } = this.#codecOptions(options);
     // The reply takes its name from `outName`, and Paddle's own reader refuses one that has none.
     const request = { name, outName: name, trainerId, strictLod };
+    const method = name === FETCH_BARRIER ? GET_AS_BARRIER : GET;
+    // Only a choice of servers needs the whole reply, whose objects bring the collector sooner.
+    if (this.#oneAddress)
+      return found(await this.request(method, request, options), name, this.connections.name);
     const routed = this.connections.settings.loadBalancer !== undefined || options.server !== undefined;
-    const { message, endpoint } = await (name === FETCH_BARRIER
-      ? (this.#replicas?.write(GET_AS_BARRIER, request, options) ??
-        this.invoke(GET_AS_BARRIER, request, options))
-      : this.#replicas && !routed
-        ? this.#replicas.read(GET, request, options, name)
-        : this.invoke(GET, request, options));
-    if (message.value !== undefined) return message.value;
-    throw new TensorwireError('NOT_FOUND', `the server ${endpoint} has no variable ${show(name)}`, {
-      field: 'name',
-      value: name,
-    });
+    const replicas = method === GET && routed ? undefined : this.#replicas;
+    const { message, endpoint } = await ((method === GET
+      ? replicas?.read(GET, request, options, name)
+      : replicas?.write(method, request, options)) ?? this.invoke(method, request, options));
+    return found(message, name, endpoint);
   }
 
   #write(message: FluidMessage, options: BaseCallOptions, stored?: string): Promise<void> {
