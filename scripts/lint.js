@@ -12,7 +12,7 @@ if (missing.length > 0)
   fail(`linting C++ needs ${missing.join(' and ')} (Debian: apt install ${missing.join(' ')})`);
 
 const fix = process.argv.includes('--fix');
-const cpp = filesUnder(['native', 'test', 'bench', 'fuzz'], /\.(cc|h)$/);
+const cpp = filesUnder(['native', 'include', 'examples', 'test', 'bench', 'fuzz'], /\.(cc|h)$/);
 
 // clang-tidy needs each file's compile command, and the brpc peers have one only when BRPC_ROOT is set.
 const compiled = new Set(

@@ -36,7 +36,7 @@ export const packages = step('packages', 'node_modules/typescript', ['package-lo
 const brpcRoot = process.env.BRPC_ROOT ? resolve(process.env.BRPC_ROOT) : '';
 const nativeInputs = [
   'CMakeLists.txt',
-  ...filesUnder(['native', 'proto', 'test'], /\.(cc|h|proto)$|CMakeLists/),
+  ...filesUnder(['native', 'include', 'examples', 'proto', 'test'], /\.(cc|h|proto)$|CMakeLists/),
 ];
 
 /** The addon, and the programs that the tests run. */

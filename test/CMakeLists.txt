@@ -44,18 +44,35 @@ if(BRPC_ROOT)
   target_link_libraries(fluid_peer_objects PUBLIC installed_brpc)
 
   set(Protobuf_IMPORT_DIRS ${PROJECT_SOURCE_DIR}/proto)
-  protobuf_generate_cpp(matrix_sources matrix_headers interop/matrix/matrix.proto ${PROJECT_SOURCE_DIR}/proto/tensorwire.proto)
+  protobuf_generate_cpp(info_sources info_headers ${PROJECT_SOURCE_DIR}/proto/tensorwire.proto)
+  set_source_files_properties(${info_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
+  add_library(tensor_info STATIC ${info_sources})
+  target_include_directories(tensor_info PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(tensor_info PUBLIC installed_brpc)
+
+  protobuf_generate_cpp(matrix_sources matrix_headers interop/matrix/matrix.proto)
   set_source_files_properties(${matrix_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
   add_executable(matrix_peer
     interop/brpc/matrix_peer.cc interop/brpc/matrix_client.cc interop/brpc/matrix_server.cc ${matrix_sources})
-  target_link_libraries(matrix_peer PRIVATE installed_brpc)
+  target_link_libraries(matrix_peer PRIVATE tensor_info)
 
   protobuf_generate_cpp(pipe_sources pipe_headers ${PROJECT_SOURCE_DIR}/proto/tensorwire_pipe.proto)
   set_source_files_properties(${pipe_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
-  add_executable(pipe_peer interop/brpc/pipe_peer.cc ${pipe_sources} ${CMAKE_CURRENT_BINARY_DIR}/tensorwire.pb.cc)
-  target_link_libraries(pipe_peer PRIVATE installed_brpc)
-  # That generates tensorwire.pb.cc.
-  add_dependencies(pipe_peer matrix_peer)
+  add_executable(pipe_peer interop/brpc/pipe_peer.cc ${pipe_sources})
+  target_link_libraries(pipe_peer PRIVATE tensor_info)
+
+  protobuf_generate_cpp(header_sources header_headers interop/brpc/header_peer.proto)
+  set_source_files_properties(${header_sources} PROPERTIES COMPILE_OPTIONS "-w;-O0")
+  add_executable(header_peer interop/brpc/header_peer.cc ${header_sources})
+  target_link_libraries(header_peer PRIVATE tensor_info)
+  # The oldest that the header promises.
+  set_target_properties(header_peer PROPERTIES CXX_STANDARD 14)
+
+  add_executable(header_test native/main.cc native/header_test.cc)
+  target_link_libraries(header_test PRIVATE tensorwire_core tensor_info)
+
+  set(BRPC_INCLUDE_DIR ${BRPC_ROOT}/include)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/examples/pull-model-cpp pull-model-cpp)
 
   add_executable(bridge_test native/main.cc native/bridge_test.cc)
   target_link_libraries(bridge_test PRIVATE tensorwire_core installed_brpc)

@@ -9,8 +9,8 @@ import { test } from '../support/harness.js';
 import { run } from '../support/processes.js';
 
 const programs = [process.env.TENSORWIRE_CORE_TEST ?? join(root, 'build/Release/core_test')];
-if (NO_BRPC) console.log(`skipped: the bridge to butil::IOBuf (${NO_BRPC})`);
-else programs.push(join(root, 'build/Release/bridge_test'));
+if (NO_BRPC) console.log(`skipped: the bridge and the header on butil::IOBuf (${NO_BRPC})`);
+else programs.push(join(root, 'build/Release/bridge_test'), join(root, 'build/Release/header_test'));
 
 for (const program of programs) {
   const cases = (await run(program, [])).stdout.split('\n').filter(Boolean);
