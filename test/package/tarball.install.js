@@ -1,7 +1,7 @@
 // Packs this checkout, and installs the tarball with no scripts and no compiler.
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { suite } from 'uvu';
 import { condaEnvironment, OLDEST_GLIBC } from '../../scripts/conda.js';
 import { hasCommand, root } from '../../scripts/tools.js';
@@ -13,6 +13,9 @@ const portable = process.platform === 'linux' && process.arch === 'x64' && hasCo
 const portableTest = portable
   ? test
   : (name) => console.log(`skipped: ${name} (a portable addon is built on linux-x64, with micromamba)`);
+const brpcTest = process.env.BRPC_ROOT
+  ? test
+  : (name) => console.log(`skipped: ${name} (BRPC_ROOT is not set)`);
 
 const project = emptyProject();
 const installed = join(project, 'node_modules/tensorwire');
@@ -46,6 +49,38 @@ test('it has one addon, and no script that runs on install', () => {
   );
   const { packages } = JSON.parse(readFileSync(join(project, 'package-lock.json'), 'utf8'));
   assert.equal(packages['node_modules/tensorwire'].hasInstallScript, undefined);
+});
+
+test('it has the C++ header, the schemas and the example that uses them', () => {
+  const packed = files.map(({ path }) => path);
+  for (const path of [
+    'include/tensorwire/tensors.h',
+    'proto/tensorwire.proto',
+    'proto/tensorwire_store.proto',
+    'examples/pull-model-cpp/CMakeLists.txt',
+    'examples/pull-model-cpp/pull_model.cc',
+  ])
+    assert.ok(packed.includes(path), path);
+});
+
+brpcTest('the C++ example builds from the installed files, and pulls from the installed store', async () => {
+  const example = join(installed, 'examples/pull-model-cpp');
+  const brpc = `-DCMAKE_PREFIX_PATH=${resolve(process.env.BRPC_ROOT)}`;
+  await succeed(project, ['cmake', '-S', example, '-B', 'pull', brpc]);
+  await succeed(project, ['cmake', '--build', 'pull']);
+  const source = `
+    import { execFile } from 'node:child_process';
+    import { promisify } from 'node:util';
+    import { StoreClient, StoreServer } from 'tensorwire/store';
+    const server = new StoreServer();
+    const { address } = await server.listen();
+    await new StoreClient(address).push('m', { w: new TextEncoder().encode('123456789') });
+    process.stdout.write((await promisify(execFile)('pull/pull_model', [address, 'm'])).stdout);
+    await server.close();`;
+  assert.equal(
+    await succeed(project, [process.execPath, '--input-type=module', '--eval', source]),
+    '"m" version 1\n"w" uint8 [9] crc32c e3069283\n',
+  );
 });
 
 portableTest(`the addon needs glibc ${OLDEST_GLIBC} at most, and no other library`, async () => {
