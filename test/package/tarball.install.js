@@ -71,10 +71,11 @@ brpcTest('the C++ example builds from the installed files, and pulls from the in
   const source = `
     import { execFile } from 'node:child_process';
     import { promisify } from 'node:util';
+    import { Tensor } from 'tensorwire';
     import { StoreClient, StoreServer } from 'tensorwire/store';
     const server = new StoreServer();
     const { address } = await server.listen();
-    await new StoreClient(address).push('m', { w: new TextEncoder().encode('123456789') });
+    await new StoreClient(address).push('m', { w: Tensor.wrap(Buffer.from('123456789')) });
     process.stdout.write((await promisify(execFile)('pull/pull_model', [address, 'm'])).stdout);
     await server.close();`;
   assert.equal(
