@@ -16,11 +16,10 @@ find_package(OpenSSL REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# protoc 3.12 to 3.14 need the flag for the store's `optional` fields.
 set(protos ${TENSORWIRE_DIR}/proto/tensorwire.proto ${TENSORWIRE_DIR}/proto/tensorwire_store.proto)
 set(generated tensorwire.pb.cc tensorwire_store.pb.cc)
 add_custom_command(OUTPUT ${generated} DEPENDS ${protos} VERBATIM
-  COMMAND protobuf::protoc --experimental_allow_proto3_optional -I${TENSORWIRE_DIR}/proto --cpp_out=. ${protos})
+  COMMAND protobuf::protoc -I${TENSORWIRE_DIR}/proto --cpp_out=. ${protos})
 
 add_executable(pull_model pull_model.cc ${generated})
 target_compile_features(pull_model PRIVATE cxx_std_14)

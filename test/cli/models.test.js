@@ -102,14 +102,15 @@ test("ls and rm, in which a peer's names stay text", async () => {
 });
 
 test('a server with no store gets variables, beside one that has a store, and says what it cannot do', async () => {
+  const w = Tensor.wrap(Float32Array.of(1));
   const [store, fluid] = [await storePair(), await serverWithClient()];
-  const [path, out] = [await saved({ w: filled(4, 1) }), scratch()];
+  const [path, out] = [await saved({ w }), scratch()];
   const both = `list://${fluid.address},${store.address}`;
   await succeeds(
     ['send', both, path],
     /to each of 2 servers.*\n.* as version 1 of "default"\n.* as variables\n$/,
   );
-  assert.ok(kept(fluid.server.store.get('w')).equals(filled(4, 1)));
+  assert.ok(kept(fluid.server.store.get('w')).equals(w));
   await succeeds(['get', both, 'w', '-o', scratch()], new RegExp(`from ${fluid.address}`));
   await succeeds(['get', both, '-o', scratch()], new RegExp(`from ${store.address}`));
   await fails(

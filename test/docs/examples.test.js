@@ -30,7 +30,8 @@ test("the README's commands work", async () => {
     const { code, stderr } = await cli(words.replace('127.0.0.1:8000', server.address).split(' '), { cwd });
     assert.equal(code, 0, stderr);
   }
-  assert.deepEqual(loadSafetensors(join(cwd, 'part.safetensors')), model);
+  for (const file of ['copy', 'part'])
+    assert.deepEqual(loadSafetensors(join(cwd, `${file}.safetensors`)), model);
 });
 
 test('links lead to files, and every error code is explained', () => {

@@ -119,7 +119,7 @@ test('a read cannot ask for more than a frame, or outside its tensors', async ()
 
 test('a lying server gets a typed error', async () => {
   const honest = {
-    BeginPull: { maxBodySize: MiB, version: { model: 'm', version: 1, tensorCount: 1 } },
+    BeginPull: { maxBodySize: MiB, version: { model: 'm', version: 1, tensorCount: 1, byteLength: MiB / 2 } },
     ListTensors: { manifest: { tensors: [bytes('w', MiB / 2)] } },
     Read: {},
     Release: {},
@@ -131,6 +131,7 @@ test('a lying server gets a typed error', async () => {
     [{ BeginPull: { maxBodySize: MiB } }, 0, 'BAD_MESSAGE', 'version'],
     [{ BeginPull: { maxBodySize: MiB, version: { tensorCount: 2 ** 50 } } }, 0, 'BAD_MESSAGE', 'name'],
     [{ BeginPull: { maxBodySize: MiB, version: { tensorCount: -1 } } }, 0, 'BAD_MESSAGE', 'tensorCount'],
+    [{ ListTensors: { manifest: { tensors: [bytes('w', 1)] } } }, 0, 'BAD_MESSAGE', 'byte_length'],
     [{ ListTensors: {} }, 0, 'BAD_MESSAGE', 'tensor_count'],
     [{ ListTensors: { manifest: { tensors: [bytes('w', -1)] } } }, 0, 'BAD_VARIABLE', 'shape[0]'],
     [{ ListTensors: { manifest: { tensors: [bytes('w', 2n ** 53n)] } } }, 0, 'BAD_VARIABLE', 'shape[0]'],

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { NcclId } from 'tensorwire';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { NcclId, Tensor } from 'tensorwire';
 import { VariableClient, VariableServer } from 'tensorwire/paddle';
 import { root } from '../../scripts/tools.js';
 import { defer, failure, kept, test, until } from '../support/harness.js';
@@ -144,6 +144,24 @@ test("a full store refuses a push before it is sent, can still be read, and take
   await assertHolds(client, 'm', { w });
 });
 
+test('a variable that is set while a large merge commits is not lost', async () => {
+  const { server, client } = await storePair();
+  const { store } = new VariableServer({ store: server });
+  const none = filled(0, 0);
+  await client.push(
+    'default',
+    Array.from({ length: 60_000 }, (_, n) => [`t${n}`, none]),
+  );
+  const state = { merging: true, sets: 0 };
+  const merge = client
+    .push('default', { last: none }, { merge: true })
+    .finally(() => (state.merging = false));
+  for (; state.merging; await nextTurn()) store.set(`t${state.sets++}`, filled(1, 1));
+  await merge;
+  const { version, byteLength, tensorCount } = (await client.list())[0];
+  assert.deepEqual([version, byteLength, tensorCount], [2 + state.sets, state.sets, 60_001]);
+});
+
 test('a push that could never fit ends no other', async () => {
   const { address, server, client } = await storePair({ maxStoreBytes: MiB });
   const gone = rawLease(address);
@@ -227,6 +245,8 @@ test("the default model's tensors are Fluid's variables", async () => {
     own.data.fill(value);
     await assertHolds(client, 'default', { own }, { names: ['own'], checksum: true });
   }
+  await client.push('default', { a: Tensor.zeros('float4e2m1', [2]) });
+  await assert.rejects(variables.get('a'), failure('REMOTE', /float4e2m1/, { rpcCode: 1003 }));
   await client.delete('default');
   await assert.rejects(variables.get('a'), failure('NOT_FOUND'));
   assert.equal(server.storedBytes, 0);

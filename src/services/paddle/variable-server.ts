@@ -2,10 +2,10 @@ import { invalid } from '../../core/checks.js';
 import type { ServerOptions } from '../../rpc/server/options.js';
 import type { ServerCall, ServerReply } from '../../rpc/server/server-call.js';
 import { Server } from '../../rpc/server/server.js';
-import { forClient } from '../store/methods.js';
+import { forClient } from '../store/refusals.js';
 import { StoreBudget, type StoreLimits } from '../store/server/budget.js';
 import { Models } from '../store/server/models.js';
-import { StoreServer } from '../store/server/server.js';
+import type { StoreServer } from '../store/server/server.js';
 import { fluidReader, type DecodedVariable } from './codec/fluid-decode.js';
 import { EMPTY_REPLY, FETCHED, fluidDialect, GET, SEND } from './fluid/methods.js';
 import { VariableStore } from './variable-store.js';
@@ -26,7 +26,7 @@ export class VariableServer extends Server {
   constructor(options: VariableServerOptions = {}) {
     super(options);
     const { store, maxStoreBytes } = options;
-    if (store !== undefined && !(store instanceof StoreServer))
+    if (store !== undefined && !((store as Partial<StoreServer> | null)?.models instanceof Models))
       throw invalid('store', store, 'it must be a StoreServer');
     if (store && maxStoreBytes !== undefined)
       throw invalid('maxStoreBytes', maxStoreBytes, 'it must be set on the store');
@@ -57,8 +57,12 @@ export class VariableServer extends Server {
     call.message.value?.dispose();
     const value = this.store.peek(name);
     // Paddle's client aborts on any error. Whoever stored the variable has chosen its dtype.
-    return value
-      ? call.prepackedReply(FETCHED, { name: outName || name, value, anyDtype: true })
-      : EMPTY_REPLY;
+    if (value === undefined) return EMPTY_REPLY;
+    try {
+      return call.prepackedReply(FETCHED, { name: outName || name, value, anyDtype: true });
+    } catch (thrown) {
+      // A model can have a dtype or a size that Fluid cannot say.
+      throw forClient(thrown);
+    }
   }
 }

@@ -41,6 +41,9 @@ const LAST_DATE = 8.64e15;
 
 export const valuesOf = (tensor: ModelTensor): Tensor => (tensor.kind === 'dense' ? tensor : tensor.values);
 
+export const bytesOf = (infos: Iterable<TensorInfo>): number =>
+  [...infos].reduce((sum, { byteLength }) => sum + byteLength, 0);
+
 export function infoOf(name: string, tensor: ModelTensor): TensorInfo {
   const { dtype, shape, lod, byteLength } = valuesOf(tensor);
   const rowIds = tensor.kind === 'dense' ? undefined : { rows: tensor.rows, height: tensor.height };

@@ -10,7 +10,8 @@ import type { Channel } from '../../../rpc/client/channel.js';
 import type { Connections } from '../../../rpc/client/connections.js';
 import { isRetriable, type BaseCallOptions } from '../../../rpc/client/options.js';
 import type { LeaseReply, ReplyOf, StoreCall } from '../messages.js';
-import { fromServer, receiving, storeMethod, type Receive } from '../methods.js';
+import { receiving, storeMethod, type Receive } from '../methods.js';
+import { fromServer } from '../refusals.js';
 import { Turns } from '../turns.js';
 
 /** Each applies to every call that the operation makes. */

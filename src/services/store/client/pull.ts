@@ -12,7 +12,7 @@ import { show } from '../../../core/text.js';
 import { checkFits } from '../../../schema/payload/filling.js';
 import type { Tensors } from '../../../schema/payload/layout.js';
 import { checkCrc } from '../checksum.js';
-import { checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
+import { bytesOf, checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
 import { versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch, type Indexed } from './batches.js';
 import type { Lease } from './lease.js';
@@ -89,7 +89,7 @@ export class Pull {
     this.#lease = lease;
     this.#options = options;
     this.#crc = options.checksum ? new RunningCrc() : undefined;
-    this.#total = infos.reduce((sum, info) => sum + info.byteLength, 0);
+    this.#total = bytesOf(infos);
   }
 
   /** The server keeps this version for it until `close`. */
@@ -103,6 +103,15 @@ export class Pull {
       if (number !== undefined && version.version !== number)
         throw fieldError('BAD_MESSAGE', 'version', version.version, `${number} was asked for`, number);
       const all = await listTensors(lease, lookedUp.length || version.tensorCount);
+      const bytes = bytesOf(all.values());
+      if (lookedUp.length === 0 && bytes !== version.byteLength)
+        throw fieldError(
+          'BAD_MESSAGE',
+          'byte_length',
+          version.byteLength,
+          `the tensors have ${bytes}`,
+          bytes,
+        );
       const owner = `version ${version.version} of ${show(model)} on ${server}`;
       return new Pull(lease, version, names ? select(all, names, owner) : [...all.values()], options);
     } catch (thrown) {

@@ -5,7 +5,14 @@ import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkBoolean, checkFunction, checkInteger } from '../../../core/checks.js';
 import { asError, TensorwireError } from '../../../core/errors.js';
 import { missedServers, type Failures } from '../../../rpc/client/server-failures.js';
-import { checkModelName, manifestPage, metadataEntries, pageBytes, versionFrom } from '../manifest.js';
+import {
+  bytesOf,
+  checkModelName,
+  manifestPage,
+  metadataEntries,
+  pageBytes,
+  versionFrom,
+} from '../manifest.js';
 import type { Metadata, VersionInfo } from '../manifest.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch } from './batches.js';
 import { pauseSince, type Lease, type StoreCallOptions } from './lease.js';
@@ -57,7 +64,7 @@ function beginRequest(model: string, { infos }: Source, options: PushOptions): {
   const request = {
     model: checkModelName(model),
     tensorCount: infos.length,
-    byteLength: infos.reduce((sum, info) => sum + info.byteLength, 0),
+    byteLength: bytesOf(infos),
     metadata: metadataEntries(metadata),
     merge: checkBoolean('merge', merge),
     expectedVersion: expected === undefined ? undefined : checkInteger('expectedVersion', expected),

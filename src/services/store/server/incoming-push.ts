@@ -18,7 +18,7 @@ import {
 } from '../manifest.js';
 import type { ModelTensor, TensorInfo } from '../manifest.js';
 import type { BeginPushRequest, RangesRequest } from '../messages.js';
-import { forClient } from '../methods.js';
+import { forClient } from '../refusals.js';
 import { tensorCost, type Cost } from './budget.js';
 import type { Leased } from './leases.js';
 import type { Change, Models } from './models.js';

@@ -3,6 +3,7 @@ import { ignore } from '../../../core/abort.js';
 import { fieldError, TensorwireError } from '../../../core/errors.js';
 import type { Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
+import { atOnce, inSlices, Meter, type Paced } from '../../../schema/payload/meter.js';
 import { checkMetadata, DEFAULT_MODEL } from '../manifest.js';
 import { Turns } from '../turns.js';
 import { NO_COST, type Cost, type StoreBudget } from './budget.js';
@@ -87,8 +88,15 @@ export class Models {
   /** The new version is saved first, and then becomes visible whole. */
   commit(change: Change, pushed = true): Promise<Summary> {
     return this.#turns.take(change.model, async () => {
+      const before = this.latest(change.model)?.number;
+      let version = await inSlices((meter) => this.#build(change, pushed, meter));
       const previous = this.latest(change.model);
-      const version = this.#build(change, pushed);
+      if (previous?.number !== before) {
+        // A variable was set meanwhile, which takes no turn.
+        version.release();
+        version = atOnce(this.#build(change, pushed));
+      }
+      for (const stored of change.variables) stored.release();
       let cost: Cost | undefined;
       try {
         this.checkExpected(change.model, change.expectedVersion);
@@ -143,7 +151,7 @@ export class Models {
       throw new TensorwireError('UNSUPPORTED', 'a store with a folder can be changed only through a client');
     const current = this.#editable();
     const change = { model: DEFAULT_MODEL, variables: [], metadata: NO_METADATA, merge: true };
-    const version = current ?? this.#build(change, false);
+    const version = current ?? atOnce(this.#build(change, false));
     edit(version);
     if (current === undefined) {
       this.#publish(version, NO_COST);
@@ -177,14 +185,22 @@ export class Models {
     return this.folder === undefined && (this.#keep === 1 || !latest?.pushed) ? latest : undefined;
   }
 
-  #build({ model, variables, metadata, merge }: Change, pushed: boolean): Version {
+  *#build(
+    { model, variables, metadata, merge }: Change,
+    pushed: boolean,
+    meter = new Meter(),
+  ): Paced<Version> {
     const base = merge ? this.latest(model) : undefined;
     const unchanged = base && [...metadata].every(([key, value]) => base.metadata.get(key) === value);
     const merged = unchanged ? base.metadata : new Map([...(base?.metadata ?? []), ...metadata]);
     const version = new Version(model, this.#nextNumber(model), merged);
     version.pushed = pushed;
-    for (const stored of base?.variables.values() ?? []) version.set(stored.retain());
-    for (const stored of variables) version.set(stored);
+    for (const list of [base?.variables.values() ?? [], variables]) {
+      for (const stored of list) {
+        version.set(stored.retain());
+        if (meter.due(4)) yield;
+      }
+    }
     return version;
   }
 

@@ -2,6 +2,7 @@
 import { asError, fieldError, TensorwireError } from '../../../core/errors.js';
 import { variableBytes } from '../../../core/tensor/variable.js';
 import { safetensorsHolds } from '../../../files/safetensors.js';
+import { MAX_NAME_BYTES } from '../../../schema/payload/paced-fields.js';
 import type { Stored } from './stored.js';
 import type { Version } from './version.js';
 
@@ -110,18 +111,19 @@ export function recordOf(version: Version, files: readonly SavedFile[]): Version
 
 const isText = (value: unknown): value is string => typeof value === 'string' && value.isWellFormed();
 const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
-const isPair = (value: unknown): boolean => Array.isArray(value) && value.length === 2 && value.every(isText);
+const isName = (value: unknown): boolean => isText(value) && Buffer.byteLength(value) <= MAX_NAME_BYTES;
+const isPair = (value: unknown): boolean => Array.isArray(value) && isName(value[0]) && isText(value[1]);
 
 function isSavedTensor(value: unknown): boolean {
   const { name, file, since, crc32c = 0 } = Object(value) as Record<string, unknown>;
   const inFolder = isText(file) && /^[\w-]+\.(safetensors|tensor)$/.test(file);
-  return isText(name) && inFolder && isCount(since) && isCount(crc32c) && crc32c < 2 ** 32;
+  return isName(name) && inFolder && isCount(since) && isCount(crc32c) && crc32c < 2 ** 32;
 }
 
 const FIELDS: Record<Exclude<keyof VersionRecord, 'format'>, (value: unknown) => boolean> = {
-  model: isText,
+  model: isName,
   version: isCount,
-  committedAt: isCount,
+  committedAt: (value) => isCount(value) && !Number.isNaN(new Date(value).getTime()),
   metadata: (value) => Array.isArray(value) && value.every(isPair),
   tensors: (value) => Array.isArray(value) && value.every(isSavedTensor),
 };

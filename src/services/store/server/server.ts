@@ -16,7 +16,8 @@ import {
   type TensorInfo,
 } from '../manifest.js';
 import type { LeaseRequest, RequestOf, StoreCall } from '../messages.js';
-import { forClient, receiving, storeMethod, type Receive } from '../methods.js';
+import { receiving, storeMethod, type Receive } from '../methods.js';
+import { forClient } from '../refusals.js';
 import { StoreBudget, type StoreLimits } from './budget.js';
 import { StoreFolder } from './folder.js';
 import { IncomingPush, type Landed } from './incoming-push.js';
