@@ -6,10 +6,12 @@ import { frameJson } from '../../dist/tools/capture/frame-json.js';
 import { frameText } from '../../dist/tools/capture/frame-text.js';
 import { readHex } from '../../dist/tools/capture/hex.js';
 import { readCapture } from '../../dist/tools/capture/read-capture.js';
+import { StoreTransfers } from '../../dist/tools/capture/store-transfers.js';
 import { isDump } from '../../dist/protocol/baidu-std/wire/dump-meta.js';
 import { disposeFrame } from '../../dist/protocol/baidu-std/wire/frame-parser.js';
 import { schema } from '../../test/interop/matrix/service.js';
 import { FIN, ipPacket, LINKS, pcap, pcapng, segments, SYN } from '../../test/support/packets.js';
+import { storeCall, storeReply } from '../../test/support/store-frames.js';
 import { checkError, piecesOf, settled, unlessRefused } from '../support/checks.js';
 import { samples } from '../support/files.js';
 import { FRAME_WORDS } from '../support/messages.js';
@@ -26,13 +28,14 @@ const LIMITS = { maxBodySize: 1 << 20 };
 /** Everything that `decode` does with a file that arrives as these chunks. Returns its JSON, and its complaints. */
 async function decoded(chunks) {
   const found = { frames: [], complaints: [] };
+  const transfers = new StoreTransfers();
   for await (const finding of readCapture(['input'], LIMITS, () => chunks)) {
     if (finding.type !== 'frame') {
       if (finding.error) checkError(finding.error);
       found.complaints.push(finding.text ?? finding.error.message);
       continue;
     }
-    const explained = explain(finding, false, schema);
+    const explained = explain(finding, transfers, false, schema);
     if (explained.error) checkError(explained.error);
     const [json, text] = [frameJson(explained), frameText(explained)];
     assert.doesNotMatch(json + text.replaceAll('\n', ''), /[\p{Cc}\p{Bidi_Control}]/u);
@@ -40,6 +43,7 @@ async function decoded(chunks) {
     settled(explained.variables);
     disposeFrame(finding.frame);
   }
+  for (const fault of transfers.faults()) checkError(fault);
   return found;
 }
 
@@ -76,6 +80,24 @@ const connection = (bytes, size, isn) => [
 const echo = () => samples(/echo-fields\.client/)[0];
 const conversations = () => samples(/\.bin$/).filter((bytes) => bytes.length < 1000);
 
+/** A pull and then a push, each of whose tensors takes two calls. */
+function storeTransfers() {
+  const tensors = [
+    { name: 'a', dtype: 'uint8', shape: [4], lod: [{ offsets: [0, 4] }] },
+    { name: 'b', dtype: 'int16', shape: [2, 1] },
+  ];
+  const manifest = { tensors, rowIds: [{ tensor: 1, rows: [2, 0], height: 3 }] };
+  const [push, pull, data] = [Buffer.alloc(16, 1), Buffer.alloc(16, 2), Buffer.from('abcd')];
+  const halves = [0, 2].map((offset) => [0, 1].map((tensor) => ({ tensor, offset, length: 2 })));
+  return Buffer.concat([
+    storeCall('ListTensors', { lease: pull }),
+    storeReply('ListTensors', { manifest }),
+    ...halves.flatMap((ranges) => [storeCall('Read', { lease: pull, ranges }), storeReply('Read', {}, data)]),
+    storeCall('Declare', { lease: push, manifest }),
+    ...halves.map((ranges) => storeCall('Write', { lease: push, ranges }, data)),
+  ]);
+}
+
 export const routes = {
   anyForm: {
     seeds: () => [
@@ -86,6 +108,7 @@ export const routes = {
         const packets = connection(echo(), 50, -60).map((fields) => ipPacket(fields, index % 2 ? 6 : 4));
         return [pcap, pcapng].map((format) => format(packets, { link, big: index % 3 === 0 }));
       }),
+      storeTransfers(),
       gzipSync(echo()),
       ...hexForms(echo()),
     ],

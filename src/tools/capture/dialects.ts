@@ -1,6 +1,6 @@
 // What the calls and replies of Paddle's services hold.
 import { asBuffer } from '../../core/buffer/bytes.js';
-import { asError } from '../../core/errors.js';
+import { asError, type TensorwireError } from '../../core/errors.js';
 import type { Variable } from '../../core/tensor/variable.js';
 import type { RpcFrame } from '../../protocol/baidu-std/wire/frame-parser.js';
 import type { RequestMeta } from '../../protocol/meta.js';
@@ -33,6 +33,8 @@ export interface Contents {
   readonly varname?: string;
   /** What the message says besides its tensors, as a value for JSON. */
   readonly json?: unknown;
+  /** Why the payload, or some of it, could not be read. */
+  readonly error?: TensorwireError | undefined;
 }
 
 export const isVariable = (value: Captured): value is Variable => !('type' in value && isStrings(value));

@@ -1,5 +1,5 @@
 // What a captured frame means: whose call it is, and which tensors it carries.
-import { asError, type TensorwireError } from '../../core/errors.js';
+import { asError } from '../../core/errors.js';
 import type { RpcFrame } from '../../protocol/baidu-std/wire/frame-parser.js';
 import type { RpcMeta } from '../../protocol/baidu-std/wire/meta.js';
 import type { RequestMeta } from '../../protocol/meta.js';
@@ -8,6 +8,7 @@ import type { Schema } from '../../schema/schema.js';
 import { dialectContents, type Contents } from './dialects.js';
 import type { FoundFrame } from './finding.js';
 import { rpcMetaOf } from './pairing.js';
+import type { StoreTransfers } from './store-transfers.js';
 
 export interface Explained extends FoundFrame, Contents {
   readonly kind: 'request' | 'response' | 'stream';
@@ -15,8 +16,6 @@ export interface Explained extends FoundFrame, Contents {
   readonly meta: RpcMeta | undefined;
   /** The frame's own call, or the one that it answers. */
   readonly call: RequestMeta | undefined;
-  /** Why its payload could not be read. */
-  readonly error?: TensorwireError | undefined;
 }
 
 function schemaContents(
@@ -31,7 +30,12 @@ function schemaContents(
   return { json: type.toJson(payload.message), variables: [...payload.tensors] };
 }
 
-export function explain(found: FoundFrame, strictLod: boolean, schema?: Schema): Explained {
+export function explain(
+  found: FoundFrame,
+  transfers: StoreTransfers,
+  strictLod: boolean,
+  schema?: Schema,
+): Explained {
   const { frame } = found;
   const meta = rpcMetaOf(frame);
   const call = meta?.request ?? found.call;
@@ -39,7 +43,8 @@ export function explain(found: FoundFrame, strictLod: boolean, schema?: Schema):
   const base = { ...found, kind, meta, call, variables: [] } as const;
   if (frame.kind !== 'rpc') return { ...base, error: frame.kind === 'damaged' ? frame.error : undefined };
   try {
-    return { ...base, ...(dialectContents(frame, call, strictLod) ?? schemaContents(frame, call, schema)) };
+    const known = transfers.contents(frame, call) ?? dialectContents(frame, call, strictLod);
+    return { ...base, ...(known ?? schemaContents(frame, call, schema)) };
   } catch (thrown) {
     return { ...base, error: asError(thrown) };
   }

@@ -10,6 +10,7 @@ import { Extraction } from '../capture/extraction.js';
 import { frameJson } from '../capture/frame-json.js';
 import { frameText } from '../capture/frame-text.js';
 import { readCapture } from '../capture/read-capture.js';
+import { StoreTransfers } from '../capture/store-transfers.js';
 import { command, ReportedFailure, UsageError } from './command.js';
 import { formatFlag, pathFlag, sizeFlag, switchFlag } from './flags.js';
 import { countText, printError, printPaced, summarise } from './output.js';
@@ -45,6 +46,8 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
       maxDecompressedSize: maxBodySize === MAX_BODY_SIZE ? DEFAULT_BODY_SIZE : maxBodySize,
     };
     const schema = await schemaFrom(values);
+    const transfers = new StoreTransfers();
+    let readerLeft = false;
     let frames = 0;
     let faults = 0;
     for await (const finding of readCapture(paths, limits)) {
@@ -54,8 +57,8 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
         continue;
       }
       frames++;
-      const explained = explain(finding, strictLod, schema);
-      const readerLeft = !quiet && !(await printPaced(json ? frameJson(explained) : frameText(explained)));
+      const explained = explain(finding, transfers, strictLod, schema);
+      readerLeft = !quiet && !(await printPaced(json ? frameJson(explained) : frameText(explained)));
       if (explained.error) {
         printError(
           inContext(`${finding.origin.path}: the frame at byte ${finding.frame.offset}`, explained.error)
@@ -75,6 +78,10 @@ Bad bytes and gaps are reported on stderr, after the good frames before them, an
         }
       }
       if (readerLeft && !extraction) break;
+    }
+    for (const { message } of readerLeft && !extraction ? [] : transfers.faults()) {
+      printError(message);
+      faults++;
     }
     if (frames + faults === 0)
       throw new TensorwireError('NOT_FOUND', `${given ?? 'stdin'}: it holds no brpc frames`);
