@@ -15,6 +15,7 @@ export const TARGETS = {
   client: { ...script, runs: 1500 },
   capture: { ...script, runs: 3000 },
   files: { ...script, runs: 4000 },
+  store: { ...script, runs: 1000 },
   ring: { program: 'ring', maxLength: 1024, runs: 2000 },
   iobuf: { program: 'iobuf', maxLength: 1024, runs: 10_000 },
 };

@@ -7,6 +7,7 @@
 import { SelectedRows, Tensor } from 'tensorwire';
 import * as paddle from 'tensorwire/paddle';
 import { Channel, Server } from 'tensorwire/rpc';
+import { StoreClient, StoreServer } from 'tensorwire/store';
 import { connect, listen, pipeSource, prefetch, Rendezvous, serveSource } from 'tensorwire/transfer';
 import { batchOf, handlersFor, Matrix } from '../../test/interop/matrix/service.js';
 import { SERVING_CONFIG, SERVING_FEED } from '../../test/support/paddle-samples.js';
@@ -281,6 +282,27 @@ const serving = {
   },
 };
 
+/** A tensor of each kind that a store's manifest describes. */
+export const modelTensors = () => ({
+  a: Tensor.wrap(Float32Array.of(1, 2)),
+  lod: small(),
+  rows: rows(),
+  empty: Tensor.wrap(new Uint8Array(0)),
+  large: Tensor.wrap(new Uint8Array(20_000).fill(7)),
+});
+
+const store = {
+  serve: (address, options) => started(new StoreServer({ ...options, maxStoreBytes: SIZE_LIMIT }), address),
+  async use(address, options, attempt) {
+    const client = new StoreClient(address, { ...options, checksum: true });
+    await attempt(() => client.push('m', modelTensors(), { metadata: { key: 'value' } }));
+    settled((await attempt(() => client.pull('m')))?.tensors ?? []);
+    await attempt(() => client.list());
+    await attempt(() => client.delete('m'));
+    client.close();
+  },
+};
+
 export const CONVERSATIONS = {
   calls,
   largeCalls,
@@ -294,4 +316,5 @@ export const CONVERSATIONS = {
   training,
   sendAndRecv,
   serving,
+  store,
 };
