@@ -60,8 +60,8 @@ export const SABOTAGES = {
   },
   'stopping a Write that another has overtaken': {
     target: 'store',
-    file: 'schema/payload/filling.js',
-    from: 'this.revoked = reason',
+    file: 'services/store/server/incoming-push.js',
+from: 'slot.writer?.placer?.revoke(forClient(overtaken()))',
     to: '',
     symptom: /a reader got bytes that are not its version|a sound Commit was refused: .*is damaged/,
   },

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { memoryStats } from 'tensorwire';
 import { StoreClient, StoreServer } from 'tensorwire/store';
+import { storeReply } from '../../../test/support/store-frames.js';
 import { checkError, settled } from '../checks.js';
 import { modelTensors } from '../conversations.js';
 import { scratchPath } from '../files.js';
@@ -107,10 +108,13 @@ async function lieTo(use, input) {
   await released(liveBlocks);
 }
 
+/** A listing of one model has a single page, so its recording cannot show how one goes on. */
+const PAGES = [1, 2].map((next) => storeReply('ListModels', { versions: [{ model: 'm', version: next }], next }));
+
 export const liarRoutes = Object.fromEntries(
   Object.entries(USES).map(([name, use]) => {
     const honest = { serve: serveModel, use: (address, options) => withClient(address, options, use) };
-    const seeds = async () => [(await record(honest)).server];
+    const seeds = async () => [(await record(honest)).server, ...(name === 'list' ? [Buffer.concat(PAGES)] : [])];
     return [name, { live: true, seeds, check: (input) => lieTo(use, input) }];
   }),
 );

@@ -26,9 +26,22 @@ const save = () =>
     client.push('m', modelTensors(), { metadata: { k: 'v' }, checksum: true }),
   ).then(() => readFileSync(RECORD)));
 
+/** Few changes of bytes leave JSON, so each value of the record is replaced in a seed of its own. */
+function spoilings(text) {
+  const ODD = [null, -1, 'a', [], {}, 2 ** 53, '../m.tensor'];
+  const spoiled = (place, odd) => {
+    let at = 0;
+    return JSON.stringify(JSON.parse(text), (_, value) => (at++ === place ? odd : value));
+  };
+  const seeds = [];
+  for (let place = 0; spoiled(place, null) !== spoiled(-1); place++)
+    seeds.push(spoiled(place, null), spoiled(place, ODD[place % ODD.length]));
+  return seeds;
+}
+
 export const savedRecord = {
   live: true,
-  seeds: async () => [await save()],
+  seeds: async () => [await save(), ...spoilings(await save())],
   async check(input) {
     await save();
     const { liveBlocks } = memoryStats();

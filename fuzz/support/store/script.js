@@ -154,7 +154,7 @@ const HABITS = [
 ];
 
 /** Three clients at once, each with a few habits. Later scripts depart from them more often. */
-export function scripts() {
+function crowds() {
   return Array.from({ length: 96 }, (_, index) => {
     const random = seeded(index + 1);
     const choice = () => (random.below(200) < index >> 1 ? random.below(8) : 0);
@@ -177,3 +177,15 @@ export function scripts() {
     return bytes;
   });
 }
+
+/** A push with each single departure in its second Write, which chance alone is slow to find. */
+function badWrites() {
+  const step = (kind, ...choices) => Buffer.concat([Buffer.of(KINDS.indexOf(kind), 0, 0, ...choices)], STEP_BYTES);
+  return Array.from({ length: 36 }, (_, index) => {
+    const departure = step('write', ...Array(Math.floor(index / 6)).fill(0), 1 + (index % 6));
+    const before = ['beginPush', 'declare', 'write'].map((kind) => step(kind));
+    return Buffer.concat([Buffer.of(0), ...before, departure, step('write'), step('commit')]);
+  });
+}
+
+export const scripts = () => [...crowds(), ...badWrites()];
