@@ -61,7 +61,7 @@ export const SABOTAGES = {
   'stopping a Write that another has overtaken': {
     target: 'store',
     file: 'services/store/server/incoming-push.js',
-from: 'slot.writer?.placer?.revoke(forClient(overtaken()))',
+    from: 'slot.writer?.placer?.revoke(forClient(overtaken()))',
     to: '',
     symptom: /a reader got bytes that are not its version|a sound Commit was refused: .*is damaged/,
   },

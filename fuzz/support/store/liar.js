@@ -109,12 +109,17 @@ async function lieTo(use, input) {
 }
 
 /** A listing of one model has a single page, so its recording cannot show how one goes on. */
-const PAGES = [1, 2].map((next) => storeReply('ListModels', { versions: [{ model: 'm', version: next }], next }));
+const PAGES = [1, 2].map((next) =>
+  storeReply('ListModels', { versions: [{ model: 'm', version: next }], next }),
+);
 
 export const liarRoutes = Object.fromEntries(
   Object.entries(USES).map(([name, use]) => {
     const honest = { serve: serveModel, use: (address, options) => withClient(address, options, use) };
-    const seeds = async () => [(await record(honest)).server, ...(name === 'list' ? [Buffer.concat(PAGES)] : [])];
+    const seeds = async () => [
+      (await record(honest)).server,
+      ...(name === 'list' ? [Buffer.concat(PAGES)] : []),
+    ];
     return [name, { live: true, seeds, check: (input) => lieTo(use, input) }];
   }),
 );

@@ -180,7 +180,8 @@ function crowds() {
 
 /** A push with each single departure in its second Write, which chance alone is slow to find. */
 function badWrites() {
-  const step = (kind, ...choices) => Buffer.concat([Buffer.of(KINDS.indexOf(kind), 0, 0, ...choices)], STEP_BYTES);
+  const step = (kind, ...choices) =>
+    Buffer.concat([Buffer.of(KINDS.indexOf(kind), 0, 0, ...choices)], STEP_BYTES);
   return Array.from({ length: 36 }, (_, index) => {
     const departure = step('write', ...Array(Math.floor(index / 6)).fill(0), 1 + (index % 6));
     const before = ['beginPush', 'declare', 'write'].map((kind) => step(kind));

@@ -111,9 +111,13 @@ export class StoreTransfers {
     if (call.method === 'Declare') this.#describe(transfer, first, message.manifest, found);
     else if (call.method === 'Write') this.#fill(transfer, ranges, attachment, found);
     else if (call.method === 'ListTensors')
-      this.#awaited.set(call, ({ manifest }, _, into) => this.#describe(transfer, first, manifest, into));
+      this.#awaited.set(call, ({ manifest }, _, into) => {
+        this.#describe(transfer, first, manifest, into);
+      });
     else if (call.method === 'Read')
-      this.#awaited.set(call, (_, bytes, into) => this.#fill(transfer, ranges, bytes, into));
+      this.#awaited.set(call, (_, bytes, into) => {
+        this.#fill(transfer, ranges, bytes, into);
+      });
   }
 
   #describe(transfer: Transfer, first: bigint, manifest: ManifestMessage | undefined, found: Found): void {
