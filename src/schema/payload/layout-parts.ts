@@ -114,7 +114,7 @@ function* lodOf(levels: readonly Integers[], code: ErrorCode, meter: Meter): Pac
   const lod = levels.map(newLevel);
   for (const [level, offsets] of levels.entries()) {
     for (let index = 0; index < offsets.length; index++) {
-      pushOffset(lod[level] as number[], exact(offsets[index]) as number, meter);
+      pushOffset(lod[level] as number[], exact(offsets[index]), meter);
       if (meter.due()) yield;
     }
   }

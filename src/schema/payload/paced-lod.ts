@@ -12,10 +12,11 @@ export function newLevel(): number[] {
   return level as number[];
 }
 
-export function pushOffset(level: number[], offset: number, meter: Meter): void {
+export function pushOffset(level: number[], offset: unknown, meter: Meter): void {
   meter.holdMember('list', level.length);
-  if ((offset | 0) !== offset) meter.holdObjects(HEAP_COST.boxed);
-  level.push(offset);
+  if (typeof offset !== 'number' || (offset | 0) !== offset) meter.holdObjects(HEAP_COST.boxed);
+  // `sealLod` refuses one that is no number.
+  level.push(offset as number);
 }
 
 /** Reads a message whose field 1 has one level's offsets, and adds that level. */
