@@ -5,7 +5,7 @@ export const SABOTAGES = {
   'the limit on a body': {
     target: 'wire',
     file: 'protocol/baidu-std/wire/frame-reader.js',
-    from: 'bodySize > maxBodySize',
+    from: 'bodySize > (this.#framing.skipsOversized ? MAX_BODY_SIZE : maxBodySize)',
     to: 'false',
     symptom: /a frame is over maxBodySize/,
   },
