@@ -5,6 +5,7 @@
 
 #include "addon/binding.h"
 #include "addon/js_memory.h"
+#include "core/error.h"
 #include "core/iobuf.h"
 
 namespace tensorwire::addon {
@@ -44,6 +45,21 @@ Napi::Value append_shared(Args args) {
 Napi::Value reserve(Args args) {
   buf(args, 1).append_block(buf(args).reserve(size_arg(args[2])));
   return grown(args);
+}
+
+void append_pooled(Args args) {
+  const auto block = std::make_shared<PoolBlock>(size_arg(args[1]), Pool::Contents::kAny);
+  buf(args).append_block({block, 0, block->size()});
+}
+
+Napi::Value expose_part(Args args) {
+  const size_t offset = size_arg(args[1]);
+  const size_t length = size_arg(args[2]);
+  if (buf(args).refs().empty()) throw MemoryGone(length);
+  // A copy, because making the buffer can run JavaScript.
+  const BlockRef ref = buf(args).refs().front();
+  if (offset > ref.length || length > ref.length - offset) throw MemoryGone(length);
+  return expose(args.Env(), {ref.data() + offset, length}, ref.block);
 }
 
 void assign(Args args) {
@@ -132,6 +148,8 @@ void define_iobuf(Napi::Object exports) {
   define<append_ref>(exports, "iobufAppendRef");
   define<append_shared>(exports, "iobufAppendShared");
   define<reserve>(exports, "iobufReserve");
+  define<append_pooled>(exports, "iobufAppendPooled");
+  define<expose_part>(exports, "iobufExpose");
   define<assign>(exports, "iobufAssign");
   define<resize>(exports, "iobufResize");
   define<cut>(exports, "iobufCut");

@@ -31,23 +31,30 @@ size_t size_class(size_t size) {
   return (size + step - 1) / step * step;
 }
 
-// Huge pages make faults and kernel copies cheaper. The start keeps small pages: otherwise a peer could make
-// a whole huge page resident by sending one byte.
-void prefer_huge_pages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t capacity) {
+// Huge pages make faults and kernel copies cheaper. Memory that must stay untouched starts with small ones:
+// otherwise a peer could make a whole huge page resident by sending one byte.
+void prefer_huge_pages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t capacity,
+                       [[maybe_unused]] Pool::Contents contents) {
 #if defined(MADV_HUGEPAGE)
-  if (capacity < 2 * kHugePage) return;
-  madvise(data, kHugePage / 2, MADV_NOHUGEPAGE);
-  madvise(data + kHugePage / 2, capacity - kHugePage / 2, MADV_HUGEPAGE);
+  const size_t small = contents == Pool::Contents::kUntouched ? kHugePage : 0;
+  if (small > 0) madvise(data, small, MADV_NOHUGEPAGE);
+  madvise(data + small, capacity - small, MADV_HUGEPAGE);
 #endif
 }
 
-uint8_t* allocate(size_t capacity) {
+uint8_t* allocate(size_t capacity, Pool::Contents contents) {
   if (capacity < kMapFrom) return static_cast<uint8_t*>(std::aligned_alloc(Pool::kAlignment, capacity));
-  void* mapped = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // Only whole, aligned huge pages count, so more is mapped and the ends are given back.
+  const size_t slack = capacity >= kHugePage ? kHugePage : 0;
+  void* mapped = mmap(nullptr, capacity + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   auto* data = static_cast<uint8_t*>(mapped);
-  prefer_huge_pages(data, capacity);
-  return data;
+  if (slack == 0) return data;
+  const size_t before = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  if (before > 0) munmap(data, before);
+  munmap(data + before + capacity, slack - before);
+  prefer_huge_pages(data + before, capacity, contents);
+  return data + before;
 }
 
 }  // namespace
@@ -63,7 +70,7 @@ Pool::Region Pool::take(size_t size, Contents contents) {
   Region region = contents == Contents::kUntouched ? Region{} : take_idle(capacity);
   bool zeroed = false;
   if (region.data == nullptr) {
-    region = {source_ ? source_->allocate(capacity) : allocate(capacity), capacity};
+    region = {source_ ? source_->allocate(capacity) : allocate(capacity, contents), capacity};
     if (region.data == nullptr) throw OutOfMemory(size);
     zeroed = capacity >= kMapFrom;
   }

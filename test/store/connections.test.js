@@ -51,6 +51,25 @@ test("they outlast an outage that a call's own retries do not", async () => {
   );
 });
 
+test('on a slow connection the ranges shrink, and on a far one they stay large', async () => {
+  const { address } = await storePair();
+  const sizesWith = async (delayMs) => {
+    const sizes = [];
+    const interceptors = [
+      async ({ method, options }, next) => {
+        const size = options.attachment?.length ?? 0;
+        if (method === 'Write') sizes.push(size);
+        await sleep(delayMs(size));
+        return next();
+      },
+    ];
+    await storeClient(address, { interceptors }).push('m', { w: filled(40 * MiB, 1) });
+    return sizes;
+  };
+  assert.ok((await sizesWith((size) => (20 * size) / MiB)).length > 10);
+  assert.ok((await sizesWith(() => 100)).length <= 4);
+});
+
 test('a push whose every other reply is lost commits once', async () => {
   const { address, client } = await storePair(SMALL_FRAMES);
   const lossy = await relay(address, (chunk, direction, link) => {

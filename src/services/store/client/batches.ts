@@ -19,17 +19,22 @@ export interface Batch {
   readonly byteLength: number;
 }
 
-/** Large enough that the wait for each reply costs little, and small enough that other calls get their turn. */
-const MAX_BATCH_BYTES = 16 * 1024 * 1024;
+const MAX_BATCH_BYTES = 56 * 1024 * 1024;
 const MAX_BATCH_RANGES = 1024;
 /** The most that a range takes in the message. */
 const RANGE_BYTES = 40;
 /** For the frame's meta, which can hold a credential. */
 const META_BYTES = 512;
 
-export function* batchesOf(infos: Iterable<Indexed>, maxBodySize: number): Generator<Batch, void> {
+/** `wanted` is asked for each batch's size. */
+export function* batchesOf(
+  infos: Iterable<Indexed>,
+  maxBodySize: number,
+  wanted: () => number,
+): Generator<Batch, void> {
   const maxRanges = Math.min(MAX_BATCH_RANGES, Math.ceil(maxBodySize / 16 / RANGE_BYTES));
-  const maxBytes = Math.min(MAX_BATCH_BYTES, Math.max(1, Math.floor((maxBodySize * 7) / 8) - META_BYTES));
+  const room = Math.min(MAX_BATCH_BYTES, Math.max(1, Math.floor((maxBodySize * 7) / 8) - META_BYTES));
+  let maxBytes = Math.min(room, wanted());
   let batch = { ranges: [] as Range[], byteLength: 0 };
   for (const info of infos) {
     for (let offset = 0; offset < info.byteLength;) {
@@ -40,6 +45,7 @@ export function* batchesOf(infos: Iterable<Indexed>, maxBodySize: number): Gener
       if (batch.byteLength < maxBytes && batch.ranges.length < maxRanges) continue;
       yield batch;
       batch = { ranges: [], byteLength: 0 };
+      maxBytes = Math.min(room, wanted());
     }
   }
   if (batch.byteLength > 0) yield batch;

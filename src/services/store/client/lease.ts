@@ -13,6 +13,7 @@ import type { LeaseReply, ReplyOf, StoreCall } from '../messages.js';
 import { receiving, storeMethod, type Receive } from '../methods.js';
 import { fromServer } from '../refusals.js';
 import { Turns } from '../turns.js';
+import { BatchSize } from './batch-size.js';
 
 /** Each applies to every call that the operation makes. */
 export type StoreCallOptions = Omit<BaseCallOptions, 'onRelease' | 'requestCode' | 'backupRequestMs'>;
@@ -34,6 +35,13 @@ export async function pauseSince(askedAt: number): Promise<void> {
   if (left > 0) await sleep(left);
 }
 
+interface Extras<Name extends StoreCall, Output> {
+  readonly receive?: Receive<ReplyOf<Name>, Output>;
+  readonly attachment?: IOBuf;
+  /** Of the ranges that it writes or reads. */
+  readonly byteLength?: number;
+}
+
 /** One server of a channel. */
 export class StoreEndpoint {
   readonly channel: Channel;
@@ -52,7 +60,7 @@ export class StoreEndpoint {
   async call<Name extends StoreCall, Output = ReplyOf<Name>>(
     name: Name,
     message: object,
-    { receive, attachment }: { receive?: Receive<ReplyOf<Name>, Output>; attachment?: IOBuf } = {},
+    { receive, attachment }: Extras<Name, Output> = {},
   ): Promise<Output> {
     const method = storeMethod(name);
     const response = receiving(method.response, receive);
@@ -72,6 +80,7 @@ const rangeTurns = new WeakMap<Connections, Turns>();
 export class Lease extends StoreEndpoint {
   /** The largest frame that both ends take. */
   maxBodySize = this.channel.connections.settings.maxBodySize;
+  readonly batchSize = new BatchSize();
   readonly #id = randomBytes(16);
   #resumeMs = 0;
   /** Whether the server may hold it. */
@@ -104,12 +113,18 @@ export class Lease extends StoreEndpoint {
   override async call<Name extends StoreCall, Output = ReplyOf<Name>>(
     name: Name,
     message: object,
-    extras?: { receive?: Receive<ReplyOf<Name>, Output>; attachment?: IOBuf },
+    extras: Extras<Name, Output> = {},
   ): Promise<Output> {
-    const attempt = (): Promise<Output> => super.call(name, { ...message, lease: this.#id }, extras);
+    const { byteLength = 0 } = extras;
+    const attempt = async (): Promise<Output> => {
+      const start = performance.now();
+      const reply = await super.call(name, { ...message, lease: this.#id }, extras);
+      this.batchSize.record(byteLength, performance.now() - start);
+      return reply;
+    };
     for (let brokeAt: number | undefined; ; await sleep(RETRY_PAUSE_MS)) {
       try {
-        return await (name === 'Write' || name === 'Read' ? this.#inTurn(attempt) : attempt());
+        return await (byteLength > 0 ? this.#inTurn(attempt) : attempt());
       } catch (thrown) {
         const error = thrown as TensorwireError;
         const refused = error.rpcCode === RpcCode.ECONNREFUSED;

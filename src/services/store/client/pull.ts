@@ -14,6 +14,7 @@ import type { Tensors } from '../../../schema/payload/layout.js';
 import { checkCrc } from '../checksum.js';
 import { bytesOf, checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
 import { versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
+import { MAX_BUFFERED_BYTES } from './batch-size.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch, type Indexed } from './batches.js';
 import type { Lease } from './lease.js';
 import { checkTransfer, type TransferOptions } from './push.js';
@@ -37,6 +38,8 @@ export interface FoundVersion extends VersionInfo {
   readonly metadata: Map<string, string>;
 }
 
+const MAX_RUN_BYTES = 1024 * 1024 * 1024;
+const MAX_RUN_TENSORS = 4096;
 /** What a server's listing may take. */
 export const MAX_LISTING_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
 
@@ -66,6 +69,24 @@ async function listTensors(lease: Lease, count: number): Promise<Map<string, Ind
     }
   }
   return all;
+}
+
+/**
+ * The tensors to allocate when the one at `first` is due. V8 runs a full collection whenever buffers have grown by some
+ * tens of MiB, but few for a run that is allocated at once. Memory is not resident until it is written.
+ */
+function runFrom(infos: readonly Indexed[], first: number): Indexed[] {
+  let bytes = 0;
+  const candidates = infos.slice(first, first + MAX_RUN_TENSORS);
+  return candidates.filter(({ byteLength }, index) => (bytes += byteLength) <= MAX_RUN_BYTES || index === 0);
+}
+
+function allocated(info: Indexed, device: Device): Tensor {
+  try {
+    return Tensor.allocate(info, info.byteLength, 'any', device);
+  } catch (thrown) {
+    throw inContext(`tensor ${show(info.name)}`, asError(thrown));
+  }
 }
 
 export class Pull {
@@ -129,20 +150,15 @@ export class Pull {
       checkFits(`into[${show(name)}]`, tensor, info);
     }
     const made = new Map<Indexed, Tensor>();
-    // Only when its turn comes, so that a server has to send bytes to make us hold memory.
+    const wanted = this.infos.filter(({ name }) => !into.has(name));
+    // Tensors are due in order, and a server has to send one run's bytes before we allocate the next.
     const valuesOf = (info: Indexed): Tensor => {
-      try {
-        const values = into.get(info.name) ?? made.get(info);
-        return (
-          values ??
-          (made.set(info, Tensor.allocate(info, info.byteLength, 'any', device)).get(info) as Tensor)
-        );
-      } catch (thrown) {
-        throw inContext(`tensor ${show(info.name)}`, asError(thrown));
-      }
+      while (!into.has(info.name) && !made.has(info))
+        for (const each of runFrom(wanted, made.size)) made.set(each, allocated(each, device));
+      return into.get(info.name) ?? (made.get(info) as Tensor);
     };
     try {
-      for (const batch of batchesOf(this.infos, this.#lease.maxBodySize)) {
+      for (const batch of this.#batchesOf(this.infos, Infinity)) {
         const { ranges } = batch;
         await this.#read(
           batch,
@@ -159,7 +175,7 @@ export class Pull {
 
   /** The elements of these tensors, end to end. Each batch's bytes are the caller's to dispose of. */
   batches(infos: readonly Indexed[]): AsyncGenerator<{ batch: Batch; bytes: IOBuf }, void> {
-    return oneAhead(batchesOf(infos, this.#lease.maxBodySize), async (batch) => {
+    return oneAhead(this.#batchesOf(infos, MAX_BUFFERED_BYTES), async (batch) => {
       const place = allocate(batch.byteLength, 'any');
       try {
         await this.#read(batch, [place]);
@@ -174,11 +190,17 @@ export class Pull {
     return this.#lease.release();
   }
 
+  #batchesOf(infos: readonly Indexed[], most: number): Iterable<Batch> {
+    const { maxBodySize, batchSize } = this.#lease;
+    return batchesOf(infos, maxBodySize, () => Math.min(most, batchSize.bytes));
+  }
+
   async #read(batch: Batch, places: readonly Elements[]): Promise<void> {
+    const { byteLength } = batch;
     const request = { ranges: batch.ranges.map(rangeMessage), checksums: this.#crc !== undefined };
     const expected = await this.#lease.call('Read', request, {
+      byteLength,
       *receive({ crc32c }, { remaining }) {
-        const { byteLength } = batch;
         if (remaining !== byteLength)
           throw fieldError(
             'BAD_VARIABLE',

@@ -123,10 +123,14 @@ export async function push(
   try {
     await onEach((lease) => lease.begin('BeginPush', request).then(() => declare(lease, source)));
     const maxBodySize = Math.min(...live().map((lease) => lease.maxBodySize));
-    const batches = live().length > 0 ? batchesOf(source.infos, maxBodySize) : [];
+    const wanted = (): number =>
+      Math.min(source.maxBatchBytes, ...live().map((lease) => lease.batchSize.bytes));
+    const batches = live().length > 0 ? batchesOf(source.infos, maxBodySize, wanted) : [];
     let done = 0;
     for await (const { ranges, bytes } of oneAhead(batches, load)) {
-      await onEach((lease) => lease.call('Write', { ranges }, { attachment: bytes }));
+      await onEach((lease) =>
+        lease.call('Write', { ranges }, { attachment: bytes, byteLength: bytes.length }),
+      );
       done += bytes.length;
       bytes.dispose();
       if (live().length === 0) break;

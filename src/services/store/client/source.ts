@@ -9,10 +9,12 @@ import type { ElementReader, TensorEntry } from '../../../files/entry.js';
 import type { TensorFile } from '../../../files/tensor-file.js';
 import { checkName } from '../../../schema/payload/paced-fields.js';
 import { infoOf, valuesOf, type TensorInfo } from '../manifest.js';
+import { MAX_BUFFERED_BYTES } from './batch-size.js';
 import type { Batch, Indexed } from './batches.js';
 
 export interface Source {
   readonly infos: readonly Indexed[];
+  readonly maxBatchBytes: number;
   /** The batches are asked for in order, one at a time. The result is the caller's to dispose of. */
   bytesOf(batch: Batch): Promise<IOBuf>;
   close(): Promise<void>;
@@ -34,6 +36,7 @@ export function memorySource(tensors: NamedVariables): Source {
   });
   return {
     infos,
+    maxBatchBytes: Infinity,
     bytesOf: ({ byteLength }) => Promise.resolve(all.cut(byteLength)),
     close: () => (all.dispose(), Promise.resolve()),
   };
@@ -72,5 +75,5 @@ export async function fileSource({ entries }: TensorFile): Promise<Source> {
       free(bytes);
     }
   };
-  return { infos: indexed(infos), bytesOf, close };
+  return { infos: indexed(infos), maxBatchBytes: MAX_BUFFERED_BYTES, bytesOf, close };
 }

@@ -1,4 +1,5 @@
 // A push from its first call until it commits. No reader can see any of it before that.
+import { HiddenBytes } from '../../../core/buffer/hidden-bytes.js';
 import { MAX_BYTES } from '../../../core/buffer/pool.js';
 import type { Device } from '../../../core/device/device.js';
 import { fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
@@ -16,7 +17,7 @@ import {
   metadataFrom,
   withRowIds,
 } from '../manifest.js';
-import type { ModelTensor, TensorInfo } from '../manifest.js';
+import type { TensorInfo } from '../manifest.js';
 import type { BeginPushRequest, RangesRequest } from '../messages.js';
 import { forClient } from '../refusals.js';
 import { tensorCost, type Cost } from './budget.js';
@@ -36,7 +37,7 @@ interface Slot {
   readonly info: TensorInfo;
   readonly cost: Cost;
   /** Allocated when its first bytes come. What is not yet written holds earlier bytes of the pool's. */
-  values?: Tensor;
+  values?: Tensor | HiddenBytes;
   written: number;
   /** Where the last range that was written starts. */
   lastStart?: number;
@@ -61,6 +62,26 @@ const overtaken = (): TensorwireError =>
 
 const isSame = (a: TensorInfo, b: TensorInfo | undefined): boolean =>
   a.name === b?.name && a.dtype === b.dtype && sameShape(a.shape, b.shape);
+
+const HIDE_FROM = 64 * 1024;
+/** Too little for the collector to notice. */
+const MAX_VIEW_BYTES = 8 * 1024 * 1024;
+
+function* fill(values: Tensor | HiddenBytes, start: number, end: number, placer: Placer): Fills<void> {
+  if (values instanceof Tensor) {
+    yield values.elements.subarray(start, end);
+    return;
+  }
+  let view: Uint8Array | undefined;
+  const { dispose: hide } = placer.own({
+    dispose: () => {
+      if (view) values.hide(view);
+    },
+  });
+  for (let at = start; at < end; at += MAX_VIEW_BYTES)
+    yield (view = values.view(at, Math.min(end, at + MAX_VIEW_BYTES)));
+  hide();
+}
 
 export class IncomingPush implements Leased {
   readonly heapBytes: number;
@@ -140,7 +161,7 @@ export class IncomingPush implements Leased {
       const { tensor: slot, start, end } = range;
       if (!fresh.has(range)) yield* placer.skip(end - start);
       else if (slot.writer !== writer) throw overtaken();
-      else yield this.#valuesOf(slot).elements.subarray(start, end);
+      else yield* fill(this.#valuesOf(slot), start, end, placer);
       if (placer.meter.due(32)) yield;
     }
     writer.placer = undefined;
@@ -178,16 +199,14 @@ export class IncomingPush implements Leased {
   }
 
   async #commit(slots: readonly Slot[]): Promise<Summary> {
-    const variables: Stored<ModelTensor>[] = [];
+    const variables: Stored[] = [];
     try {
       for (const slot of slots) {
         const { info, cost, crc32c } = slot;
-        const stored = new Stored(
-          info.name,
-          withRowIds(this.#valuesOf(slot), info),
-          this.#models.budget,
-          cost,
-        );
+        const bytes = this.#valuesOf(slot);
+        const value =
+          bytes instanceof Tensor ? withRowIds(bytes, info) : ({ kind: 'hidden', info, bytes } as const);
+        const stored = new Stored(info.name, value, this.#models.budget, cost);
         variables.push(stored);
         if (crc32c !== undefined) checkCrc(info.name, await stored.checksum(), crc32c);
         if (variables.length % 1024 === 0 && sliceIsOver()) await nextSlice();
@@ -232,8 +251,12 @@ export class IncomingPush implements Leased {
     throw bad('offset', start, `that ${fault} the ${written} bytes written of ${show(info.name)}`, written);
   }
 
-  #valuesOf(slot: Slot): Tensor {
-    return (slot.values ??= Tensor.allocate(slot.info, slot.info.byteLength, 'any', this.#device));
+  #valuesOf(slot: Slot): Tensor | HiddenBytes {
+    const { info } = slot;
+    const hides = this.#device === 'cpu' && info.byteLength >= HIDE_FROM;
+    return (slot.values ??=
+      (hides ? HiddenBytes.allocate(info.byteLength) : undefined) ??
+      Tensor.allocate(info, info.byteLength, 'any', this.#device));
   }
 
   #free(slots: readonly Slot[]): void {

@@ -1,10 +1,9 @@
 // One reader's hold on a version's tensors, which later pushes and deletes leave alone.
 import { IOBuf } from '../../../core/buffer/iobuf.js';
-import { appendElements } from '../../../core/device/span.js';
 import { limitError, TensorwireError } from '../../../core/errors.js';
 import { built } from '../../../core/protobuf/parts.js';
 import { show } from '../../../core/text.js';
-import { infoOf, manifestPage, valuesOf, type ModelTensor } from '../manifest.js';
+import { manifestPage } from '../manifest.js';
 import type { RangesRequest } from '../messages.js';
 import type { Leased } from './leases.js';
 import { checkRanges, lengthOf } from './ranges.js';
@@ -13,14 +12,12 @@ import { versionCost, type Summary, type Version } from './version.js';
 
 const MAX_NAMES = 65536;
 
-const sizeOf = ({ variable }: Stored<ModelTensor>): number => valuesOf(variable).byteLength;
-
-function tensorsOf({ model, number, variables }: Version, names: readonly string[]): Stored<ModelTensor>[] {
-  if (names.length === 0) return [...variables.values()].filter((stored) => stored.isTensor());
+function tensorsOf({ model, number, variables }: Version, names: readonly string[]): Stored[] {
+  if (names.length === 0) return [...variables.values()].filter((stored) => stored.isTensor);
   if (names.length > MAX_NAMES) throw limitError('the number of names', names.length, MAX_NAMES);
   return names.map((name) => {
     const stored = variables.get(name);
-    if (stored?.isTensor()) return stored;
+    if (stored?.isTensor) return stored;
     const text = `version ${number} of ${show(model)} has no tensor ${show(name)}`;
     throw new TensorwireError('NOT_FOUND', text, { field: 'name', value: name });
   });
@@ -30,7 +27,7 @@ export class OutgoingPull implements Leased {
   readonly heapBytes: number;
   readonly version: Summary;
   readonly metadata: ReadonlyMap<string, string>;
-  readonly #tensors: readonly Stored<ModelTensor>[];
+  readonly #tensors: readonly Stored[];
 
   constructor(version: Version, names: readonly string[]) {
     this.version = version.summary;
@@ -44,23 +41,22 @@ export class OutgoingPull implements Leased {
   }
 
   page(first: number, maxBytes: number): object {
-    const infoAt = (index: number): ReturnType<typeof infoOf> | undefined => {
-      const stored = this.#tensors[index];
-      return stored && infoOf(stored.name, stored.variable);
-    };
-    return manifestPage(infoAt, first, maxBytes);
+    return manifestPage((index) => this.#tensors[index]?.info, first, maxBytes);
   }
 
   /** The bytes refer to the tensors' own memory, and are the caller's to dispose of. */
   read(request: RangesRequest, maxBodySize: number): { bytes: IOBuf; checksums: Promise<number[]> } {
-    const ranges = checkRanges(request, this.#tensors, sizeOf);
+    const ranges = checkRanges(request, this.#tensors, ({ byteLength }) => byteLength);
     const length = lengthOf(ranges);
     if (length > maxBodySize) throw limitError('the bytes of the ranges', length, maxBodySize, 'maxBodySize');
     const bytes = built(new IOBuf(), (out) => {
-      for (const { tensor, start, end } of ranges)
-        appendElements(out, valuesOf(tensor.variable).elements.subarray(start, end));
+      for (const { tensor, start, end } of ranges) {
+        const part = tensor.slice(start, end);
+        out.appendMove(part);
+        part.dispose();
+      }
     });
-    const ended = request.checksums ? ranges.filter(({ tensor, end }) => end === sizeOf(tensor)) : [];
+    const ended = request.checksums ? ranges.filter(({ tensor, end }) => end === tensor.byteLength) : [];
     return { bytes, checksums: checksumsOf(ended.map(({ tensor }) => tensor)) };
   }
 
@@ -70,7 +66,7 @@ export class OutgoingPull implements Leased {
 }
 
 /** It holds the tensors itself, since the lease may end meanwhile. */
-async function checksumsOf(tensors: readonly Stored<ModelTensor>[]): Promise<number[]> {
+async function checksumsOf(tensors: readonly Stored[]): Promise<number[]> {
   const checksums = new Map(tensors.map((stored) => [stored, 0]));
   for (const stored of checksums.keys()) stored.retain();
   try {

@@ -1,5 +1,5 @@
 import { HEAP_COST } from '../../../schema/payload/meter.js';
-import { ENTRY_BYTES, valuesOf } from '../manifest.js';
+import { ENTRY_BYTES } from '../manifest.js';
 import type { Cost } from './budget.js';
 import type { Stored } from './stored.js';
 
@@ -70,8 +70,8 @@ export class Version {
   }
 
   #count(stored: Stored, sign: 1 | -1): void {
-    if (!stored.isTensor()) return;
+    if (!stored.isTensor) return;
     this.#tensorCount += sign;
-    this.#byteLength += sign * valuesOf(stored.variable).byteLength;
+    this.#byteLength += sign * stored.byteLength;
   }
 }
