@@ -133,7 +133,7 @@ export function tensorsOf(
 ): ServingTensor[] {
   if (typeof inputs !== 'object' || (inputs as unknown) === null || isList(inputs))
     throw invalid('tensors', inputs, 'it must be a Map or an object of tensors by alias');
-  const entries: [string, ServingInput][] = inputs instanceof Map ? [...inputs] : Object.entries(inputs);
+  const entries = (inputs instanceof Map ? [...inputs] : Object.entries(inputs)) as [string, ServingInput][];
   return entries.map(([alias, input]) => {
     const variable = variables?.find((known) => known.alias === alias);
     return { name: variable?.name ?? alias, alias, value: valueOf(alias, input, variable?.shape) };

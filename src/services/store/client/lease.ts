@@ -122,7 +122,7 @@ export class Lease extends StoreEndpoint {
       this.batchSize.record(byteLength, performance.now() - start);
       return reply;
     };
-    for (let brokeAt: number | undefined; ; await sleep(RETRY_PAUSE_MS)) {
+    for (let brokeAt: number | undefined; ;) {
       try {
         return await (byteLength > 0 ? this.#inTurn(attempt) : attempt());
       } catch (thrown) {
@@ -131,6 +131,7 @@ export class Lease extends StoreEndpoint {
         const patience = Math.min(this.#resumeMs, refused ? MAX_REFUSED_MS : Infinity);
         if (!isTransient(error) || performance.now() - (brokeAt ??= performance.now()) >= patience)
           throw error;
+        await sleep(RETRY_PAUSE_MS);
       }
     }
   }

@@ -214,7 +214,7 @@ export class StoreServer extends Server {
   /** A `VersionReply`, which is empty if the time passes, the client goes or the server closes first. */
   async #waitFor(version: Promise<Summary>, waitMs: number, call: ServerCall): Promise<object> {
     let stop: () => void = ignore;
-    const stopped = new Promise<undefined>((resolve) => (stop = () => resolve(undefined)));
+    const stopped = new Promise<undefined>((resolve) => (stop = resolve.bind(undefined, undefined)));
     const timer = setTimeout(stop, Math.max(0, Math.min(waitMs, MAX_WAIT_MS))).unref();
     const stopListening = onAbort(call.signal, stop);
     this.#waits.add(stop);
