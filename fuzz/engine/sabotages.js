@@ -81,7 +81,7 @@ export const SABOTAGES = {
   },
   "the code of a store's refusal": {
     target: 'store',
-    file: 'services/store/methods.js',
+    file: 'services/store/refusals.js',
     from: "[['code', thrown.code]]",
     to: '',
     symptom: /a refusal is not typed/,

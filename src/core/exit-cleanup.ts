@@ -1,5 +1,6 @@
 // Undoing what must not outlive the process: a temporary file, a socket file, a child.
 import { setImmediate } from 'node:timers/promises';
+import { ignore } from './abort.js';
 
 /**
  * Runs `cleanUp`, which must be synchronous, if the process exits or a signal is about to end it. A signal that the
@@ -9,6 +10,8 @@ import { setImmediate } from 'node:timers/promises';
 export async function cleanUpAtExit(cleanUp: () => void): Promise<() => Promise<void>> {
   // It notes `process.emit` as it loads, and later puts that back, so it must load after a program has wrapped it.
   const { onExit, signals } = await import('signal-exit');
+  // Node ignores this one, so that a write over the size limit fails. The library would have it end the process.
+  if (!process.listeners('SIGXFSZ').includes(ignore)) process.on('SIGXFSZ', ignore);
   const earlier = new Set(signals.flatMap((signal) => process.listeners(signal)));
   const withdraw = onExit(() => {
     try {

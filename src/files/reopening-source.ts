@@ -1,18 +1,16 @@
 // A source that holds a descriptor only during reads, so that a model can have more shards than a process has descriptors.
-import { closeSync, fstatSync, openSync, read, type Stats } from 'node:fs';
+import { closeSync, openSync, read, type Stats } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { ioError, TensorwireError } from '../core/errors.js';
-import { sourceOver, type Readable, type Source } from './source.js';
+import { checkUnchanged, sourceOver, type Readable, type Source } from './source.js';
 
 const readAt = promisify(read);
 
-const identityOf = ({ ino, size, mtimeMs }: Stats): string => `${ino} ${size} ${mtimeMs}`;
-
 class ReopeningFile implements Readable {
   readonly #path: string;
-  readonly #identity: string;
+  readonly #opened: Stats;
   #fd = -1;
   /** Reads in flight, which share the descriptor. */
   #reads = 0;
@@ -20,7 +18,7 @@ class ReopeningFile implements Readable {
 
   constructor(path: string, stats: Stats) {
     this.#path = path;
-    this.#identity = identityOf(stats);
+    this.#opened = stats;
   }
 
   async read(
@@ -33,10 +31,9 @@ class ReopeningFile implements Readable {
     if (this.#reads === 0) this.#fd = openSync(this.#path, 'r');
     this.#reads++;
     try {
-      // The offsets came from the old header, so another file would give wrong elements without any error.
-      if (identityOf(fstatSync(this.#fd)) !== this.#identity)
-        throw new TensorwireError('IO', 'it has changed since the model was opened');
-      return await readAt(this.#fd, target, offset, length, position);
+      const result = await readAt(this.#fd, target, offset, length, position);
+      checkUnchanged(this.#fd, this.#opened);
+      return result;
     } finally {
       if (--this.#reads === 0) closeSync(this.#fd);
     }

@@ -1,4 +1,4 @@
-import { closeSync, rmSync, statSync } from 'node:fs';
+import { closeSync, fstatSync, rmSync, statSync, type Stats } from 'node:fs';
 import { open, stat, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { asBuffer } from '../core/buffer/bytes.js';
@@ -46,6 +46,16 @@ export abstract class Cursor {
 export interface Readable {
   read(target: Uint8Array, offset: number, length: number, position: number): Promise<{ bytesRead: number }>;
   close(): Promise<void>;
+}
+
+/**
+ * Throws if the file is no longer as it was. Call it after each read: offsets come from the old header, and a program that
+ * saves over the file would otherwise give us half of each version without any error.
+ */
+export function checkUnchanged(fd: number, opened: Stats): void {
+  const now = fstatSync(fd);
+  if (now.ino !== opened.ino || now.size !== opened.size || now.mtimeMs !== opened.mtimeMs)
+    throw new TensorwireError('IO', 'it has changed since it was opened');
 }
 
 export class FileCursor extends Cursor {
@@ -138,7 +148,14 @@ export async function openSource(path: string): Promise<Source> {
     const stats = isStandardInput(path) ? undefined : await stat(path);
     if (stats?.isDirectory()) throw new TensorwireError('IO', 'it is a folder, not a file');
     const handle = stats?.isFile() ? await open(path, 'r') : await spool(chunksOf(path));
-    return sourceOver(path, handle, (await handle.stat()).size);
+    const opened = await handle.stat();
+    const read: Readable['read'] = async (...range) => {
+      const result = await handle.read(...range);
+      // After a short read comes either a full one, or the error that says where the file now ends.
+      if (result.bytesRead === range[2]) checkUnchanged(handle.fd, opened);
+      return result;
+    };
+    return sourceOver(path, { read, close: () => handle.close() }, opened.size);
   } catch (thrown) {
     throw ioError('open it', thrown);
   }

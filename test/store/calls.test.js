@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { memoryStats, NcclId, SelectedRows, Tensor } from 'tensorwire';
 import { writeTensors } from 'tensorwire/files';
 import { Channel, Server } from 'tensorwire/rpc';
@@ -32,6 +32,7 @@ test('every dtype and kind of tensor comes back, in order, with the metadata', a
   const model = await assertHolds(client, 'm', tensors, { checksum: true });
   assert.deepEqual([...model.metadata], [...metadata]);
   assert.equal(model.tensorCount, Object.keys(tensors).length);
+  await assertHolds(client, 'm', tensors, { into: (await pulled(client, 'm')).tensors });
 });
 
 test('a tensor over the frame limit needs no option, and is not copied on a socket', async () => {
@@ -165,6 +166,20 @@ test('a file goes there and back byte for byte, with progress', async () => {
     assert.deepEqual(seen.at(-1), [MiB + 8, MiB + 8]);
   }
   assert.ok(readFileSync(out).equals(readFileSync(path)));
+});
+
+test('a file that is saved over during its push commits nothing', async () => {
+  const { client } = await storePair({ maxBodySize: 64 * KiB });
+  const path = scratch();
+  await writeTensors(path, { a: filled(MiB, 1), b: filled(MiB, 1) });
+  utimesSync(path, 0, 0);
+  const next = readFileSync(path).fill(2, KiB);
+  const onProgress = () => writeFileSync(path, next, { flag: 'r+' });
+  await assert.rejects(
+    client.pushFile('m', path, { onProgress }),
+    failure('IO', /has changed since it was opened/),
+  );
+  assert.deepEqual(await client.list(), []);
 });
 
 test('it can share a server and a channel, whose interceptors see its calls', async () => {

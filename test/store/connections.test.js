@@ -168,6 +168,32 @@ test('a server that dies in the middle of a push does not stop the others', asyn
   await assertHolds(b.client, 'm', MODEL);
 });
 
+test('a watch follows the server that a pull would read', async () => {
+  const [a, b] = [await storePair(), await storePair()];
+  const versions = storeClient(`list://${a.address},${b.address}`).watch('m');
+  const first = versions.next();
+  await sleep(100);
+  await b.client.push('m', { w: filled(1, 1) });
+  assert.equal((await first).value.byteLength, 1);
+  await a.client.push('m', { w: filled(2, 1) });
+  assert.equal((await versions.next()).value.byteLength, 2);
+});
+
+test("on short connections, a pull outlasts a pause and another's refused push", async () => {
+  const { address, client } = await storePair({ ...SMALL_FRAMES, maxStoreBytes: 6 * MiB, resumeMs: 1500 });
+  await client.push('m', MODEL);
+  let reads = 0;
+  async function pause({ method, message }, next) {
+    if (method === 'Read' && message.ranges && ++reads === 2) {
+      await sleep(400);
+      await assert.rejects(client.push('m', MODEL), failure('LIMIT_EXCEEDED'));
+      await sleep(2000);
+    }
+    return next();
+  }
+  await assertHolds(storeClient(address, { connectionType: 'short', interceptors: [pause] }), 'm', MODEL);
+});
+
 test('a naming service that lists nothing, or never answers, fails with the reason', async () => {
   await assert.rejects(
     storeClient(`file://${scratch()}`).push('m', MODEL),

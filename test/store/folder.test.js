@@ -1,8 +1,18 @@
 import assert from 'node:assert/strict';
 import { execFileSync, spawnSync } from 'node:child_process';
-import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { SelectedRows, Tensor } from 'tensorwire';
+import { openTensorFile } from 'tensorwire/files';
 import { VariableServer } from 'tensorwire/paddle';
 import { StoreServer } from 'tensorwire/store';
 import { served } from '../support/commands.js';
@@ -17,6 +27,7 @@ import {
   until,
 } from '../support/harness.js';
 import { clientOf } from '../support/network.js';
+import { CLI, startServer } from '../support/processes.js';
 import { loadSafetensors } from '../support/safetensors.js';
 import { assertHolds, filled, MiB, random, storeClient, storePair } from '../support/store.js';
 
@@ -117,10 +128,18 @@ test('a merge links the shards that it leaves alone, and versions share them aga
   await first.client.push('m', model);
   for (let step = 0; step < 6; step++) {
     Object.assign(model, { c: random(8), [`step${step}`]: random(8) });
-    await first.client.push('m', { c: model.c, [`step${step}`]: model[`step${step}`] }, { merge: true });
+    await first.client.push(
+      'm',
+      { c: model.c, [`step${step}`]: model[`step${step}`] },
+      { merge: true, metadata: { step: `${step}` } },
+    );
   }
+  await first.client.push('m', {}, { merge: true, metadata: { step: 'last' } });
   await first.server.close();
-  const latest = join(dir, 'm/7');
+  const latest = join(dir, 'm/8');
+  const file = await openTensorFile(latest, { onWarning: assert.fail });
+  await file.close();
+  assert.deepEqual([...file.metadata], [['step', 'last']]);
   const { weight_map: shards } = JSON.parse(readFileSync(join(latest, 'model.safetensors.index.json')));
   assert.ok(readdirSync(latest).length <= 6);
   assert.equal(statSync(join(latest, shards.a)).nlink, 2);
@@ -131,20 +150,65 @@ test('a merge links the shards that it leaves alone, and versions share them aga
   assert.ok(server.storedBytes < 41 * MiB);
 });
 
-test("a pull's checksum finds a byte that changed on disk", async () => {
+test('a byte that changed on disk, or a lost record, stops the start', async () => {
   const dir = scratchFolder();
   const first = await storePair({ dir });
-  await first.client.push('m', { w: filled(100, 1) }, { checksum: true });
+  await first.client.push('m', { w: filled(100, 1) });
   await first.server.close();
   const path = join(dir, 'm/1/model.safetensors');
   writeFileSync(path, readFileSync(path).fill(2, statSync(path).size - 1));
-  const { client } = await storePair({ dir });
-  await assert.rejects(client.pull('m', { checksum: true }), failure('BAD_CHECKSUM', /"w"/));
+  await assert.rejects(
+    StoreServer.open(dir),
+    failure('BAD_CHECKSUM', /model.safetensors: tensor "w" is damaged/),
+  );
+  rmSync(join(dir, 'm/1/tensorwire.json'));
+  await assert.rejects(StoreServer.open(dir), failure('IO', /m\/1\/tensorwire.json/));
+});
+
+test('variables push no version out, even after a restart', async () => {
+  const dir = scratchFolder();
+  for (const pushes of [true, false]) {
+    const { server, client, address } = await storePair({ dir, keep: 2 });
+    server.addService(new VariableServer({ store: server }));
+    if (pushes) await client.push('default', {});
+    await clientOf(address).send('v', Tensor.wrap(Float32Array.of(1)));
+    await server.close();
+  }
+  assert.deepEqual(readdirSync(join(dir, 'default')), ['1', '3']);
+});
+
+test('a sender learns that its push committed while the server closed, or that it may have', async () => {
+  const dir = scratchFolder();
+  const { server, client } = await storePair({ dir });
+  const w = filled(100 * MiB, 1);
+  const saving = () => until(() => readdirSync(dir).some((name) => name.startsWith('.')));
+  const stop = new AbortController();
+  const aborted = assert.rejects(
+    client.push('a', { w }, { signal: stop.signal }),
+    failure('ABORTED', /may have committed/),
+  );
+  await saving();
+  stop.abort();
+  await aborted;
+  await until(async () => (await client.list()).length === 1);
+  const pushing = client.push('b', { w });
+  await saving();
+  await server.close({ graceMs: 60_000 });
+  assert.equal((await pushing).version, 1);
+});
+
+test("a file over the process's size limit fails that push alone", async () => {
+  const script = 'ulimit -f 2048; exec "$0" "$1" serve --port 0 --dir "$2"';
+  const server = await startServer('sh', ['-c', script, process.execPath, CLI, scratchFolder()]);
+  defer(() => server.stop());
+  const client = storeClient(server.address);
+  await assert.rejects(client.push('m', { w: filled(4 * MiB, 1) }), failure('IO', /./, { value: 'EFBIG' }));
+  assert.equal((await client.push('m', { w: filled(4, 1) })).version, 1);
 });
 
 test('a damaged or newer folder stops the start by name, and other files are left alone', async () => {
   const dir = scratchFolder();
-  mkdirSync(join(dir, 'notes/1'), { recursive: true });
+  mkdirSync(join(dir, 'notes/old'), { recursive: true });
   writeFileSync(join(dir, 'README'), 'mine');
   const first = await storePair({ dir });
   await first.client.push('m', { v: filled(MiB, 1), w: filled(MiB, 1) });

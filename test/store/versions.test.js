@@ -168,7 +168,7 @@ test('a push that could never fit ends no other', async () => {
   await gone.call('BeginPush', { model: 'm', tensorCount: 1, byteLength: 1 });
   await gone.call('Declare', { manifest: { tensors: [{ name: 'w', dtype: 'uint8', shape: [1] }] } });
   gone.channel.close();
-  await sleep(50);
+  await sleep(400);
   await assert.rejects(client.push('m', { w: filled(2 * MiB, 1) }), failure('LIMIT_EXCEEDED'));
   assert.ok(server.storedBytes > 0);
 });

@@ -28,6 +28,6 @@ export async function crcOf(bytes: IOBuf, crc = 0): Promise<number> {
 
 export function checkCrc(name: string, found: number, expected: number | undefined): void {
   if (found === expected) return;
-  const text = `tensor ${show(name)} is damaged: its CRC32C is ${found}, and its sender's was ${expected ?? 'not given'}`;
+  const text = `tensor ${show(name)} is damaged: its CRC32C is ${found}, and should be ${expected ?? 'what the server did not say'}`;
   throw new TensorwireError('BAD_CHECKSUM', text, { field: 'crc32c', value: found, limit: expected });
 }

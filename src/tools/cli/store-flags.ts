@@ -21,8 +21,14 @@ export const versionFlag = (help: string): Flag<number | undefined> =>
 export const lacksStore = ({ rpcCode }: TensorwireError): boolean =>
   rpcCode === RpcCode.ENOSERVICE || rpcCode === RpcCode.ENOMETHOD;
 
-export const explained = (error: TensorwireError, why: string): TensorwireError =>
-  lacksStore(error) ? inContext(`the server has no model store, ${why}`, error) : error;
+/** Says what a user can do about it. `why` is what a server with no store cannot. */
+export function explained(error: TensorwireError, why: string): TensorwireError {
+  if (lacksStore(error)) return inContext(`the server has no model store, ${why}`, error);
+  if (error.code !== 'NOT_FOUND' || error.field !== 'model') return error;
+  return Object.assign(error, {
+    message: `${error.message}; --model names one, and "tensorwire ls ADDRESS" lists them`,
+  });
+}
 
 export async function withStore(
   address: string,

@@ -3,7 +3,7 @@ import { fileURLToPath } from 'node:url';
 import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkInteger, checkObject, checkText } from '../../../core/checks.js';
 import { checkDevice } from '../../../core/device/device.js';
-import { asError, fieldError, limitError, type TensorwireError } from '../../../core/errors.js';
+import { asError, fieldError, limitError, TensorwireError } from '../../../core/errors.js';
 import type { NamedVariables } from '../../../core/tensor/variable.js';
 import { byCodePoint } from '../../../core/text.js';
 import { openTensorFile, writeStreamed, writeTensors } from '../../../files/tensor-file.js';
@@ -11,14 +11,15 @@ import type { ReadOptions, TensorFile, WriteOptions } from '../../../files/tenso
 import { Channel } from '../../../rpc/client/channel.js';
 import { whenListed } from '../../../rpc/client/listed-servers.js';
 import { missedServers, noServerAnswered, type Failures } from '../../../rpc/client/server-failures.js';
-import { tensorMap } from '../../../schema/payload/layout.js';
 import { checkModelName, heapBytesOf, pageBytes, versionFrom } from '../manifest.js';
 import type { ModelTensor, TensorInfo, VersionInfo } from '../manifest.js';
+import type { VersionMessage } from '../messages.js';
 import { storeMethod } from '../methods.js';
 import type { Indexed } from './batches.js';
 import { isTransient, Lease, pauseSince, StoreEndpoint, type StoreCallOptions } from './lease.js';
 import {
   checkSelection,
+  destinationsOf,
   MAX_LISTING_HEAP,
   Pull,
   type FoundVersion,
@@ -49,6 +50,9 @@ export interface WatchOptions extends StoreCallOptions {
   /** The version that the caller has already. Without it, the first item is the latest version, once there is one. */
   readonly after?: number;
 }
+
+/** How often a watch of several servers looks for one that now comes first. */
+const RECHECK_MS = 1000;
 
 const infoOf = ({ version, infos }: Pull): ModelInfo => ({
   ...version,
@@ -89,7 +93,7 @@ export class StoreClient extends Channel {
   /** One version's tensors, read straight into their places. After a failure the contents of `into` are unspecified. */
   async pull(model: string, options: PullOptions = {}): Promise<Model> {
     checkObject('options', options);
-    const into = tensorMap('into', options.into ?? {});
+    const into = destinationsOf(options.into ?? {});
     const device = checkDevice(options.device ?? this.defaults.device);
     return this.withPull(model, options, async (pull) => ({
       ...pull.version,
@@ -174,18 +178,27 @@ export class StoreClient extends Channel {
       version: checkInteger('after', options.after ?? 0),
       committedAt: 0,
     };
-    for (let answered = false; ; answered = true) {
-      const askedAt = performance.now();
-      const { version } = await this.#onFirst(options, (own) => {
-        const server = new StoreEndpoint(this, own);
-        return server.call('Watch', { ...known, waitMs: answered ? server.waitMs : 0 });
-      }).catch((thrown: unknown) => {
+    const state = { answered: false };
+    const ask = async (own: StoreCallOptions, alone: boolean): Promise<VersionMessage | undefined> => {
+      const server = new StoreEndpoint(this, own);
+      const waitMs = state.answered ? Math.min(server.waitMs, alone ? Infinity : RECHECK_MS) : 0;
+      // As a pull does, it passes over a server that lacks the model.
+      const has = alone || (await server.call('Watch', { model })).version !== undefined;
+      const reply = has ? await server.call('Watch', { ...known, waitMs }) : undefined;
+      state.answered = true;
+      if (reply) return reply.version;
+      throw new TensorwireError('NOT_FOUND', 'it lacks the model');
+    };
+    for (;;) {
+      const [askedAt, waited] = [performance.now(), state.answered];
+      const version = await this.#onFirst(options, ask).catch((thrown: unknown) => {
         const error = asError(thrown);
-        if (!answered || !(isTransient(error) || error.code === 'TIMEOUT')) throw error;
-        return { version: undefined };
+        const passing = isTransient(error) || error.code === 'TIMEOUT' || error.code === 'NOT_FOUND';
+        if (!state.answered || !passing) throw error;
+        return undefined;
       });
       if (version === undefined) {
-        if (answered) await pauseSince(askedAt);
+        if (waited) await pauseSince(askedAt);
         continue;
       }
       const info = versionFrom(version);
@@ -229,11 +242,15 @@ export class StoreClient extends Channel {
     };
   }
 
-  async #onFirst<T>(options: StoreCallOptions, read: (own: StoreCallOptions) => Promise<T>): Promise<T> {
+  async #onFirst<T>(
+    options: StoreCallOptions,
+    read: (own: StoreCallOptions, alone: boolean) => Promise<T>,
+  ): Promise<T> {
     const failures = new Map<string, TensorwireError>();
-    for (const own of (await this.serversFor(options)).servers) {
+    const { servers } = await this.serversFor(options);
+    for (const own of servers) {
       try {
-        return await read(own);
+        return await read(own, servers.length === 1);
       } catch (thrown) {
         const error = asError(thrown);
         if (error.code === 'ABORTED' || error.code === 'CLOSED') throw error;

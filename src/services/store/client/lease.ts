@@ -83,6 +83,7 @@ export class Lease extends StoreEndpoint {
   readonly batchSize = new BatchSize();
   readonly #id = randomBytes(16);
   #resumeMs = 0;
+  #heartbeat: NodeJS.Timeout | undefined;
   /** Whether the server may hold it. */
   #held = false;
 
@@ -107,6 +108,15 @@ export class Lease extends StoreEndpoint {
     const { maxRetries = this.channel.defaults.maxRetries, repeatable = this.channel.defaults.repeatable } =
       this.options;
     if (maxRetries > 0 && repeatable !== false) this.#resumeMs = Math.min(reply.resumeMs, MAX_RESUME_MS);
+    if (this.channel.connections.settings.connectionType === 'short') {
+      // No open connection shows that we are still here, so a call with no ranges does.
+      const touch = (): Promise<unknown> =>
+        super.call(name === 'BeginPush' ? 'Write' : 'Read', { lease: this.#id });
+      this.#heartbeat = setInterval(
+        () => void touch().catch(ignore),
+        Math.max(RETRY_PAUSE_MS, reply.resumeMs / 3),
+      ).unref();
+    }
     return reply;
   }
 
@@ -138,6 +148,7 @@ export class Lease extends StoreEndpoint {
 
   /** It never fails: a lease that is not released ends by itself. */
   async release(): Promise<void> {
+    clearInterval(this.#heartbeat);
     if (!this.#held) return;
     this.#held = false;
     const options = { ...this.options, signal: undefined, timeoutMs: RELEASE_TIMEOUT_MS, maxRetries: 0 };

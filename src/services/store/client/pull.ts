@@ -7,13 +7,14 @@ import type { Device } from '../../../core/device/device.js';
 import { appendElements, type Elements } from '../../../core/device/span.js';
 import { asError, fieldError, inContext, limitError } from '../../../core/errors.js';
 import { built } from '../../../core/protobuf/parts.js';
+import { SelectedRows } from '../../../core/tensor/selected-rows.js';
 import { Tensor } from '../../../core/tensor/tensor.js';
 import { show } from '../../../core/text.js';
 import { checkFits } from '../../../schema/payload/filling.js';
-import type { Tensors } from '../../../schema/payload/layout.js';
+import { tensorMap, type Tensors } from '../../../schema/payload/layout.js';
 import { checkCrc } from '../checksum.js';
 import { bytesOf, checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
-import { versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
+import { valuesOf, versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
 import { MAX_BUFFERED_BYTES } from './batch-size.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch, type Indexed } from './batches.js';
 import type { Lease } from './lease.js';
@@ -29,7 +30,7 @@ export interface SelectOptions extends TransferOptions {
 
 export interface PullOptions extends SelectOptions {
   /** By name, tensors to fill in place of new memory. Each must be among those pulled, with its dtype and shape. */
-  readonly into?: Tensors;
+  readonly into?: Tensors | ReadonlyMap<string, ModelTensor>;
 }
 
 /** A version, as one server has it. Its counts are of the whole version, whatever was selected. */
@@ -48,6 +49,16 @@ export function checkSelection(model: string, options: SelectOptions): void {
   checkSelectors(options.names);
   checkTransfer(options);
   if (options.version !== undefined) checkInteger('version', options.version, 1);
+}
+
+/** It takes an earlier pull's tensors, among which a SelectedRows lends its values. */
+export function destinationsOf(into: NonNullable<PullOptions['into']>): Map<string, Tensor> {
+  if (!(into instanceof Map)) return tensorMap('into', into as Tensors);
+  const entries = Array.from(
+    into as Map<string, ModelTensor>,
+    ([name, each]) => [name, each instanceof SelectedRows ? valuesOf(each) : each] as const,
+  );
+  return tensorMap('into', new Map(entries));
 }
 
 async function listTensors(lease: Lease, count: number): Promise<Map<string, Indexed>> {

@@ -3,7 +3,8 @@ import { performance } from 'node:perf_hooks';
 import { throwIfAborted } from '../../../core/abort.js';
 import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkBoolean, checkFunction, checkInteger } from '../../../core/checks.js';
-import { asError, TensorwireError } from '../../../core/errors.js';
+import { asError, inContext, TensorwireError } from '../../../core/errors.js';
+import { RpcCode } from '../../../core/rpc-codes.js';
 import { missedServers, type Failures } from '../../../rpc/client/server-failures.js';
 import {
   bytesOf,
@@ -83,7 +84,12 @@ async function declare(lease: Lease, { infos }: Source): Promise<void> {
 async function commit(lease: Lease): Promise<VersionInfo> {
   for (;;) {
     const askedAt = performance.now();
-    const { version } = await lease.call('Commit', { waitMs: lease.waitMs });
+    const { version } = await lease.call('Commit', { waitMs: lease.waitMs }).catch((thrown: unknown) => {
+      const error = asError(thrown);
+      throw error.rpcCode === RpcCode.EREQUEST && error.field !== 'lease'
+        ? error
+        : inContext('the push may have committed', error);
+    });
     if (version) return versionFrom(version);
     await pauseSince(askedAt);
   }
@@ -136,11 +142,11 @@ export async function push(
       if (live().length === 0) break;
       options.onProgress?.(done, request.byteLength);
     }
+    throwIfAborted('the push', options.signal);
     await onEach(async (lease) => versions.set(lease, await commit(lease)));
   } finally {
     await Promise.all(leases.map((lease) => lease.release()));
   }
-  if (versions.size === 0) throwIfAborted('the push', options.signal);
 
   const serverOf = (lease: Lease): string => lease.options.server ?? '';
   const missed = new Map([

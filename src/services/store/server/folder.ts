@@ -77,7 +77,7 @@ export class StoreFolder {
     });
   }
 
-  /** The saved versions, each model's oldest first. What is not the store's is left alone. */
+  /** The saved versions, each model's oldest first. What is not named as a version is left alone. */
   async *load(budget: StoreBudget, device: Device): AsyncGenerator<Version> {
     const namesIn = (path: string): Promise<string[]> =>
       readdir(path).catch((thrown: unknown) => {
@@ -91,7 +91,6 @@ export class StoreFolder {
       const numbers = (await namesIn(path)).filter((each) => /^[1-9]\d*$/.test(each)).map(Number);
       const loader = new VersionLoader(budget, device);
       for (const folder of numbers.sort((a, b) => a - b).map((number) => join(path, String(number)))) {
-        if (!(await namesIn(folder)).includes(RECORD)) continue;
         const { version, files } = await loader.load(folder, await this.#recordIn(folder));
         this.#files.set(version, files);
         yield version;
@@ -102,24 +101,21 @@ export class StoreFolder {
   /** The version is there whole, and synced, or not at all. Files that `base` has unchanged become hard links. */
   async save(version: Version, base: Version | undefined): Promise<void> {
     const target = this.#pathOf(version);
-    const { metadata } = version;
-    const files = planFiles(
-      version,
-      base && (base.metadata === metadata ? (this.#files.get(base) ?? []) : []),
-    );
+    const files = planFiles(version, base && this.#files.get(base));
     let made: string | undefined;
     try {
       made = await mkdtemp(join(this.#dir, UNFINISHED));
       const folder = join(made, 'version');
       await mkdir(folder);
-      for (const { name, variables, linkTo } of files) {
+      for (const { name, variables, metadata, linkTo } of files) {
         const path = join(folder, name);
         const tensors = variables.map((stored) => [stored.name, stored.variable] as const);
-        const write = (): Promise<void> =>
-          writeTensors(path, tensors, name.endsWith('.tensor') ? {} : { metadata });
+        const write = (): Promise<void> => writeTensors(path, tensors, { metadata });
         // Not every file system has hard links.
         await (base && linkTo ? link(join(this.#pathOf(base), linkTo), path).catch(write) : write());
       }
+      for (const stored of version.variables.values())
+        if (stored.crc32c === undefined) await stored.checksum();
       for (const [name, json] of [...indexOf(files), [RECORD, recordOf(version, files)] as const])
         await writeAtomically(join(folder, name), [new IOBuf().appendCopy(`${JSON.stringify(json)}\n`)]);
       await syncFolder(folder);

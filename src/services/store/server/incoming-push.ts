@@ -113,6 +113,10 @@ export class IncomingPush implements Leased {
     models.budget.check({ bytes: heapBytes + this.#byteLength, heapBytes });
   }
 
+  get holdsRoom(): boolean {
+    return this.#slots.length > 0;
+  }
+
   /** Takes all of a page or none. */
   declare(first: number, infos: readonly TensorInfo[]): void {
     this.#checkOpen();

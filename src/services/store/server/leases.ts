@@ -10,6 +10,8 @@ import { StoreBudget, type Cost } from './budget.js';
 export interface Leased {
   /** The heap that it holds apart from the store's tensors. */
   readonly heapBytes: number;
+  /** Whether the store would have more room without it. */
+  readonly holdsRoom: boolean;
   release(): void;
 }
 
@@ -30,6 +32,8 @@ export interface LeaseTimes {
 
 const ID_BYTES = 16;
 const LEASE_BYTES = 2048;
+/** A client on short connections has none open between two calls, and has not gone. */
+const BETWEEN_CALLS_MS = 250;
 
 function keyOf(id: Uint8Array): string {
   if (id.length === ID_BYTES) return asBuffer(id).toString('hex');
@@ -45,7 +49,7 @@ export class Leases {
 
   constructor(times: LeaseTimes) {
     this.#times = times;
-    this.#budget.reclaim = this.endOrphans;
+    this.#budget.reclaim = () => this.endOrphans(() => true);
   }
 
   /** Makes the lease, unless this is a repeated call that has made it already. */
@@ -89,12 +93,13 @@ export class Leases {
     this.#end(keyOf(id));
   }
 
-  /** Ends the leases whose clients have gone, and says whether there were any. */
-  readonly endOrphans = (): boolean => {
-    const before = this.#leases.size;
-    for (const [key, { session }] of this.#leases) if (session.ended) this.#end(key);
+  /** Ends those of the `chosen` leases whose clients have gone, and says whether there were any. */
+  endOrphans(chosen: (held: Leased) => boolean): boolean {
+    const [before, now] = [this.#leases.size, performance.now()];
+    for (const [key, { held, session, usedAt }] of this.#leases)
+      if (session.ended && now - usedAt > BETWEEN_CALLS_MS && chosen(held)) this.#end(key);
     return this.#leases.size < before;
-  };
+  }
 
   close(): void {
     for (const key of this.#leases.keys()) this.#end(key);

@@ -27,13 +27,19 @@ export class OutgoingPull implements Leased {
   readonly heapBytes: number;
   readonly version: Summary;
   readonly metadata: ReadonlyMap<string, string>;
+  readonly #source: Version;
   readonly #tensors: readonly Stored[];
 
   constructor(version: Version, names: readonly string[]) {
+    this.#source = version;
     this.version = version.summary;
     this.metadata = version.metadata;
     this.#tensors = tensorsOf(version, names).map((stored) => stored.retain());
     this.heapBytes = versionCost(version.model, version.metadata, 0).heapBytes + 8 * this.tensorCount;
+  }
+
+  get holdsRoom(): boolean {
+    return this.#tensors.some((stored) => this.#source.variables.get(stored.name) !== stored);
   }
 
   get tensorCount(): number {

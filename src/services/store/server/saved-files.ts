@@ -18,6 +18,7 @@ const SMALL_SHARD_BYTES = 4 * 1024 * 1024;
 export interface SavedFile {
   readonly name: string;
   readonly variables: readonly Stored[];
+  readonly metadata: ReadonlyMap<string, string>;
   /** The name under which the version before has the same file. */
   readonly linkTo?: string | undefined;
 }
@@ -35,6 +36,7 @@ export interface VersionRecord {
   readonly model: string;
   readonly version: number;
   readonly committedAt: number;
+  readonly pushed: boolean;
   readonly metadata: readonly (readonly [string, string])[];
   readonly tensors: readonly SavedTensor[];
 }
@@ -50,22 +52,30 @@ export function planFiles(version: Version, earlier: readonly SavedFile[] | unde
   const files: Omit<SavedFile, 'name'>[] = (earlier ?? [])
     .filter(({ variables }) => variables.every((stored) => version.variables.get(stored.name) === stored))
     .filter((file) => !isShard(file) || bytesOf(file.variables) >= SMALL_SHARD_BYTES)
-    .map(({ name, variables }) => ({ linkTo: name, variables }));
+    .filter(({ metadata }) => [...metadata].every(([key, value]) => version.metadata.get(key) === value))
+    .map(({ name, ...file }) => ({ ...file, linkTo: name }));
   const reused = new Set(files.flatMap(({ variables }) => variables));
   const shardBytes = earlier ? MERGED_SHARD_BYTES : SHARD_BYTES;
   // New tensors get shards of their own, since those are the likeliest to be replaced again.
   for (const isNew of [false, true]) {
+    // The others get only the key that loaders want in every shard, so that they can be linked when the rest changes.
+    const metadata = isNew
+      ? version.metadata
+      : new Map([...version.metadata].filter(([key]) => key === 'format'));
     let shard: Stored[] | undefined;
     let room = 0;
     for (const stored of version.variables.values()) {
       if (reused.has(stored) || (stored.savedIn === undefined) !== isNew) continue;
       const bytes = variableBytes(stored.variable);
       if (bytes > shardBytes || !safetensorsHolds(stored.name, stored.variable)) {
-        files.push({ variables: [stored] });
+        files.push({
+          variables: [stored],
+          metadata: safetensorsHolds(stored.name, stored.variable) ? metadata : new Map(),
+        });
         continue;
       }
       if (shard === undefined || bytes > room) {
-        files.push({ variables: (shard = []) });
+        files.push({ variables: (shard = []), metadata });
         room = shardBytes;
       }
       shard.push(stored);
@@ -73,7 +83,10 @@ export function planFiles(version: Version, earlier: readonly SavedFile[] | unde
     }
   }
   const [shards, others] = [files.filter(isShard), files.filter((file) => !isShard(file))];
-  if (shards.length === 0) shards.push({ variables: [] });
+  if (!shards.some(({ metadata }) => metadata.size === version.metadata.size)) {
+    const smallest = shards.sort((a, b) => bytesOf(b.variables) - bytesOf(a.variables)).pop();
+    shards.push({ variables: smallest?.variables ?? [], metadata: version.metadata });
+  }
   const padded = (number: number): string => String(number).padStart(5, '0');
   const shardName = (index: number): string =>
     shards.length === 1 ? 'model' : `model-${padded(index + 1)}-of-${padded(shards.length)}`;
@@ -99,6 +112,7 @@ export function recordOf(version: Version, files: readonly SavedFile[]): Version
     model: version.model,
     version: version.number,
     committedAt: version.committedAt,
+    pushed: version.pushed,
     metadata: [...version.metadata],
     tensors: Array.from(version.variables.values(), (stored) => ({
       name: stored.name,
@@ -124,6 +138,7 @@ const FIELDS: Record<Exclude<keyof VersionRecord, 'format'>, (value: unknown) =>
   model: isName,
   version: isCount,
   committedAt: (value) => isCount(value) && !Number.isNaN(new Date(value).getTime()),
+  pushed: (value) => typeof value === 'boolean',
   metadata: (value) => Array.isArray(value) && value.every(isPair),
   tensors: (value) => Array.isArray(value) && value.every(isSavedTensor),
 };

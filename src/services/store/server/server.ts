@@ -68,8 +68,8 @@ export class StoreServer extends Server {
   /** @internal */
   readonly models: Models;
   readonly #leases: Leases;
-  /** What ends each call that is waiting. */
-  readonly #waits = new Set<() => void>();
+  /** What ends each Watch that is waiting. A Commit is left to finish, so that its client learns the outcome. */
+  readonly #watches = new Set<() => void>();
   #closed: Promise<void> | undefined;
 
   /** A store in memory alone. */
@@ -85,9 +85,9 @@ export class StoreServer extends Server {
       checkLimit('keep', options.keep ?? 1),
     ));
     const leases = (this.#leases = new Leases({ resumeMs, maxIdleMs }));
-    models.budget.reclaim = leases.endOrphans;
+    models.budget.reclaim = () => leases.endOrphans(({ holdsRoom }) => holdsRoom);
     this.onClose(() => {
-      for (const stop of this.#waits) stop();
+      for (const stop of this.#watches) stop();
     });
 
     const terms = (): object => ({ resumeMs, maxBodySize: this.settings.maxBodySize });
@@ -208,22 +208,27 @@ export class StoreServer extends Server {
       stopWatching = this.models.watch(checkModelName(model), look);
       look();
     });
-    return this.#waitFor(changed, waitMs, call).finally(stopWatching);
+    return this.#waitFor(changed, waitMs, call, this.#watches).finally(stopWatching);
   }
 
-  /** A `VersionReply`, which is empty if the time passes, the client goes or the server closes first. */
-  async #waitFor(version: Promise<Summary>, waitMs: number, call: ServerCall): Promise<object> {
+  /** A `VersionReply`, which is empty if the time passes or the client goes first. `stoppers` gets what ends the wait. */
+  async #waitFor(
+    version: Promise<Summary>,
+    waitMs: number,
+    call: ServerCall,
+    stoppers?: Set<() => void>,
+  ): Promise<object> {
     let stop: () => void = ignore;
     const stopped = new Promise<undefined>((resolve) => (stop = resolve.bind(undefined, undefined)));
     const timer = setTimeout(stop, Math.max(0, Math.min(waitMs, MAX_WAIT_MS))).unref();
     const stopListening = onAbort(call.signal, stop);
-    this.#waits.add(stop);
+    stoppers?.add(stop);
     try {
       return { version: await Promise.race([version, stopped]) };
     } finally {
       clearTimeout(timer);
       stopListening();
-      this.#waits.delete(stop);
+      stoppers?.delete(stop);
     }
   }
 }

@@ -2,7 +2,9 @@ import { join } from 'node:path';
 import type { Device } from '../../../core/device/device.js';
 import { fieldError } from '../../../core/errors.js';
 import type { TensorEntry } from '../../../files/entry.js';
+import { within } from '../../../files/errors.js';
 import { openTensorFile } from '../../../files/tensor-file.js';
+import { checkCrc } from '../checksum.js';
 import type { StoreBudget } from './budget.js';
 import type { SavedFile, SavedTensor, VersionRecord } from './saved-files.js';
 import { Stored } from './stored.js';
@@ -35,12 +37,22 @@ export class VersionLoader {
             const entry = file.format === 'safetensors' ? entries.get(tensor.name) : file.entries[0];
             if (entry === undefined || found.has(tensor.name))
               throw fieldError('BAD_FILE', 'name', tensor.name, `${path} must have it, and no other file`);
-            found.set(tensor.name, await this.#read(tensor, entry));
+            const stored = await this.#read(tensor, entry);
+            found.set(tensor.name, stored);
+            const { crc32c } = tensor;
+            if (crc32c !== undefined)
+              await within(path, async () => {
+                checkCrc(tensor.name, await stored.checksum(), crc32c);
+              });
           }
         } finally {
           await file.close();
         }
-        files.push({ name, variables: tensors.map((tensor) => found.get(tensor.name) as Stored) });
+        files.push({
+          name,
+          metadata: file.metadata,
+          variables: tensors.map((tensor) => found.get(tensor.name) as Stored),
+        });
       }
     } catch (thrown) {
       for (const stored of found.values()) stored.release();
@@ -48,11 +60,12 @@ export class VersionLoader {
     }
     const version = new Version(record.model, record.version, new Map(record.metadata));
     version.committedAt = record.committedAt;
+    version.pushed = record.pushed;
     for (const { name } of record.tensors) version.set(found.get(name) as Stored);
     return { version, files };
   }
 
-  async #read({ name, since, crc32c }: SavedTensor, entry: TensorEntry): Promise<Stored> {
+  async #read({ name, since }: SavedTensor, entry: TensorEntry): Promise<Stored> {
     const key = `${since} ${name}`;
     let stored = this.#loaded.get(key)?.retain();
     if (stored === undefined) {
@@ -64,7 +77,6 @@ export class VersionLoader {
       );
     }
     stored.savedIn = since;
-    stored.crc32c ??= crc32c;
     return stored;
   }
 }
