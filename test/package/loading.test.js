@@ -104,7 +104,7 @@ const PREBUILT = `prebuilds/${process.platform}-${process.arch}/tensorwire.node`
 const BUILT = 'build/Release/tensorwire.node';
 
 /** A copy of the package with a good addon at each of `good`, and a file that is no addon at each of `bad`. */
-function packageWith({ good = [], bad = [], parts = ['package.json', 'bin', 'dist'] }) {
+function packageWith({ good = [], bad = [], parts = ['package.json', 'bin', 'dist', 'proto'] }) {
   const folder = realpathSync(scratchFolder());
   for (const part of parts) cpSync(join(root, part), join(folder, part), { recursive: true });
   symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
