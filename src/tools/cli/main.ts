@@ -4,26 +4,30 @@ import { show } from '../../core/text.js';
 import { columns, helpFor, parseWords, ReportedFailure, UsageError, type Command } from './command.js';
 import { print, printError } from './output.js';
 
-/** Loaded on demand, so that an addon that fails to load is reported like any other failure. */
-async function loadCommands(): Promise<Command[]> {
-  return [
-    (await import('./serve.js')).serve,
-    (await import('./send.js')).send,
-    (await import('./get.js')).get,
-    (await import('./ls.js')).ls,
-    (await import('./rm.js')).rm,
-    (await import('./encode.js')).encode,
-    (await import('./decode.js')).decode,
-    (await import('./call.js')).call,
-    (await import('./press.js')).press,
-    (await import('./replay.js')).replay,
-    (await import('./types.js')).types,
-    (await import('./ps.js')).ps,
-    (await import('./predict.js')).predict,
-    ...(await import('./fuzz.js')).fuzzCommands,
-    (await import('./devices.js')).devices,
-    (await import('./demo.js')).demo,
-  ];
+/** By their first word. Loading them all takes longer than most of them run. */
+const COMMANDS: Readonly<Record<string, () => Promise<Command | readonly Command[]>>> = {
+  serve: async () => (await import('./serve.js')).serve,
+  send: async () => (await import('./send.js')).send,
+  get: async () => (await import('./get.js')).get,
+  ls: async () => (await import('./ls.js')).ls,
+  rm: async () => (await import('./rm.js')).rm,
+  encode: async () => (await import('./encode.js')).encode,
+  decode: async () => (await import('./decode.js')).decode,
+  call: async () => (await import('./call.js')).call,
+  press: async () => (await import('./press.js')).press,
+  replay: async () => (await import('./replay.js')).replay,
+  types: async () => (await import('./types.js')).types,
+  ps: async () => (await import('./ps.js')).ps,
+  predict: async () => (await import('./predict.js')).predict,
+  fuzz: async () => (await import('./fuzz.js')).fuzzCommands,
+  devices: async () => (await import('./devices.js')).devices,
+  demo: async () => (await import('./demo.js')).demo,
+};
+
+/** Those that start with this word, or all if none does. */
+async function loadCommands(word = ''): Promise<Command[]> {
+  const own = Object.hasOwn(COMMANDS, word) ? COMMANDS[word] : undefined;
+  return (await Promise.all((own ? [own] : Object.values(COMMANDS)).map((load) => load()))).flat();
 }
 
 function overview(commands: readonly Command[]): string {
@@ -48,10 +52,10 @@ async function dispatch(args: readonly string[]): Promise<void> {
     print(version());
     return;
   }
-  const commands = await loadCommands();
   const asksForHelp = isHelp(first);
   const given = asksForHelp ? args.slice(1) : args;
   const [name] = given;
+  const commands = await loadCommands(name);
   // The name of a command can have two words.
   const chosen = commands.find((command) => command.name.split(' ').every((word, at) => word === given[at]));
   if (chosen === undefined) {
