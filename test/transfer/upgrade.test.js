@@ -150,7 +150,7 @@ for (const behaviour of ['closes', 'is silent', 'answers']) {
 }
 
 test("a process that claims another's connection is not served in its place", async () => {
-  const { address } = await OURS.serve();
+  const { address } = await OURS.serve(on);
   const { socket } = await rawClient(address);
   const link = shmTransport.connect(`tcp/${address}`);
   defer(() => link.close());

@@ -11,6 +11,7 @@ const {
   key,
   ca,
   concurrency,
+  sharedMemory,
   ...options
 } = JSON.parse(process.argv[2]);
 const server = new Server({
@@ -23,6 +24,7 @@ const server = new Server({
   requireTls: ca !== undefined,
   authenticate: credential && ((given) => String(given) === credential && 'alice'),
   maxConcurrency: concurrency,
+  sharedMemory,
 }).addService(Matrix, handlersFor(options));
 process.once('SIGINT', () => server.close());
 console.log(`listening on ${(await server.listen({ address, reusePort })).address}`);
