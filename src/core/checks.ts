@@ -1,4 +1,5 @@
 // Checks of callers' arguments. Types do not bind callers in plain JavaScript, so these take `unknown`.
+import { isMap } from 'node:util/types';
 import { fieldError, type TensorwireError } from './errors.js';
 import { anyOf } from './text.js';
 
@@ -49,3 +50,11 @@ export function checkObject(field: string, value: unknown): void {
 
 /** `Array.isArray` would narrow a typed list to `any[]`. */
 export const isList = (value: unknown): boolean => Array.isArray(value);
+
+/** The entries of a Map of any realm, or of a plain object. Another collection would pass for an empty object, so it is refused. */
+export function entriesOf(field: string, given: unknown): [unknown, unknown][] {
+  checkObject(field, given);
+  if (isMap(given)) return [...given];
+  if (Symbol.iterator in (given as object)) throw invalid(field, given, 'it must be a Map or a plain object');
+  return Object.entries(given as object);
+}

@@ -1,8 +1,7 @@
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { isMap } from 'node:util/types';
 import type { IOBuf } from '../core/buffer/iobuf.js';
-import { checkCount, checkObject, checkText, invalid } from '../core/checks.js';
+import { checkCount, checkObject, checkText, entriesOf, invalid } from '../core/checks.js';
 import { checkDevice, type Device } from '../core/device/device.js';
 import { asError, inContext } from '../core/errors.js';
 import { movedTo } from '../core/tensor/host-copies.js';
@@ -122,11 +121,8 @@ export async function readTensors(
 }
 
 function checkMetadata(given: WriteOptions['metadata'] = {}): Map<string, string> {
-  checkObject('metadata', given);
-  if (Symbol.iterator in given && !isMap(given))
-    throw invalid('metadata', given, 'it must be a Map or a plain object');
   return new Map(
-    Array.from(isMap(given) ? given : Object.entries(given), ([key, value]) => [
+    entriesOf('metadata', given).map(([key, value]) => [
       checkText('a key of metadata', key),
       checkText(`metadata[${show(key)}]`, value),
     ]),

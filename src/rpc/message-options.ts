@@ -1,5 +1,5 @@
 // What calls and replies both say about their own encoding.
-import { checkFunction, checkInteger, checkObject, checkText, invalid, isList } from '../core/checks.js';
+import { checkFunction, checkInteger, checkText, entriesOf, invalid, isList } from '../core/checks.js';
 import { TensorwireError } from '../core/errors.js';
 import { rpcNameOf } from '../core/rpc-codes.js';
 
@@ -11,11 +11,8 @@ export function userFieldMap(
   defaults?: Map<string, string>,
 ): Map<string, string> | undefined {
   if (fields === undefined) return defaults;
-  checkObject('userFields', fields);
   const map = new Map(defaults);
-  for (const [key, value] of fields instanceof Map
-    ? (fields as Map<unknown, unknown>)
-    : Object.entries(fields)) {
+  for (const [key, value] of entriesOf('userFields', fields)) {
     const name = checkText('userFields', key);
     map.set(name, checkText(`userFields[${name}]`, value));
   }

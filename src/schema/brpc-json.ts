@@ -1,4 +1,5 @@
 // brpc's own JSON mapping: the schema's field names, 64-bit integers as bare numbers, and no special well-known types.
+import { isMap } from 'node:util/types';
 import { asBuffer } from '../core/buffer/bytes.js';
 import { fieldError } from '../core/errors.js';
 import type { Scalar } from '../core/protobuf/scalars.js';
@@ -17,10 +18,9 @@ function valueText(type: Scalar | Plan, value: unknown): string {
 function fieldText(field: Field, value: unknown): string {
   const { form, type } = field;
   if (form === 'single') return valueText(type, value);
-  const items =
-    value instanceof Map
-      ? Array.from(value, ([key, item]: [unknown, unknown]) => ({ key, value: item }))
-      : Array.from((value ?? []) as ArrayLike<unknown>);
+  const items = isMap(value)
+    ? Array.from(value, ([key, item]: [unknown, unknown]) => ({ key, value: item }))
+    : Array.from((value ?? []) as ArrayLike<unknown>);
   if (!isKeyed(field)) return `[${items.map((item) => valueText(type, item)).join(',')}]`;
   const inner = (type as Plan).fields[1] as Field;
   return `{${(items as Message[]).map((entry) => `${JSON.stringify(entry.key ?? '')}:${fieldText(inner, entry.value)}`).join(',')}}`;

@@ -1,4 +1,5 @@
 // Each message type is compiled, on first use, into a closure for each of its fields.
+import { isMap } from 'node:util/types';
 import { asBytes } from '../core/buffer/bytes.js';
 import { invalid } from '../core/checks.js';
 import { limitError } from '../core/errors.js';
@@ -110,12 +111,11 @@ function mapWriter(field: Field, entry: Plan, path: string): Write {
   const keyType = entry.fields[0]?.type as Scalar;
   const write = nestedWriter(field, entry, '');
   return (writer, given, depth) => {
-    if (typeof given !== 'object' || Array.isArray(given))
+    if (typeof given !== 'object' || (!isMap(given) && Symbol.iterator in (given as object)))
       throw refusal(path, given, 'it must be a Map or an object');
-    const entries =
-      given instanceof Map
-        ? (given as Map<unknown, unknown>)
-        : Object.entries(given as Message).map(([key, value]) => [keyFromText(keyType, key), value]);
+    const entries = isMap(given)
+      ? given
+      : Object.entries(given as Message).map(([key, value]) => [keyFromText(keyType, key), value]);
     for (const [key, value] of entries) {
       try {
         write(writer, { key, value }, depth);

@@ -1,4 +1,5 @@
 // The descriptor of a method, which is all that a channel or a server knows of one, whoever wrote it.
+import { isMap } from 'node:util/types';
 import { invalid } from '../core/checks.js';
 import type { TensorwireError } from '../core/errors.js';
 import type { Attachments, MessageType } from './message-type.js';
@@ -70,6 +71,6 @@ export interface Service<Methods = UntypedMethods> {
 }
 
 export function checkService(service: unknown): void {
-  if (!((service as Partial<Service> | undefined)?.methods instanceof Map))
+  if (!isMap((service as Partial<Service> | undefined)?.methods))
     throw invalid('service', service, 'it must come from schema.service(NAME)');
 }

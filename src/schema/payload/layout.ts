@@ -1,5 +1,5 @@
 // Layouts: how a service's own message describes the tensors in its attachment and in its fields.
-import { checkChoice, checkObject } from '../../core/checks.js';
+import { checkChoice, checkObject, entriesOf, isList } from '../../core/checks.js';
 import { fieldError, limitError, type ErrorCode } from '../../core/errors.js';
 import { DTYPE_NAMES, type DType } from '../../core/tensor/dtype.js';
 import type { Lod } from '../../core/tensor/lod.js';
@@ -69,11 +69,10 @@ export type Tensors =
   ReadonlyMap<string, TensorLike> | Readonly<Record<string, TensorLike>> | readonly TensorLike[];
 
 export function tensorMap(field: string, tensors: Tensors): Map<string, Tensor> {
-  checkObject(field, tensors);
-  const entries =
-    tensors instanceof Map
-      ? [...(tensors as ReadonlyMap<string, TensorLike>)]
-      : Object.entries(tensors as Record<string, TensorLike>);
+  const entries = (isList(tensors) ? Object.entries(tensors) : entriesOf(field, tensors)) as [
+    string,
+    TensorLike,
+  ][];
   return new Map(entries.map(([name, tensor]) => [name, Tensor.from(tensor)]));
 }
 

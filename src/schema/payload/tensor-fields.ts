@@ -2,6 +2,7 @@
 //
 // Their elements go through neither the encoder nor the decoder. A short handle takes the place of each run of them, so
 // that the codec still decides all that protobuf defines: order, presence, merging, oneofs and maps.
+import { isMap } from 'node:util/types';
 import { checkText, invalid, isList } from '../../core/checks.js';
 import { fieldError, type ErrorCode } from '../../core/errors.js';
 import { DELIMITED, VARINT } from '../../core/protobuf/reader.js';
@@ -115,7 +116,7 @@ const own = (message: Message, name: string): unknown =>
 function get(message: Message, { field, key }: Hop): unknown {
   const value = own(message, field.name);
   if (key === undefined || value === undefined) return value;
-  return value instanceof Map ? value.get(key) : (value as unknown[])[key as number];
+  return isMap(value) ? value.get(key) : (value as unknown[])[key as number];
 }
 
 function set(message: Message, { field, key, to }: Hop, value: unknown): void {
@@ -124,7 +125,7 @@ function set(message: Message, { field, key, to }: Hop, value: unknown): void {
     return;
   }
   const members = (message[field.name] = own(message, field.name) ?? (field.form === 'map' ? new Map() : []));
-  if (members instanceof Map) {
+  if (isMap(members)) {
     members.set(key, value);
     return;
   }
@@ -192,8 +193,7 @@ function withRequired(tree: FieldTree, given: unknown): unknown {
     const fill = (inner: unknown): unknown => ('inner' in to ? withRequired(to.inner, inner) : inner);
     if (form === 'single') message[key] = fill(value);
     else if (Array.isArray(value)) message[key] = value.map(fill);
-    else if (value instanceof Map)
-      message[key] = new Map(Array.from(value, ([at, inner]) => [at, fill(inner)]));
+    else if (isMap(value)) message[key] = new Map(Array.from(value, ([at, inner]) => [at, fill(inner)]));
     else if (form === 'map' && typeof value === 'object')
       message[key] = Object.fromEntries(
         Object.entries(value as Message).map(([at, inner]) => [at, fill(inner)]),

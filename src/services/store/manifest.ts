@@ -1,5 +1,5 @@
 // What a model's tensors are, apart from their elements, and the pages in which that travels.
-import { checkInteger, checkObject, checkText, invalid } from '../../core/checks.js';
+import { checkInteger, checkText, entriesOf, invalid } from '../../core/checks.js';
 import { asError, fieldError, inContext, limitError } from '../../core/errors.js';
 import { checkLodSize, offsetCount, type Lod } from '../../core/tensor/lod.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../../core/tensor/selected-rows.js';
@@ -87,9 +87,7 @@ export function versionFrom(message: VersionMessage | undefined): VersionInfo {
 export type Metadata = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
 
 export function metadataEntries(metadata: Metadata): MetadataEntry[] {
-  checkObject('metadata', metadata);
-  const pairs: Iterable<[unknown, unknown]> = metadata instanceof Map ? metadata : Object.entries(metadata);
-  return Array.from(pairs, ([key, value]) => ({
+  return entriesOf('metadata', metadata).map(([key, value]) => ({
     key: checkName('a key of metadata', key),
     value: checkText(`metadata[${show(key)}]`, value),
   }));

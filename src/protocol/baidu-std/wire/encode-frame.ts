@@ -1,3 +1,4 @@
+import { isMap } from 'node:util/types';
 import { asBytes, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkInteger, checkObject, checkText, invalid } from '../../../core/checks.js';
@@ -63,7 +64,7 @@ function checkMeta(given: Partial<RpcMeta>): RpcMeta {
     checkInt32(field, meta[field]);
   for (const field of ['authenticationData', 'checksumValue'] as const)
     meta[field] &&= asBytes(field, meta[field]);
-  if (meta.userFields && !(meta.userFields instanceof Map))
+  if (meta.userFields && !isMap(meta.userFields))
     throw invalid('userFields', meta.userFields, 'it must be a Map');
   for (const [key, value] of meta.userFields ?? [])
     checkText(`userFields[${checkText('userFields', key)}]`, value);

@@ -1,3 +1,4 @@
+import { isMap } from 'node:util/types';
 import { checkObject } from '../../../core/checks.js';
 import { onGpu } from '../../../core/tensor/host-copies.js';
 import { Channel, type ChannelOptions } from '../../../rpc/client/channel.js';
@@ -37,7 +38,7 @@ export class ServingClient extends Channel {
 
   /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
   async predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
-    const given = inputs instanceof Map ? [...inputs.values()] : Object.values(Object(inputs) as object);
+    const given = isMap(inputs) ? [...inputs.values()] : Object.values(Object(inputs) as object);
     if (!given.some(onGpu)) return this.#predict(inputs, options);
     return withEncodable(tensorsOf(inputs, this.config?.feed), (tensors) =>
       this.#predict(new Map(tensors.map(({ alias, value }) => [alias, value])), options),

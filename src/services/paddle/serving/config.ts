@@ -1,4 +1,5 @@
 // A model's GeneralModelConfig, and holding tensors to it.
+import { isMap } from 'node:util/types';
 import { checkText, invalid, isList } from '../../../core/checks.js';
 import { fieldError, TensorwireError } from '../../../core/errors.js';
 import { suggestion } from '../../../core/suggest.js';
@@ -133,7 +134,7 @@ export function tensorsOf(
 ): ServingTensor[] {
   if (typeof inputs !== 'object' || (inputs as unknown) === null || isList(inputs))
     throw invalid('tensors', inputs, 'it must be a Map or an object of tensors by alias');
-  const entries = (inputs instanceof Map ? [...inputs] : Object.entries(inputs)) as [string, ServingInput][];
+  const entries = (isMap(inputs) ? [...inputs] : Object.entries(inputs));
   return entries.map(([alias, input]) => {
     const variable = variables?.find((known) => known.alias === alias);
     return { name: variable?.name ?? alias, alias, value: valueOf(alias, input, variable?.shape) };

@@ -1,5 +1,6 @@
 // Reading one version from one server, into tensors or as a stream of bytes.
 import { getHeapStatistics } from 'node:v8';
+import { isMap } from 'node:util/types';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { allocate, free } from '../../../core/buffer/pool.js';
 import { checkInteger } from '../../../core/checks.js';
@@ -53,7 +54,7 @@ export function checkSelection(model: string, options: SelectOptions): void {
 
 /** It takes an earlier pull's tensors, among which a SelectedRows lends its values. */
 export function destinationsOf(into: NonNullable<PullOptions['into']>): Map<string, Tensor> {
-  if (!(into instanceof Map)) return tensorMap('into', into as Tensors);
+  if (!isMap(into)) return tensorMap('into', into);
   const entries = Array.from(
     into as Map<string, ModelTensor>,
     ([name, each]) => [name, each instanceof SelectedRows ? valuesOf(each) : each] as const,

@@ -1,6 +1,7 @@
 // An item as a pipe message: its tensors and typed arrays by reference, and the rest as JSON. In that JSON every array is
 // `[tag, ...]`, so that nothing is lost and nothing can be mistaken for a tag.
 import { types } from 'node:util';
+import { isMap } from 'node:util/types';
 import { asBuffer } from '../../../core/buffer/bytes.js';
 import { invalid } from '../../../core/checks.js';
 import { fieldError, limitError } from '../../../core/errors.js';
@@ -29,7 +30,7 @@ export function packItem(item: unknown, tensors: Tensor[], depth = 0): unknown {
   if (types.isTypedArray(item))
     return [Buffer.isBuffer(item) ? 'buffer' : 'typed', tensors.push(Tensor.wrap(item)) - 1];
   if (Array.isArray(item)) return ['array', ...Array.from(item, pack)];
-  if (item instanceof Map) return ['map', ...[...(item as Map<unknown, unknown>)].flat().map(pack)];
+  if (isMap(item)) return ['map', ...[...(item)].flat().map(pack)];
   if (item instanceof Date) return ['date', pack(item.getTime())];
   if (typeof item === 'object' && [Object.prototype, null].includes(Object.getPrototypeOf(item) as object))
     return Object.fromEntries(Object.entries(item).map(([key, value]) => [key, pack(value)]));
@@ -68,7 +69,7 @@ export function unpackItem(packed: unknown, tensors: readonly Tensor[], depth = 
 /** Disposes of the tensors in an item that `unpackItem` made. */
 export function disposeItem(item: unknown): void {
   if (item instanceof Tensor || item instanceof SelectedRows) item.dispose();
-  else if (item instanceof Map) disposeItem([...item]);
+  else if (isMap(item)) disposeItem([...item]);
   else if (typeof item === 'object' && item !== null && !ArrayBuffer.isView(item))
     Object.values(item).forEach(disposeItem);
 }
