@@ -64,11 +64,12 @@ export function declarationsOf(schema: Schema): string {
   const services = [...schema.services.values()].flatMap(({ name, methods }) =>
     member(
       name,
-      Array.from(methods, ([method, { request, response, refusal }]) =>
-        refusal
-          ? `// ${refusal().message}.`
-          : `${keyText(method)}: Method<${quoted(request.name)}, ${quoted(response.name)}>;`,
-      ),
+      Array.from(methods, ([method, { request, response, requestStream, responseStream }]) => {
+        const streams = Object.entries({ requestStream, responseStream }).flatMap(([side, streamed]) =>
+          streamed ? ` & { ${side}: true }` : [],
+        );
+        return `${keyText(method)}: Method<${quoted(request.name)}, ${quoted(response.name)}>${streams.join('')};`;
+      }),
     ),
   );
   const declared = (head: string, lines: readonly string[]): string[] => [...braced(head, lines), ''];

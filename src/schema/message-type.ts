@@ -4,7 +4,8 @@ import { asBytes, type Bytes } from '../core/buffer/bytes.js';
 import { IOBuf } from '../core/buffer/iobuf.js';
 import { checkObject, checkText, invalid } from '../core/checks.js';
 import type { Device } from '../core/device/device.js';
-import { asError, fieldError, inContext, type TensorwireError } from '../core/errors.js';
+import { asError, fieldError, inContext } from '../core/errors.js';
+import { formOf, type MessageForm } from './attachment-field.js';
 import { toBrpcJson } from './brpc-json.js';
 import { contentTypeOf, type ContentType } from './content-type.js';
 import { decodeMessage } from './decode.js';
@@ -61,11 +62,12 @@ const orEmptyObject = (text: Uint8Array): Uint8Array => (text.length === 0 ? EMP
 export class MessageType<Output = Message, Input = Message> {
   readonly #plan: Plan;
   readonly #layout: BoundLayout | undefined;
-  readonly #refusal: (() => TensorwireError) | undefined;
+  /** @internal */
+  readonly form: MessageForm;
 
-  /** @internal With `refusal`, it is the request or the reply of a method that cannot be called. */
-  constructor(type: protobuf.Type, layout: Layout<Message> | undefined, refusal?: () => TensorwireError) {
-    this.#refusal = refusal;
+  /** @internal */
+  constructor(type: protobuf.Type, layout: Layout<Message> | undefined) {
+    this.form = formOf(type);
     this.#plan = planOf(type);
     this.#layout = layout && bindLayout(layout, this.#plan);
   }
@@ -105,7 +107,7 @@ export class MessageType<Output = Message, Input = Message> {
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
-    const reader = this.#readerFor(contentTypeOf(options.contentType), requestIn(options));
+    const reader = this.reader(contentTypeOf(options.contentType), requestIn(options));
     return decodeWith(reader, message, attachment, options, into);
   }
 
@@ -116,7 +118,6 @@ export class MessageType<Output = Message, Input = Message> {
     contentType: number,
     request?: AnsweredRequest,
   ): Packed {
-    if (this.#refusal) throw this.#refusal();
     const layout = this.#layout;
     const named = tensors && tensorMap('tensors', tensors);
     const raw =
@@ -137,18 +138,13 @@ export class MessageType<Output = Message, Input = Message> {
     return contentType === 0 ? packed : joinTail(packed, (whole) => this.#fromBinary(whole, contentType));
   }
 
-  /** @internal */
-  readonly reader = (contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output>> => {
-    if (this.#refusal) throw this.#refusal();
-    return this.#readerFor(contentType, request);
-  };
-
   /** @internal The message alone, for a reader that places the attachment itself. */
   readMessage(bytes: Uint8Array, contentType: number, { meter, limits }: Placer): Paced<Output> {
     return this.#decode(bytes, contentType, meter, limits.maxNesting) as Paced<Output>;
   }
 
-  #readerFor(contentType: number, request: AnsweredRequest | undefined): PayloadReader<Payload<Output>> {
+  /** @internal */
+  reader(contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output>> {
     const layout = this.#layout;
     if (!layout) return (bytes, placer) => this.#read(bytes, contentType, placer) as Fills<Payload<Output>>;
     const reader: PayloadReader<Payload<Output>> = (bytes, placer) =>

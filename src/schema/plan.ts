@@ -3,6 +3,7 @@
 import protobuf from 'protobufjs';
 import { enumScalar, SCALARS, type Scalar } from '../core/protobuf/scalars.js';
 import { absentProperty } from './absent-default.js';
+import { isAttachmentField } from './attachment-field.js';
 import { declaredDefault } from './default-literal.js';
 import { MESSAGE_LIMITS } from './payload/limits.js';
 
@@ -136,6 +137,7 @@ export function planOf(type: protobuf.Type): Plan {
   // Registered before it is filled, since a message can hold itself.
   const plan = new Plan(fullNameOf(type), type);
   plans.set(type, plan);
-  for (const field of type.fieldsArray.toSorted((a, b) => a.id - b.id)) plan.add(fieldOf(field));
+  for (const field of type.fieldsArray.toSorted((a, b) => a.id - b.id))
+    if (!isAttachmentField(field)) plan.add(fieldOf(field));
   return plan;
 }

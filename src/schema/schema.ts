@@ -47,15 +47,6 @@ function isIdempotent({ options = {} }: protobuf.Method): boolean {
   );
 }
 
-function streamingError(method: protobuf.Method): TensorwireError {
-  const { requestStream, responseStream } = method;
-  const streamed =
-    requestStream && responseStream ? 'requests and replies' : requestStream ? 'requests' : 'replies';
-  const value = fullNameOf(method);
-  const text = `${value} is declared with a stream of ${streamed}, and a baidu_std call has one request and one reply`;
-  return new TensorwireError('UNSUPPORTED', text, { field: 'method', value });
-}
-
 /** By full name, or by the part after the last dot if only one has it. */
 function lookUp<V>(kind: string, all: ReadonlyMap<string, V>, name: unknown): V | TensorwireError {
   const wanted = checkText(kind, name).replace(/^\./, '');
@@ -127,18 +118,18 @@ export class Schema<T extends SchemaTypes = Untyped> {
   }
 
   #methodOf(method: protobuf.Method): Method {
-    const refusal = method.requestStream || method.responseStream ? () => streamingError(method) : undefined;
     return {
       name: { service: fullNameOf(method.parent as protobuf.Service), method: method.name },
-      request: this.#wrap(method.resolvedRequestType as protobuf.Type, refusal),
-      response: this.#wrap(method.resolvedResponseType as protobuf.Type, refusal),
+      request: this.#wrap(method.resolvedRequestType as protobuf.Type),
+      response: this.#wrap(method.resolvedResponseType as protobuf.Type),
       idempotent: isIdempotent(method),
-      refusal,
+      requestStream: method.requestStream === true,
+      responseStream: method.responseStream === true,
     };
   }
 
-  #wrap<Output, Input>(type: protobuf.Type, refusal?: Method['refusal']): MessageType<Output, Input> {
-    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type), refusal);
+  #wrap<Output, Input>(type: protobuf.Type): MessageType<Output, Input> {
+    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type));
   }
 }
 

@@ -1,7 +1,7 @@
 // The descriptor of a method, which is all that a channel or a server knows of one, whoever wrote it.
 import { isMap } from 'node:util/types';
 import { invalid } from '../core/checks.js';
-import type { TensorwireError } from '../core/errors.js';
+import type { MessageForm } from './attachment-field.js';
 import type { Attachments, MessageType } from './message-type.js';
 import type { Destinations, PayloadReader } from './payload/filling.js';
 import type { AnsweredRequest, Packed, Payload } from './payload/raw.js';
@@ -14,6 +14,8 @@ export interface Codec<Output = unknown, Input = never> {
   reader(contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output> | Output>;
   /** Its tensors are members of the message. So its reader gives the message alone, and it is packed before any interceptor runs. */
   readonly selfContained?: boolean;
+  /** Unset if it has no schema. */
+  readonly form?: MessageForm | undefined;
   /** Checks a call's `into`, where that is not tensors by name. */
   destinationsOf?(into: never): Destinations;
 }
@@ -34,17 +36,21 @@ export interface Method<Request = MessageType, Response = MessageType> {
   readonly response: Response;
   /** Whether running it twice is harmless, which a schema says with `idempotency_level`. */
   readonly idempotent: boolean;
+  /** Whether its requests, or its replies, are declared as a `stream`. */
+  readonly requestStream?: boolean;
+  readonly responseStream?: boolean;
   /** @internal With false, its tensors are copied both ways even at a `shm://` address, so no peer can reach them later. */
   readonly shares?: boolean;
   /** @internal The only content type that its calls are made with. */
   readonly contentType?: number;
   /** @internal What its errors call it, if not by its name. */
   readonly label?: string;
-  /** @internal For a method declared with `stream`: what sending or receiving one of its calls throws. */
-  readonly refusal?: (() => TensorwireError) | undefined;
 }
 
 export type AnyMethod = Method<Codec, Codec>;
+
+export const isStreaming = (method: AnyMethod): boolean =>
+  method.requestStream === true || method.responseStream === true;
 
 /** A method as its caller sees it. */
 export type MethodOf<Input, Output> = Method<Codec<unknown, Input>, Codec<Output>>;
@@ -55,9 +61,20 @@ export interface MethodTypes {
   readonly requestInput: unknown;
   readonly response: unknown;
   readonly responseInput: unknown;
+  readonly requestStream?: boolean;
+  readonly responseStream?: boolean;
 }
 
-export type UntypedMethods = Record<string, Record<keyof MethodTypes, Message>>;
+/** A method of a schema that has no declarations, which may be of any kind. */
+export interface UntypedMethod extends Record<
+  'request' | 'requestInput' | 'response' | 'responseInput',
+  Message
+> {
+  readonly requestStream: boolean;
+  readonly responseStream: boolean;
+}
+
+export type UntypedMethods = Record<string, UntypedMethod>;
 
 declare const methodTypes: unique symbol;
 

@@ -26,6 +26,7 @@ export function receiving<Output>(
   onError: (thrown: unknown) => unknown = (thrown) => thrown,
 ): Codec<Output, object> {
   return {
+    form: type.form,
     packShared: type.packShared.bind(type),
     reader: (contentType) =>
       function* (bytes, placer) {

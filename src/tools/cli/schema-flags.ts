@@ -60,6 +60,5 @@ export function methodIn(
       'NOT_FOUND',
       `${service.name} has no method ${show(name)}; ${suggestion(name, [...service.methods.keys()])}`,
     );
-  if (method.refusal) throw method.refusal();
   return { service, method, name };
 }

@@ -1,6 +1,7 @@
 // A method of any .proto.
 import { asBytes, NO_BYTES, type Bytes } from '../../../core/buffer/bytes.js';
 import { checkObject, checkText, invalid, isList } from '../../../core/checks.js';
+import { fieldError } from '../../../core/errors.js';
 import { splitMethod } from '../../../schema/method-name.js';
 import { TENSOR_INFO } from '../../../schema/payload/tensor-info.js';
 import { Plan, type Message } from '../../../schema/plan.js';
@@ -39,8 +40,14 @@ export function protoDialect(
   const [serviceName = '', method = ''] = splitMethod(checkText('method', fullMethod)) ?? [];
   if (method === '') throw invalid('method', fullMethod, 'it must be Service.Method');
   const { name: service, methods } = (schema as Schema).service(serviceName);
-  const { request: type, refusal } = methods.get(method) ?? {};
-  if (refusal) throw refusal();
+  const { request: type, requestStream, responseStream } = methods.get(method) ?? {};
+  if (requestStream || responseStream)
+    throw fieldError(
+      'UNSUPPORTED',
+      'method',
+      fullMethod,
+      'it is declared with a stream, and a case is one call',
+    );
   if (type === undefined)
     throw invalid('method', fullMethod, `${service} has ${[...methods.keys()].join(', ')}`);
   const plan = planIn(schema, type.name);
