@@ -39,6 +39,9 @@ export interface ErrorDetails {
   readonly offset?: number;
   /** brpc's number for a failed call, such as 1008, or an errno. */
   readonly rpcCode?: number;
+  /** For a call over gRPC or HTTP: the status that its server answered with. */
+  readonly grpcStatus?: number;
+  readonly httpStatus?: number;
   /** The peer, as `host:port`. */
   readonly endpoint?: string;
   /** For a failed call: true if the server answered with this error, and false if it arose here. */
@@ -69,6 +72,8 @@ export class TensorwireError extends Error implements ErrorDetails {
   declare readonly rpcCode?: number;
   /** brpc's name for `rpcCode`, such as `ERPCTIMEDOUT`, if it has one. */
   declare readonly rpcName?: string;
+  declare readonly grpcStatus?: number;
+  declare readonly httpStatus?: number;
   declare readonly endpoint?: string;
   declare readonly remote?: boolean;
   declare readonly errorText?: string;
@@ -139,7 +144,13 @@ export function inContext(
   const { code = error.code, ...added } = more;
   const { field, value, limit, offset, rpcCode, endpoint, remote, errorText, userFields, cause } = error;
   const details = { field, value, limit, offset, rpcCode, endpoint, remote, errorText, userFields, cause };
-  return new TensorwireError(code, `${context}: ${error.message}`, { ...details, ...added });
+  const { grpcStatus, httpStatus } = error;
+  return new TensorwireError(code, `${context}: ${error.message}`, {
+    ...details,
+    grpcStatus,
+    httpStatus,
+    ...added,
+  });
 }
 
 /** A failure of Node's `fs` as our error class. */

@@ -6,6 +6,7 @@ export const RpcCode = Object.freeze({
   EAGAIN: 11,
   ENOMEM: 12,
   EACCES: 13,
+  EEXIST: 17,
   EINVAL: 22,
   EMFILE: 24,
   EPIPE: 32,

@@ -17,7 +17,10 @@ export type { Compression } from '../protocol/compression.js';
 export type { ContentType } from '../schema/content-type.js';
 export type { Traffic } from '../protocol/client.js';
 export type { ServerStatus } from '../rpc/client/connections.js';
-export { Channel, type ChannelOptions, type Client } from '../rpc/client/channel.js';
+export { Channel, type ChannelOptions } from '../rpc/client/channel.js';
+export type { Client, Replies, Requests, StreamedReply } from '../rpc/client/client-types.js';
+export type { Protocol } from '../protocol/protocols.js';
+export { GrpcStatus } from '../protocol/status.js';
 export type { CallOptions, ClientInterceptor, OutgoingCall, Reply } from '../rpc/client/interceptors.js';
 export { fanOut, type FanOutOptions } from '../rpc/client/fan-out.js';
 export { isRetriable } from '../rpc/client/options.js';
@@ -25,10 +28,18 @@ export type { LoadBalancer } from '../rpc/cluster/balancers.js';
 export type { BreakerOptions } from '../rpc/cluster/breaker.js';
 export type { NamingService, Target } from '../rpc/cluster/naming.js';
 export type { CallEvent } from '../rpc/diagnostics.js';
-export type { Checksum } from '../protocol/meta.js';
-export { rpcError, type UserFields } from '../rpc/message-options.js';
+export type { Checksum, HttpRequest } from '../protocol/meta.js';
+export { grpcError, rpcError, type UserFields } from '../rpc/message-options.js';
 export type { Authenticate, ServerOptions } from '../rpc/server/options.js';
-export type { Handler, ServerCall, ServerInterceptor, ServerReply } from '../rpc/server/server-call.js';
+export type {
+  Handler,
+  ServerCall,
+  ServerInterceptor,
+  ServerReply,
+  StreamedRequest,
+  StreamHandler,
+  StreamItem,
+} from '../rpc/server/server-call.js';
 export { Server } from '../rpc/server/server.js';
 export type {
   CloseOptions,

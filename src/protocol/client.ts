@@ -5,19 +5,14 @@ import { TensorwireError } from '../core/errors.js';
 import { RpcCode } from '../core/rpc-codes.js';
 import type { Destinations } from '../schema/payload/filling.js';
 import type { ReaderFor } from '../schema/payload/raw.js';
+import type { AnyMethod } from '../schema/service.js';
 import type { ConnectSettings, Destination } from '../transport/connect.js';
+import type { ClientStream } from './call-stream.js';
 import type { ConnectionSettings } from './connection-options.js';
 import type { Encoding, MessageMeta, RequestMeta } from './meta.js';
+import type { Body } from './seal.js';
 import type { MessageStream } from './stream/message-stream.js';
 import type { StreamSettings } from './stream/options.js';
-
-/** A serialized message. */
-export interface Body {
-  readonly message: Uint8Array;
-  /** How many of the attachment's first bytes are the end of the message. */
-  readonly messageTail?: number | undefined;
-  readonly crc?: number | undefined;
-}
 
 /** What to send, and how to read the answer. */
 export interface PackedRequest<T = unknown> extends Body {
@@ -28,17 +23,21 @@ export interface PackedRequest<T = unknown> extends Body {
   readonly contentType?: number;
   readonly reply: ReaderFor<T>;
   readonly into?: Destinations | undefined;
+  readonly httpPath?: string | undefined;
   readonly streams?: { readonly count: number; readonly settings: StreamSettings } | undefined;
 }
 
 /** A call, which hears one outcome of each of its exchanges that it does not abandon. */
 export interface ClientCall {
+  readonly method: AnyMethod;
   readonly request: PackedRequest;
   /** The request's message as it travels: what `seal` gave. */
   readonly body: Body;
   readonly settings: Encoding & { readonly device: Device };
   onCommitted(): void;
   onReply(exchange: Exchange, payload: unknown, meta: MessageMeta, streams: readonly MessageStream[]): void;
+  /** In place of `onReply`, for a method that is declared with `stream`. The exchange can still fail, and is abandoned at the end. */
+  onOpened(exchange: Exchange, stream: ClientStream): void;
   onFailure(exchange: Exchange, error: TensorwireError): void;
 }
 
@@ -50,6 +49,8 @@ export interface Exchange {
   readonly mayHaveArrived: boolean;
   /** Whether the server seems to have closed its connection for its size, so that sending it again would only close another. */
   readonly oversized: boolean;
+  /** Whether the number of its refusal is the server's own. One that was inferred from a status promises nothing. */
+  readonly hasOwnCode: boolean;
 }
 
 export interface Traffic {
@@ -86,13 +87,19 @@ export interface ConnectionOwner {
 export interface ClientSettings extends ConnectionSettings, ConnectSettings {
   /** Only a `single` connection carries several calls at once. */
   readonly connectionType: 'single' | 'pooled' | 'short';
-  /** Asked once for each connection. */
+  /** Asked once for each connection, even where every request carries it. */
   readonly credential: (() => Promise<Uint8Array>) | undefined;
 }
 
 export interface ClientProtocol {
+  /** That of a call which names none. */
+  readonly contentType: number;
+  /** Whether a connection can carry several calls at once. */
+  readonly multiplexes: boolean;
+  /** Whether every call tells the server its deadline. */
+  readonly deliversTimeout: boolean;
   /** Compresses and checksums once for all of a call's exchanges. Only slow work is a promise, and asks for a signal. */
-  seal(call: ClientCall, signalFor: () => AbortSignal): Body | Promise<Body>;
+  seal(call: ClientCall, settings: ClientSettings, signalFor: () => AbortSignal): Body | Promise<Body>;
   /** Throws if the call is over a limit. No other exchange of the channel has this `id`. */
   newExchange(call: ClientCall, method: RequestMeta, id: number, settings: ClientSettings): Exchange;
   /** Starts connecting. Exchanges can be started at once. */
@@ -101,3 +108,8 @@ export interface ClientProtocol {
 
 export const closedError = (): TensorwireError =>
   new TensorwireError('CLOSED', 'the client was closed', { rpcCode: RpcCode.ECANCELED });
+
+/** Whether a call was given up because its time ran out, by its own deadline or by `AbortSignal.timeout`. */
+export const ranOutOfTime = ({ rpcCode, remote, cause }: TensorwireError): boolean =>
+  !remote &&
+  (rpcCode === RpcCode.ERPCTIMEDOUT || (cause instanceof DOMException && cause.name === 'TimeoutError'));

@@ -1,4 +1,5 @@
 // What a call or a reply says about itself. The words and numbers are brpc's, to which every protocol maps its own.
+import type { IncomingHttpHeaders } from 'node:http';
 import { invalid } from '../core/checks.js';
 
 export interface RequestMeta {
@@ -27,6 +28,27 @@ export interface MessageMeta {
 export interface CallMeta extends MessageMeta {
   request?: RequestMeta;
   authenticationData?: Uint8Array;
+  /** Unset for baidu_std, as are the next two. */
+  protocol?: ProtocolName;
+  http?: HttpRequest;
+  /** What `authenticate` returned for this call's own credential. */
+  identity?: unknown;
+  /** What its handler has set. */
+  replyHeaders?: Map<string, string>;
+}
+
+/** What a call has arrived over. */
+export type ProtocolName = 'baidu_std' | 'http' | 'h2' | 'h2:grpc';
+
+/** The request that a call over HTTP or gRPC came as. All of it is the client's text, and none is percent-decoded. */
+export interface HttpRequest {
+  readonly method: string;
+  readonly path: string;
+  /** Without the question mark. */
+  readonly query: string;
+  /** What follows the method's name in the path, or what the `*` of its RESTful mapping has matched. */
+  readonly unresolvedPath: string;
+  readonly headers: Readonly<IncomingHttpHeaders>;
 }
 
 /** `true` is a CRC32C of the message. brpc up to 1.17.0 refuses one `with-attachment` if there is an attachment. */

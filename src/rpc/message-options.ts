@@ -2,6 +2,7 @@
 import { checkFunction, checkInteger, checkText, entriesOf, invalid, isList } from '../core/checks.js';
 import { TensorwireError } from '../core/errors.js';
 import { rpcNameOf } from '../core/rpc-codes.js';
+import { GrpcStatus, rpcCodeOfGrpc } from '../protocol/status.js';
 
 export type UserFields = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
 
@@ -28,6 +29,12 @@ export function rpcError(code: number, text: string, userFields?: UserFields): T
     errorText: text,
     userFields: userFieldMap(userFields),
   });
+}
+
+/** As `rpcError`, with one of `GrpcStatus`. Clients of the other protocols get the number that stands for it. */
+export function grpcError(status: number, text: string, userFields?: UserFields): TensorwireError {
+  const grpcStatus = checkInteger('status', status, GrpcStatus.CANCELLED, GrpcStatus.UNAUTHENTICATED);
+  return Object.assign(rpcError(rpcCodeOfGrpc(grpcStatus), text, userFields), { grpcStatus });
 }
 
 /** As `rpcError`, for one of our own errors whose whole text is meant for the client. */

@@ -38,6 +38,7 @@ export type Router = (start: Buffer, ended: boolean) => ((connection: NewConnect
 
 export interface AdmissionSettings {
   readonly tls: TlsOptions | undefined;
+  readonly alpnProtocols: readonly string[];
   readonly requireTls: boolean;
   readonly maxConnections: number;
   readonly idleTimeoutMs: number;
@@ -72,7 +73,10 @@ export class Admission implements AcceptListener, UpgradeListener {
     this.onError = settings.report;
     this.#route = route;
     try {
-      this.#tls = settings.tls && createServer({ handshakeTimeout: HANDSHAKE_MS, ...settings.tls });
+      const { tls, alpnProtocols } = settings;
+      // Node refuses to have both.
+      const ALPNProtocols = tls?.ALPNCallback ? undefined : [...alpnProtocols];
+      this.#tls = tls && createServer({ handshakeTimeout: HANDSHAKE_MS, ALPNProtocols, ...tls });
     } catch (thrown) {
       throw inContext('tls', asError(thrown, 'INVALID_ARGUMENT'), { field: 'tls' });
     }
@@ -115,7 +119,7 @@ export class Admission implements AcceptListener, UpgradeListener {
     }
   }
 
-  /** Closes what is left once calls have ended: HTTP, and handshakes. */
+  /** Closes what is left once calls have ended, which is handshakes. */
   closeSockets(): void {
     for (const socket of this.#sockets) socket.destroy();
   }

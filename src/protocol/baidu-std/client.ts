@@ -1,51 +1,39 @@
 import type { Sink } from '../../core/buffer/sink.js';
+import { invalid } from '../../core/checks.js';
 import { IdTable } from '../../core/collections.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
-import { RpcCode, rpcCodeText } from '../../core/rpc-codes.js';
-import { printable } from '../../core/text.js';
-import type { Filling } from '../../schema/payload/filling.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { OPAQUE_FORM } from '../../schema/attachment-field.js';
+import { isStreaming } from '../../schema/service.js';
 import { addressText } from '../../transport/address.js';
 import { connectLink, type Destination } from '../../transport/connect.js';
 import {
   closedError,
+  ranOutOfTime,
   type ClientConnection,
   type ClientProtocol,
   type ClientSettings,
   type ConnectionOwner,
 } from '../client.js';
 import { DEFAULT_BODY_SIZE } from '../limits.js';
+import { replyError, type ReplyReceiver } from '../reply-receiver.js';
+import { seal } from '../seal.js';
+import { remoteError } from '../status.js';
+import { checkStreamOptions } from '../stream/options.js';
 import { Connection, type Role } from './connection.js';
 import { RequestFrame } from './exchange.js';
 import { ReplyReader, type ReplyListener } from './reply-reader.js';
 import { Handshake } from './stream/handshake.js';
 import { idsIn } from './stream/stream-end.js';
+import { StreamingClientCall } from './stream/streaming-call.js';
 import { StreamTable } from './stream/table.js';
-import { seal } from './wire/body.js';
 import { HEADER_SIZE } from './wire/frame-head.js';
-import { metaFor, type RpcMeta } from './wire/meta.js';
+import { metaFor, refusalIn, type RpcMeta } from './wire/meta.js';
 import type { StreamMeta } from './wire/stream-meta.js';
 
-const MAX_ERROR_TEXT = 2000;
 /** No server is likely to have a limit below this. */
 const LEAST_BODY_LIMIT = 64 * 1024;
 const NO_STREAMS = Object.freeze([]);
-
-/** Whether a call was given up because its time ran out, by its own deadline or by `AbortSignal.timeout`. */
-const ranOutOfTime = ({ rpcCode, remote, cause }: TensorwireError): boolean =>
-  !remote &&
-  (rpcCode === RpcCode.ERPCTIMEDOUT || (cause instanceof DOMException && cause.name === 'TimeoutError'));
-
-function remoteError({ response, userFields }: RpcMeta): TensorwireError | undefined {
-  if (!response?.errorCode) return undefined;
-  const { errorCode: rpcCode, errorText = '' } = response;
-  const text = `the server answered with error ${rpcCodeText(rpcCode)}: ${printable(errorText, MAX_ERROR_TEXT)}`;
-  return new TensorwireError('REMOTE', text, { rpcCode, remote: true, errorText, userFields });
-}
-
-/** Some services report a failure inside their message. */
-function replyError(fault: TensorwireError): TensorwireError {
-  return inContext('the reply', fault, { rpcCode: fault.remote ? RpcCode.EINTERNAL : RpcCode.ERESPONSE });
-}
 
 /** The client's half of one connection: many exchanges at once, matched to replies by id, and their streams. */
 class BaiduStdClient implements ClientConnection, Role, ReplyListener {
@@ -148,21 +136,33 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
   onReply(
     exchange: RequestFrame | undefined,
     meta: RpcMeta,
-    filling: Filling<unknown> | undefined,
+    receiver: ReplyReceiver | undefined,
     fault: TensorwireError | undefined,
   ): void {
     this.#onServerRead(exchange?.end ?? this.#abandoned.get(Number(meta.correlationId)) ?? 0);
     if (exchange && exchange.size > this.#largestAnswered) this.#largestAnswered = exchange.size;
-    let error = remoteError(meta) ?? (fault && replyError(fault));
+    const refusal = refusalIn(meta);
+    let error = refusal ? remoteError(refusal) : fault && replyError(fault);
     this.#refusal = error?.remote && error.rpcCode === RpcCode.ERPCAUTH ? error : undefined;
-    if (exchange && filling && !error) {
+    if (exchange && (receiver || isStreaming(exchange.call.method)) && !error) {
       try {
         const streams = exchange.handshake?.connect(meta.streamSettings) ?? NO_STREAMS;
         this.#exchanges.delete(exchange.id);
         if (exchange.handshake) this.#wrapped.delete(exchange);
         // Only a server that guesses ids can answer a request that is still waiting to be sent.
         this.connection.queue.withdraw(exchange);
-        exchange.call.onReply(exchange, filling.take(), meta, streams);
+        const { call } = exchange;
+        const [first] = streams;
+        if (receiver) call.onReply(exchange, receiver.take(), meta, streams);
+        else if (first)
+          call.onOpened(
+            exchange,
+            new StreamingClientCall(
+              first,
+              exchange.meta.contentType,
+              call.method.request.form ?? OPAQUE_FORM,
+            ),
+          );
         this.#checkIdle();
         return;
       } catch (thrown) {
@@ -263,15 +263,17 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
   }
 
   #offerStreams(exchange: RequestFrame): void {
-    const [offer, streams] = [exchange.meta.streamSettings, exchange.call.request.streams];
-    if (!offer || !streams) return;
+    const offer = exchange.meta.streamSettings;
+    if (!offer) return;
+    const settings =
+      exchange.call.request.streams?.settings ?? checkStreamOptions({}, this.#settings.maxBodySize);
     const replies = new ReplyReader({
       exchangeFor: (meta) => (this.exchangeFor(meta) === exchange ? exchange : undefined),
       onReply: this.onReply.bind(this),
       connection: this.connection,
     });
     this.#wrapped.set(exchange, replies);
-    exchange.handshake = new Handshake(this.#streams, offer, streams.settings, this.#endpoint, {
+    exchange.handshake = new Handshake(this.#streams, offer, settings, this.#endpoint, {
       openRpc: replies.openRpc.bind(replies),
       closeRpc: replies.closeRpc.bind(replies),
       onBroken: (error) => {
@@ -305,7 +307,11 @@ class BaiduStdClient implements ClientConnection, Role, ReplyListener {
 }
 
 export const baiduStdClient: ClientProtocol = {
-  seal({ request, settings }, signalFor) {
+  contentType: 0,
+  multiplexes: true,
+  deliversTimeout: false,
+  seal({ request, settings }, _, signalFor) {
+    if (request.httpPath !== undefined) throw invalid('httpPath', request.httpPath, 'baidu_std has no paths');
     const plain = settings.compressType === 0 && settings.checksum === false;
     return plain ? request : seal(metaFor(0n, settings, 0), request, request.attachment, signalFor);
   },

@@ -1,5 +1,6 @@
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import type { TensorwireError } from '../../core/errors.js';
+import { isStreaming } from '../../schema/service.js';
 import type { ClientCall, ClientSettings, Exchange } from '../client.js';
 import { MAX_BODY_SIZE } from '../limits.js';
 import type { RequestMeta } from '../meta.js';
@@ -31,6 +32,7 @@ export class RequestFrame implements Exchange, Outgoing {
   /** Where it ends in the connection's stream, once it is committed. */
   end = 0;
   oversized = false;
+  readonly hasOwnCode = true;
   waiting: Outgoing['waiting'];
   handshake: Handshake | undefined;
 
@@ -43,7 +45,8 @@ export class RequestFrame implements Exchange, Outgoing {
     const { contentType = 0, streams, attachment } = call.request;
     const meta = (this.meta = metaFor(BigInt(id), call.settings, contentType));
     meta.request = method;
-    if (streams) meta.streamSettings = offerOf(Array.from({ length: streams.count }, newStreamId));
+    const streamCount = isStreaming(call.method) ? 1 : streams?.count;
+    if (streamCount) meta.streamSettings = offerOf(Array.from({ length: streamCount }, newStreamId));
     this.call = call;
     this.id = id;
     this.head = encodeHead(meta, call.body, attachment, maxBodySize, maxMetaSize);

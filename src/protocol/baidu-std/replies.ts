@@ -1,21 +1,21 @@
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { limitError, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import type { Body } from '../client.js';
+import type { PackedMessage } from '../call-stream.js';
 import { MAX_BODY_SIZE } from '../limits.js';
+import { seal, type Body } from '../seal.js';
 import { plainFrame } from '../send-queue.js';
-import type { Host, PackedReply, ReplyOptions, Session } from '../server.js';
-import type { StreamSettings } from '../stream/options.js';
+import type { Host, ReplyOptions, Session } from '../server.js';
+import type { Refusal } from '../status.js';
+import { checkStreamOptions, type StreamSettings } from '../stream/options.js';
 import { idsIn, offerOf, StreamEnd } from './stream/stream-end.js';
 import { newStreamId, type StreamTable } from './stream/table.js';
-import { seal } from './wire/body.js';
 import { encodeHead } from './wire/frame-head.js';
-import { metaFor, newMeta, type RpcMeta } from './wire/meta.js';
+import { metaFor, refusalMeta, type RpcMeta } from './wire/meta.js';
 import { encodeStreamHead, STREAM_OVERHEAD, type StreamSettings as Offer } from './wire/stream-meta.js';
 
-/** Far below any client's limit on a meta. */
-const MAX_ERROR_TEXT = 16 * 1024;
 const NO_STREAM = -1n;
+const NO_ENDS = Object.freeze([]);
 
 /** A call that offers a stream gets its whole reply as that stream's first message, whether or not it is accepted. */
 function framed(request: RpcMeta, reply: RpcMeta, head: Uint8Array, rest = 0): Uint8Array {
@@ -44,38 +44,51 @@ export class ReplyWriter {
     this.#peer = peer;
   }
 
-  reply(request: RpcMeta, reply: PackedReply, options: ReplyOptions): Promise<void> | undefined {
+  reply(request: RpcMeta, reply: PackedMessage, options: ReplyOptions): Promise<void> | undefined {
     const meta = metaFor(request.correlationId, options, options.contentType);
+    if (request.replyHeaders)
+      meta.userFields = new Map([...request.replyHeaders, ...(meta.userFields ?? [])]);
     meta.response = { errorCode: 0 };
     const body = seal(meta, reply, reply.attachment);
-    if (body instanceof Promise)
-      return body.then((sealed) => {
-        this.#send(request, meta, sealed, reply, options);
-      });
-    this.#send(request, meta, body, reply, options);
-    return undefined;
+    const send = (sealed: Body): undefined => {
+      const ends = this.#send(request, meta, sealed, reply, options.streams?.settings);
+      if (ends.length > 0) options.streams?.onOpen([...ends]);
+    };
+    return body instanceof Promise ? body.then(send) : send(body);
   }
 
-  refuse(request: RpcMeta, errorCode: number, text: string, userFields?: ReadonlyMap<string, string>): void {
-    const meta = newMeta(request.correlationId);
-    meta.response = { errorCode, errorText: text.slice(0, MAX_ERROR_TEXT) };
-    meta.userFields = userFields && new Map(userFields);
+  /** Accepts the one stream that a call offers, with a reply that is empty. */
+  openStream(request: RpcMeta): StreamEnd {
+    const meta = metaFor(
+      request.correlationId,
+      { compressType: 0, checksum: false, userFields: undefined },
+      0,
+    );
+    meta.response = { errorCode: 0 };
+    const settings = checkStreamOptions({}, this.#settings.maxBodySize);
+    const empty = { message: NO_BYTES };
+    return this.#send(request, meta, empty, empty, settings)[0] as StreamEnd;
+  }
+
+  refuse(request: RpcMeta, refusal: Refusal): void {
+    const meta = refusalMeta(request.correlationId, refusal);
     // The body limit is for payloads; a small one must not keep an error from being told.
     const head = encodeHead(meta, { message: NO_BYTES }, undefined, MAX_BODY_SIZE);
     this.#streams.connection.send(plainFrame(framed(request, meta, head)));
   }
 
+  /** With `streams` it accepts those that the call offers, and gives them. */
   #send(
     request: RpcMeta,
     meta: RpcMeta,
     body: Body,
-    { attachment, shares = true }: PackedReply,
-    { streams }: ReplyOptions,
-  ): void {
+    { attachment, shares = true }: PackedMessage,
+    streams: StreamSettings | undefined,
+  ): readonly StreamEnd[] {
     const { connection } = this.#streams;
     const { maxBodySize, maxMetaSize } = this.#settings;
     const offer = request.streamSettings;
-    const ends = offer && streams && this.#accept(offer, streams.settings, meta);
+    const ends = offer && streams && this.#accept(offer, streams, meta);
     const limit = maxBodySize - (offer ? STREAM_OVERHEAD : 0);
     const head = framed(
       request,
@@ -104,14 +117,14 @@ export class ReplyWriter {
       attachment?.dispose();
       connection.send(plainFrame(head));
     }
-    if (ends === undefined || offer === undefined) return;
+    if (ends === undefined || offer === undefined) return NO_ENDS;
     const ids = idsIn(offer);
     for (const [index, end] of ends.entries()) {
       this.#streams.set(end.id, end);
       end.connect({ ...offer, streamId: ids[index] ?? NO_STREAM });
       if (this.gone) end.fail(this.gone);
     }
-    streams?.onOpen(ends);
+    return ends;
   }
 
   #accept(offer: Offer, settings: StreamSettings, meta: RpcMeta): StreamEnd[] {

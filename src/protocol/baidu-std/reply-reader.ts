@@ -1,6 +1,7 @@
 import type { Sink } from '../../core/buffer/sink.js';
 import type { TensorwireError } from '../../core/errors.js';
-import { Filling } from '../../schema/payload/filling.js';
+import { isStreaming } from '../../schema/service.js';
+import { ReplyReceiver } from '../reply-receiver.js';
 import type { Connection } from './connection.js';
 import type { RequestFrame } from './exchange.js';
 import type { FrameHandler } from './wire/frame-reader.js';
@@ -9,11 +10,11 @@ import type { RpcMeta } from './wire/meta.js';
 export interface ReplyListener {
   /** The exchange that a reply answers, if it is still awaited. */
   exchangeFor(meta: RpcMeta): RequestFrame | undefined;
-  /** `filling` is whole unless there is a fault or an error code. What is not taken from it is freed afterwards. */
+  /** `receiver` is whole unless there is a fault or an error code. What is not taken from it is freed afterwards. */
   onReply(
     exchange: RequestFrame | undefined,
     meta: RpcMeta,
-    filling: Filling<unknown> | undefined,
+    receiver: ReplyReceiver | undefined,
     fault: TensorwireError | undefined,
   ): void;
   readonly connection: Connection;
@@ -23,7 +24,7 @@ export interface ReplyListener {
 export class ReplyReader implements FrameHandler {
   readonly #listener: ReplyListener;
   #exchange: RequestFrame | undefined;
-  #filling: Filling<unknown> | undefined;
+  #receiver: ReplyReceiver | undefined;
 
   constructor(listener: ReplyListener) {
     this.#listener = listener;
@@ -35,30 +36,25 @@ export class ReplyReader implements FrameHandler {
 
   openRpc(meta: RpcMeta, message: Uint8Array, messageTail = 0): Sink | undefined {
     const exchange = (this.#exchange = this.#listener.exchangeFor(meta));
-    if (exchange === undefined) return undefined;
-    const { reply, into, shares } = exchange.call.request;
-    return (this.#filling = new Filling(reply(meta.contentType), message, meta.attachmentSize, {
-      into,
-      shares,
-      limits: this.#listener.connection.settings,
-      device: exchange.call.settings.device,
-      warmBytes: this.#listener.connection.warmBytes,
-      messageTail,
-    }));
+    // The reply that opens a streaming call has no message.
+    if (exchange === undefined || isStreaming(exchange.call.method)) return undefined;
+    const { settings, warmBytes } = this.#listener.connection;
+    this.#receiver = new ReplyReceiver(exchange.call, meta, settings);
+    return this.#receiver.read(message, { attachment: meta.attachmentSize, warmBytes }, messageTail);
   }
 
   closeRpc(meta: RpcMeta, fault: TensorwireError | undefined): void {
-    const filling = this.#filling;
-    this.#exchange = this.#filling = undefined;
-    this.#listener.onReply(this.#listener.exchangeFor(meta), meta, filling, fault);
-    filling?.abandon();
+    const receiver = this.#receiver;
+    this.#exchange = this.#receiver = undefined;
+    this.#listener.onReply(this.#listener.exchangeFor(meta), meta, receiver, fault);
+    receiver?.abandon();
   }
 
   /** Frees what has come of this exchange's reply. True if that is being read, so that the rest must be dropped. */
   forget(exchange: RequestFrame): boolean {
     if (exchange !== this.#exchange) return false;
-    this.#filling?.abandon();
-    this.#exchange = this.#filling = undefined;
+    this.#receiver?.abandon();
+    this.#exchange = this.#receiver = undefined;
     return true;
   }
 }

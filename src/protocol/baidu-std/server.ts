@@ -3,31 +3,32 @@ import { clearTimeout, setTimeout } from 'node:timers';
 import type { Sink } from '../../core/buffer/sink.js';
 import { fieldError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
+import { OPAQUE_FORM } from '../../schema/attachment-field.js';
+import type { AnyMethod } from '../../schema/service.js';
 import type { NewConnection } from '../../transport/admission.js';
-import type {
-  Host,
-  IncomingCall,
-  PackedReply,
-  ReplyOptions,
-  ServerConnection,
-  ServerProtocol,
-  Session,
+import type { PackedMessage, ServerStream } from '../call-stream.js';
+import type { ReceiveBudget } from '../receive-budget.js';
+import {
+  LINGER_MS,
+  MAX_QUEUED_BYTES,
+  type Host,
+  type IncomingCall,
+  type ReplyOptions,
+  type ServerConnection,
+  type ServerProtocol,
+  type Session,
 } from '../server.js';
 import { StallWatch } from '../stall-watch.js';
+import { cancelledError, type Refusal } from '../status.js';
 import { Connection, type Role } from './connection.js';
 import { ReplyWriter } from './replies.js';
+import { StreamingServerCall } from './stream/streaming-call.js';
 import { StreamTable } from './stream/table.js';
 import type { RpcMeta } from './wire/meta.js';
 import type { StreamMeta } from './wire/stream-meta.js';
 
-// While this much waits to be written, no more requests are read: a peer that never reads holds only this.
-const MAX_QUEUED_BYTES = 16 * 1024 * 1024;
+/** As `MAX_QUEUED_BYTES`, for small replies. */
 const MAX_QUEUED_REPLIES = 1024;
-/**
- * How long a connection with no work stays open before we close it. A call that is on its way then gets 2003, and can be
- * sent elsewhere; a client whose connection just closes cannot always tell that its call did not run.
- */
-const LINGER_MS = 50;
 /** A meta below this size is not worth counting; and about what each of its user fields and stream ids takes. */
 const SMALL_META = 1024;
 const META_ENTRY_BYTES = 96;
@@ -37,6 +38,8 @@ const streamCountOf = ({ streamSettings: offer }: RpcMeta): number =>
 
 /** The server's half of one connection. */
 class BaiduStdServer implements ServerConnection, Role {
+  readonly protocol = 'baidu_std';
+  readonly #budget: ReceiveBudget;
   readonly #connection: Connection;
   readonly #session: Session;
   readonly #streams: StreamTable;
@@ -53,8 +56,9 @@ class BaiduStdServer implements ServerConnection, Role {
   constructor(accepted: NewConnection, host: Host) {
     const { link, start, onClosed } = accepted.takeLink();
     const connection = (this.#connection = new Connection(this, host.settings, host.budget));
+    this.#budget = host.budget;
     this.#onClosed = onClosed;
-    this.#session = host.openSession(accepted.client, this);
+    this.#session = host.openSession(accepted.client, this, false);
     this.#streams = new StreamTable(connection, this.onFlushed.bind(this));
     this.#replies = new ReplyWriter(this.#streams, host.settings, this.#session, accepted.client.peer);
     let busyTicks = 0;
@@ -72,12 +76,27 @@ class BaiduStdServer implements ServerConnection, Role {
     return this.#call?.decodedBytes ?? 0;
   }
 
-  reply(meta: RpcMeta, reply: PackedReply, options: ReplyOptions): Promise<void> | undefined {
+  reply(meta: RpcMeta, reply: PackedMessage, options: ReplyOptions): Promise<void> | undefined {
     return this.#replies.reply(meta, reply, options);
   }
 
-  refuse(meta: RpcMeta, rpcCode: number, text: string, userFields?: ReadonlyMap<string, string>): void {
-    this.#replies.refuse(meta, rpcCode, text, userFields);
+  refuse(meta: RpcMeta, refusal: Refusal): void {
+    this.#replies.refuse(meta, refusal);
+  }
+
+  checkStreams(meta: RpcMeta, { name }: AnyMethod): void {
+    if (streamCountOf(meta) === 1) return;
+    const rule =
+      "it is declared with a stream, which takes gRPC, or tensorwire's own client with that schema";
+    throw fieldError('UNSUPPORTED', 'method', `${name.service}.${name.method}`, rule);
+  }
+
+  openCallStream(meta: RpcMeta, { response }: AnyMethod, call: IncomingCall): ServerStream {
+    const end = this.#replies.openStream(meta);
+    void end.ended.then(() => {
+      call.cancel(cancelledError());
+    });
+    return new StreamingServerCall(end, meta, response.form ?? OPAQUE_FORM, this.#budget);
   }
 
   finish(): void {

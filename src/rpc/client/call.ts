@@ -4,19 +4,22 @@ import type { Link } from '../../core/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { timerDelay } from '../../core/time.js';
+import type { ClientStream } from '../../protocol/call-stream.js';
 import {
   closedError,
-  type Body,
   type ClientCall,
   type ClientConnection,
   type Exchange,
   type PackedRequest,
 } from '../../protocol/client.js';
 import type { MessageMeta, RequestMeta } from '../../protocol/meta.js';
+import type { Body } from '../../protocol/seal.js';
+import { CALL_ENDED } from '../../protocol/status.js';
 import type { MessageStream } from '../../protocol/stream/message-stream.js';
-import type { AnyMethod } from '../../schema/service.js';
+import { isStreaming, type AnyMethod } from '../../schema/service.js';
 import type { Backend } from '../cluster/backend.js';
 import { CLIENT_END, CLIENT_START, type CallEvent } from '../diagnostics.js';
+import { inherited } from '../inherited.js';
 import { Stream } from '../stream.js';
 import { callSiteAt, rejectionFrom, type CallSite } from './call-site.js';
 import type { Connections } from './connections.js';
@@ -31,6 +34,8 @@ import {
 } from './options.js';
 
 const MAX_BACKOFF_MS = 1000;
+/** How early a timer can fire. */
+const TIMER_SLACK_MS = 2;
 /** These say nothing about a server. */
 const OWN_FAULTS: readonly ErrorCode[] = ['BUFFER_DETACHED', 'DEVICE', 'OUT_OF_MEMORY'];
 /** A server answers with these in place of running a handler. */
@@ -98,7 +103,11 @@ export class Call implements Pending, ClientCall {
   readonly channel: CallingChannel;
   readonly #connections: Connections;
   readonly settings: CallSettings;
-  readonly #method: AnyMethod;
+  readonly method: AnyMethod;
+  /** For a method that is declared with `stream`: runs once that has opened, and is to `succeed` or `fail` the call. */
+  converse: ((stream: ClientStream, endpoint: string) => void) | undefined;
+  onSettled: (() => void) | undefined;
+  settled = false;
   readonly #meta: RequestMeta;
   readonly #server: string | undefined;
   readonly #requestCode: number;
@@ -114,12 +123,12 @@ export class Call implements Pending, ClientCall {
   #endpoint: string | undefined;
   #launches = 0;
   #backoffs = 0;
-  #settled = false;
   #lastError: TensorwireError | undefined;
   #retryTimer: NodeJS.Timeout | undefined;
   #backupTimer: NodeJS.Timeout | undefined;
   #sealing: AbortController | undefined;
   #event: CallEvent | undefined;
+  #stream: ClientStream | undefined;
 
   constructor(
     channel: CallingChannel,
@@ -132,13 +141,18 @@ export class Call implements Pending, ClientCall {
     checkSignal(options.signal);
     if (channel.closed) throw closedError();
     throwIfAborted('the call', options.signal);
-    const settings = options === NO_OPTIONS ? channel.defaults : callSettings(options, channel.defaults);
+    const own = options === NO_OPTIONS ? channel.defaults : callSettings(options, channel.defaults);
+    // Two streams could not share one reader.
+    const settings = inherited(
+      isStreaming(method) ? { ...own, timeoutMs: own.streamTimeoutMs, backupRequestMs: Infinity } : own,
+      this.#startedAt,
+    );
     this.request = this.body = request;
     this.deadline = this.#startedAt + settings.timeoutMs;
     this.signal = options.signal;
     this.channel = channel;
     this.#connections = channel.connections;
-    this.#method = method;
+    this.method = method;
     this.settings = settings;
     this.#meta = withIds(method.name, options);
     this.#server = options.server;
@@ -155,8 +169,9 @@ export class Call implements Pending, ClientCall {
     deadlines.add(this);
     if (CLIENT_START.hasSubscribers || CLIENT_END.hasSubscribers)
       CLIENT_START.publish((this.#event = { ...this.#meta, peer: undefined }));
-    const sealing = this.#seal();
-    if (this.#settled) return;
+    if (this.deadline <= this.#startedAt) this.expire();
+    const sealing = this.settled ? undefined : this.#seal();
+    if (this.settled) return;
     // Two replies could not share one destination.
     const { backupRequestMs, timeoutMs } = this.settings;
     if (backupRequestMs < timeoutMs && this.#repeatable && !this.request.into)
@@ -174,18 +189,35 @@ export class Call implements Pending, ClientCall {
     if (this.#repeatable === false) this.request.attachment.dispose();
   }
 
+  onOpened(exchange: Exchange, stream: ClientStream): void {
+    this.#stream = stream;
+    this.converse?.(stream, this.#attemptOf(exchange).backend.name);
+  }
+
+  /** Its stream has ended in order. `read` is the reply, unless there was a stream of them. */
+  succeed(read: unknown, meta: MessageMeta): void {
+    const attempt = this.#attempt;
+    if (attempt === undefined) return;
+    attempt.connection.abandon(attempt.exchange, undefined);
+    this.onReply(attempt.exchange, read, meta, NONE);
+  }
+
   onReply(exchange: Exchange, payload: unknown, meta: MessageMeta, ends: readonly MessageStream[]): void {
     const attempt = this.#attemptOf(exchange);
     const streams = ends.length === 0 ? NONE : ends.map((end) => new Stream(end));
     this.#forget(attempt, 0);
     const endpoint = (this.#endpoint = attempt.backend.name);
     this.#settle(undefined);
-    this.#resolve(this.#finish(this.#method, payload, meta, endpoint, streams));
+    this.#resolve(this.#finish(this.method, payload, meta, endpoint, streams));
   }
 
   onFailure(exchange: Exchange, cause: TensorwireError): void {
+    if (this.#stream || this.#expiredThere(cause)) {
+      this.fail(cause);
+      return;
+    }
     const attempt = this.#attemptOf(exchange);
-    const error = callError(this.#method, attempt.backend.name, cause);
+    const error = callError(this.method, attempt.backend.name, cause);
     this.#forget(attempt, OWN_FAULTS.includes(cause.code) ? undefined : error.rpcCode);
     // While the other attempt lives, it decides.
     if (this.#attempt !== undefined) return;
@@ -194,19 +226,24 @@ export class Call implements Pending, ClientCall {
   }
 
   expire(): void {
-    const limit = this.settings.timeoutMs;
-    const earlier = this.#lastError ? `; the last attempt had failed: ${this.#lastError.message}` : '';
-    this.fail(
-      new TensorwireError('TIMEOUT', `no reply within ${limit} ms (timeoutMs)${earlier}`, {
-        field: 'timeoutMs',
-        limit,
-        rpcCode: RpcCode.ERPCTIMEDOUT,
-      }),
-    );
+    this.fail(this.#timeout());
   }
 
   fail(cause: TensorwireError): void {
-    this.#rejectWith(callError(this.#method, this.#endpoint ?? this.#connections.name, cause));
+    const error = this.#expiredThere(cause) ? this.#timeout() : cause;
+    this.#rejectWith(callError(this.method, this.#endpoint ?? this.#connections.name, error));
+  }
+
+  #timeout(): TensorwireError {
+    const limit = this.settings.timeoutMs;
+    const earlier = this.#lastError ? `; the last attempt had failed: ${this.#lastError.message}` : '';
+    const text = `${this.#stream ? 'it did not end' : 'no reply'} within ${limit} ms (timeoutMs)${earlier}`;
+    return new TensorwireError('TIMEOUT', text, { field: 'timeoutMs', limit, rpcCode: RpcCode.ERPCTIMEDOUT });
+  }
+
+  /** A server that was told the deadline may answer or reset the call just before our own timer fires. */
+  #expiredThere({ remote, field }: TensorwireError): boolean {
+    return (remote === true || field === 'RST_STREAM') && performance.now() > this.deadline - TIMER_SLACK_MS;
   }
 
   #attemptOf(exchange: Exchange): Attempt {
@@ -218,7 +255,8 @@ export class Call implements Pending, ClientCall {
     if (exchange.oversized) return false;
     return (
       this.#repeatable ??
-      (!exchange.mayHaveArrived || (error.remote === true && REFUSALS.includes(error.rpcCode)))
+      (!exchange.mayHaveArrived ||
+        (error.remote === true && exchange.hasOwnCode && REFUSALS.includes(error.rpcCode)))
     );
   }
 
@@ -227,6 +265,7 @@ export class Call implements Pending, ClientCall {
     try {
       const body = this.#connections.settings.protocol.seal(
         this,
+        this.#connections.settings,
         () => (this.#sealing = new AbortController()).signal,
       );
       if (body instanceof Promise)
@@ -248,13 +287,13 @@ export class Call implements Pending, ClientCall {
     const backend = this.#connections.cluster.pick(this.#requestCode, this.#tried, this.#server);
     if (backend instanceof TensorwireError) {
       if (this.#attempt === undefined)
-        this.#retryOrReject(callError(this.#method, this.#connections.name, backend));
+        this.#retryOrReject(callError(this.method, this.#connections.name, backend));
       return;
     }
     this.#endpoint = backend.name;
     const { settings } = this.#connections;
     const left = now === this.#startedAt ? this.settings.timeoutMs : this.deadline - now;
-    const delivered = this.settings.deliverTimeout && left < Infinity;
+    const delivered = (this.settings.deliverTimeout || settings.protocol.deliversTimeout) && left < Infinity;
     const method = delivered ? { ...this.#meta, timeoutMs: timerDelay(left) } : this.#meta;
     let exchange: Exchange;
     try {
@@ -272,7 +311,7 @@ export class Call implements Pending, ClientCall {
 
   #relaunch(): void {
     clearTimeout(this.#retryTimer);
-    if (!this.#settled) this.#launch(performance.now());
+    if (!this.settled) this.#launch(performance.now());
   }
 
   #backUp(): void {
@@ -309,19 +348,24 @@ export class Call implements Pending, ClientCall {
   }
 
   #rejectWith(error: TensorwireError): void {
-    if (this.#settled) return;
+    if (this.settled) return;
     this.#settle(error);
     this.#resolve(rejectionFrom(this.#site, error));
   }
 
   #settle(error: TensorwireError | undefined): void {
-    this.#settled = true;
+    this.settled = true;
     this.#connections.deadlines.delete(this);
     this.#sealing?.abort();
+    this.#stream?.close(error ?? CALL_ENDED);
+    this.onSettled?.();
     if (this.#retryTimer) clearTimeout(this.#retryTimer);
     if (this.#backupTimer) clearTimeout(this.#backupTimer);
     for (let attempt; (attempt = this.#attempt);) {
-      this.#forget(attempt, error?.rpcCode === RpcCode.ERPCTIMEDOUT ? error.rpcCode : undefined);
+      this.#forget(
+        attempt,
+        error?.remote || error?.rpcCode === RpcCode.ERPCTIMEDOUT ? error.rpcCode : undefined,
+      );
       attempt.connection.abandon(attempt.exchange, error);
     }
     this.request.attachment.dispose();

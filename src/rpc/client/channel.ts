@@ -5,9 +5,9 @@ import { closedError, type Traffic } from '../../protocol/client.js';
 import { contentTypeOf, type ContentType } from '../../schema/content-type.js';
 import {
   checkService,
+  isStreaming,
   type AnyMethod,
   type MethodOf,
-  type MethodTypes,
   type Service,
 } from '../../schema/service.js';
 import type { Target } from '../cluster/naming.js';
@@ -16,25 +16,20 @@ import { Prepacked } from '../prepacked.js';
 import { rawMethod } from '../raw-method.js';
 import type { ServerCall, ServerReply } from '../server/server-call.js';
 import { Call, callError, type Finish } from './call.js';
+import type { Client } from './client-types.js';
 import { Connections, type ServerStatus } from './connections.js';
 import { forward } from './forward.js';
 import { intercepted, type CallOptions, type ClientInterceptor, type Reply } from './interceptors.js';
 import { callSettings, NO_OPTIONS, type BaseChannelOptions, type CallSettings } from './options.js';
 import { asMessage, asReply, packing, requestOf, type RequestOptions } from './request.js';
+import { oneReply, replyStream, type Converse } from './streaming.js';
 
 export interface ChannelOptions extends BaseChannelOptions {
-  /** `protobuf` unless set. Each call can override it. */
+  /** `protobuf` unless it is set or the protocol names another. Each call can override it. */
   readonly contentType?: ContentType;
   /** The first is outermost. */
   readonly interceptors?: readonly ClientInterceptor[];
 }
-
-type FunctionOf<T> = T extends MethodTypes
-  ? (message: T['requestInput'], options?: CallOptions) => Promise<Reply<T['response']>>
-  : never;
-
-/** A function for each method of a service. */
-export type Client<Methods> = { readonly [Name in keyof Methods]: FunctionOf<Methods[Name]> };
 
 /** Calls to one server or to a cluster. It connects on first use, and while idle does not keep the process running. */
 export class Channel {
@@ -55,14 +50,14 @@ export class Channel {
   constructor(target: Target | Channel, options: ChannelOptions = {}) {
     checkObject('options', options);
     const parent = (this.#parent = target instanceof Channel ? target : undefined);
-    this.#contentType =
-      parent && options.contentType === undefined ? parent.#contentType : contentTypeOf(options.contentType);
     this.#interceptors = [
       ...checkInterceptors(options.interceptors),
       ...(parent ? parent.#interceptors : []),
     ];
     if (parent) refuseOptions(options, parent.connections.settings, 'the channel that is shared');
     this.connections = target instanceof Channel ? target.connections : new Connections(target, options);
+    const inherited = parent ? parent.#contentType : this.connections.settings.protocol.contentType;
+    this.#contentType = options.contentType === undefined ? inherited : contentTypeOf(options.contentType);
     this.defaults = parent ? callSettings(options, parent.defaults) : this.connections.settings.defaults;
   }
 
@@ -81,7 +76,9 @@ export class Channel {
     checkService(service);
     const functions = Array.from(service.methods, ([name, method]) => [
       name,
-      (message: unknown, options: CallOptions = NO_OPTIONS) => this.invoke(method, message, options),
+      isStreaming(method)
+        ? (input: unknown, options: CallOptions = NO_OPTIONS) => this.#stream(method, input, options)
+        : (message: unknown, options: CallOptions = NO_OPTIONS) => this.invoke(method, message, options),
     ]);
     return Object.fromEntries(functions) as Client<Methods>;
   }
@@ -171,7 +168,21 @@ export class Channel {
     }
   }
 
-  #send<T>(method: AnyMethod, message: unknown, options: RequestOptions, finish: Finish<T>): Promise<T> {
+  #stream(method: AnyMethod, input: unknown, options: CallOptions): unknown {
+    const start = (converse: Converse): Promise<Reply> =>
+      intercepted(this.#interceptors, { ...method.name, message: input, options }, (call) =>
+        this.#send(method, call.message, call.options, asReply, converse),
+      );
+    return (method.responseStream ? replyStream : oneReply)(start);
+  }
+
+  #send<T>(
+    method: AnyMethod,
+    message: unknown,
+    options: RequestOptions,
+    finish: Finish<T>,
+    converse?: Converse,
+  ): Promise<T> {
     return new Promise((resolve) => {
       checkObject('options', options);
       const { name, settings } = this.connections;
@@ -179,7 +190,9 @@ export class Channel {
         requestOf(method, message, options, this.#contentType, settings.maxBodySize),
       );
       try {
-        new Call(this, method, request, options, finish, resolve as (result: unknown) => void).start();
+        const call = new Call(this, method, request, options, finish, resolve as (result: unknown) => void);
+        call.converse = converse?.bind(undefined, call, message);
+        call.start();
       } catch (thrown) {
         request.attachment.dispose();
         throw callError(method, name, asError(thrown));

@@ -14,7 +14,9 @@ const FORWARDED_AS = new Map<number, number>([
 function forwardedError(error: TensorwireError): TensorwireError {
   const { rpcCode = RpcCode.EINTERNAL, errorText = 'the gateway could not complete the call' } = error;
   const details = { errorText, endpoint: undefined, remote: undefined };
-  return inContext('forwarding', error, { ...details, rpcCode: FORWARDED_AS.get(rpcCode) ?? rpcCode });
+  const other = FORWARDED_AS.get(rpcCode);
+  const renumbered = other && { rpcCode: other, grpcStatus: undefined, httpStatus: undefined };
+  return inContext('forwarding', error, { ...details, rpcCode, ...renumbered });
 }
 
 /** `send` makes the call, with the options that it inherits from the one that arrived. */

@@ -11,6 +11,8 @@ export interface CallOptions extends BaseCallOptions, Attachments {
   readonly contentType?: ContentType;
   /** By name, tensors for the reply to fill in place of pooled memory. Such a call gets no backup request. */
   readonly into?: Tensors;
+  /** Over HTTP: the path and query to post to in place of the method's own, as for a RESTful mapping. */
+  readonly httpPath?: string;
   /** Opens streams with the call: a count, or options with a `count` of 1 unless set. */
   readonly streams?: number | (StreamOptions & { readonly count?: number });
 }
@@ -27,11 +29,12 @@ export interface Reply<M = unknown> extends Payload<M> {
 export interface OutgoingCall {
   readonly service: string;
   readonly method: string;
+  /** For a stream of requests, the iterable. */
   readonly message: unknown;
   readonly options: CallOptions;
 }
 
-/** Wraps a whole call, with its retries. `next` takes a message or options to use in place of the call's. */
+/** Wraps a whole call, with its retries; after a stream of replies, the reply's message is undefined. `next` takes a message or options to use in place of the call's. */
 export type ClientInterceptor = (
   call: OutgoingCall,
   next: (changes?: Partial<Pick<OutgoingCall, 'message' | 'options'>>) => Promise<Reply>,

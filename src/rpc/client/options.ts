@@ -20,7 +20,7 @@ import {
   type ConnectionOptions,
 } from '../../protocol/connection-options.js';
 import { checkChecksum, checkId, type Checksum, type RequestMeta } from '../../protocol/meta.js';
-import { DEFAULT_PROTOCOL } from '../../protocol/protocols.js';
+import { clientProtocolOf, type Protocol } from '../../protocol/protocols.js';
 import { checkClientTls, type ClientTlsOptions } from '../../transport/connect.js';
 import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balancers.js';
 import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
@@ -28,10 +28,15 @@ import { userFieldMap, type UserFields } from '../message-options.js';
 
 /** Options that a client has as defaults and that each call can override. */
 export interface CallDefaults {
-  /** The deadline, counted from the call and covering connecting, queueing and retries: 60 s. Infinity for none. */
+  /**
+   * The deadline, counted from the call and covering connecting, queueing and retries. Unless set it is 60 s, and a call to
+   * a method that is declared with `stream` has none. Infinity for none.
+   */
   readonly timeoutMs?: number;
-  /** Tells the server how much of the deadline is left. */
+  /** Tells the server how much of the deadline is left, as gRPC always does. */
   readonly deliverTimeout?: boolean;
+  /** With false, a call that a handler makes is not held to the deadline of the call that it handles. */
+  readonly inheritDeadline?: boolean;
   /** Compresses the message. brpc never compresses an attachment, which is where tensors travel. */
   readonly compression?: Compression;
   readonly checksum?: Checksum;
@@ -71,12 +76,17 @@ export interface BaseCallOptions
 export type Credential = string | Bytes;
 
 export interface BaseChannelOptions extends ConnectionOptions, CallDefaults {
-  /** `single` shares one connection to each server; `pooled` reuses one for a call at a time; `short` never reuses. */
+  /** `baidu_std` unless set. */
+  readonly protocol?: Protocol;
+  /**
+   * `single` shares one connection to each server; `pooled` reuses one for a call at a time; `short` never reuses. It is
+   * `single` unless set, and `pooled` for HTTP/1.1.
+   */
   readonly connectionType?: 'single' | 'pooled' | 'short';
   /** For connecting, with the TLS handshake: 3 s. */
   readonly connectTimeoutMs?: number;
   readonly tls?: boolean | ClientTlsOptions;
-  /** Goes with the first call on each connection. A function is asked for each connection. */
+  /** Goes with the first call on each connection, or with every request of HTTP and gRPC. A function is asked for each connection. */
   readonly credential?: Credential | (() => Credential | Promise<Credential>);
   /**
    * Sends large calls from their own pages, with no copy in the kernel either. Only for servers that you trust: one can go
@@ -100,6 +110,8 @@ export interface CallSettings extends Required<
 > {
   readonly shouldRetry: CallDefaults['shouldRetry'];
   readonly repeatable: boolean | undefined;
+  /** `timeoutMs`, if it was set. */
+  readonly streamTimeoutMs: number;
   readonly compressType: number;
   readonly userFields: Map<string, string> | undefined;
 }
@@ -114,6 +126,8 @@ export interface ChannelSettings extends ClientSettings {
   readonly defaults: CallSettings;
   readonly report: (error: TensorwireError) => void;
 }
+
+const CONNECTION_TYPES = ['single', 'pooled', 'short'] as const;
 
 const RETRIED = new Set<number | undefined>([
   RpcCode.EFAILEDSOCKET,
@@ -139,7 +153,9 @@ export const NO_OPTIONS = Object.freeze({});
 
 const BUILT_IN: CallSettings = {
   timeoutMs: 60_000,
+  streamTimeoutMs: Infinity,
   deliverTimeout: false,
+  inheritDeadline: true,
   compressType: 0,
   checksum: false,
   userFields: undefined,
@@ -157,6 +173,8 @@ export function callSettings(options: CallDefaults, defaults: CallSettings): Cal
   if (shouldRetry !== undefined) checkFunction('shouldRetry', shouldRetry);
   return {
     timeoutMs: checkDuration('timeoutMs', options.timeoutMs ?? defaults.timeoutMs),
+    streamTimeoutMs: options.timeoutMs ?? defaults.streamTimeoutMs,
+    inheritDeadline: checkBoolean('inheritDeadline', options.inheritDeadline ?? defaults.inheritDeadline),
     deliverTimeout: checkBoolean('deliverTimeout', options.deliverTimeout ?? defaults.deliverTimeout),
     compressType: compression === undefined ? defaults.compressType : compressTypeOf(compression),
     checksum: checkChecksum(options.checksum ?? defaults.checksum),
@@ -183,25 +201,31 @@ export function withIds(method: RequestMeta, options: BaseCallOptions): RequestM
   };
 }
 
+export function checkPath(field: string, path: unknown): string {
+  if (typeof path === 'string' && /^\/[!-~]*$/.test(path)) return path;
+  throw invalid(field, path, 'it must be a path, as in "/health"');
+}
+
 export function channelSettings(options: BaseChannelOptions): ChannelSettings {
   checkObject('options', options);
   const { credential, healthCheckPath } = options;
   if (credential !== undefined && typeof credential !== 'function') credentialBytes(credential);
-  if (healthCheckPath !== undefined && !/^\/[!-~]*$/.test(healthCheckPath))
-    throw invalid('healthCheckPath', healthCheckPath, 'it must be a path, as in "/health"');
+  if (healthCheckPath !== undefined) checkPath('healthCheckPath', healthCheckPath);
   const connection = checkConnectionOptions(options);
+  const protocol = clientProtocolOf(options.protocol);
+  const connectionTypes = CONNECTION_TYPES.slice(protocol.multiplexes ? 0 : 1);
   return {
     ...connection,
     // Setting shared memory up costs more than it saves one call.
     sharedMemory: connection.sharedMemory && options.connectionType !== 'short',
-    connectionType: checkChoice('connectionType', options.connectionType ?? 'single', [
-      'single',
-      'pooled',
-      'short',
-    ]),
+    connectionType: checkChoice(
+      'connectionType',
+      options.connectionType ?? connectionTypes[0],
+      connectionTypes,
+    ),
     connectTimeoutMs: checkDuration('connectTimeoutMs', options.connectTimeoutMs ?? 3000),
     tls: checkClientTls(options.tls),
-    protocol: DEFAULT_PROTOCOL,
+    protocol,
     credential: credential === undefined ? undefined : () => credentialFrom(credential),
     lendPages: checkBoolean('lendPages', options.lendPages ?? false),
     balancer: balancerOf(options.loadBalancer),

@@ -1,15 +1,18 @@
 // From a method and a call's options to its request, and from what was read to its reply.
+import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { IOBuf } from '../../core/buffer/iobuf.js';
-import { checkFunction, checkInteger, checkText } from '../../core/checks.js';
+import { checkFunction, checkInteger, checkText, invalid } from '../../core/checks.js';
 import { asError } from '../../core/errors.js';
 import type { PackedRequest } from '../../protocol/client.js';
 import { checkStreamOptions, MAX_STREAMS } from '../../protocol/stream/options.js';
 import { CONTENT_TYPES, contentTypeOf } from '../../schema/content-type.js';
 import { tensorMap } from '../../schema/payload/layout.js';
-import { payloadOf, type AnyMethod } from '../../schema/service.js';
+import type { Packed } from '../../schema/payload/raw.js';
+import { isStreaming, payloadOf, type AnyMethod } from '../../schema/service.js';
 import type { Prepacked } from '../prepacked.js';
 import { callError, type Finish } from './call.js';
 import type { CallOptions, Reply } from './interceptors.js';
+import { checkPath } from './options.js';
 
 export interface RequestOptions extends Omit<CallOptions, 'into'> {
   /** Whatever the method's reply takes as its destination. */
@@ -56,11 +59,29 @@ export function requestOf(
   const wanted = options.into as never;
   const into =
     options.into === undefined ? undefined : (response.destinationsOf?.(wanted) ?? tensorMap('into', wanted));
-  const answered = { message: given, tensors: options.tensors };
+  if (streams && isStreaming(method))
+    throw invalid('streams', options.streams, 'the method is declared with a stream of its own');
+  const httpPath = options.httpPath === undefined ? undefined : checkPath('httpPath', options.httpPath);
+  const answered = method.requestStream ? undefined : { message: given, tensors: options.tensors };
   const reply: PackedRequest['reply'] = (type) => response.reader(type, answered);
-  const { message, attachment, messageTail } =
-    options.prepacked?.share(given) ?? request.packShared(given as never, options, contentType);
-  return { message, attachment, messageTail, shares, contentType, streams, into, reply };
+  const { message, attachment, messageTail } = method.requestStream
+    ? noRequest(given, options)
+    : (options.prepacked?.share(given) ?? request.packShared(given as never, options, contentType));
+  return { message, attachment, messageTail, shares, contentType, streams, into, reply, httpPath };
+}
+
+/** The call that opens a stream of requests carries none. */
+function noRequest(requests: unknown, options: RequestOptions): Packed {
+  if (
+    typeof requests !== 'object' ||
+    !requests ||
+    !(Symbol.asyncIterator in requests || Symbol.iterator in requests)
+  )
+    throw invalid('requests', requests, 'the method takes a stream, which is an iterable of { message }');
+  for (const name of ['attachment', 'tensors'] as const)
+    if (options[name] !== undefined)
+      throw invalid(name, options[name], 'in a stream, each request has its own');
+  return { message: NO_BYTES, attachment: new IOBuf() };
 }
 
 export const asReply: Finish<Reply> = ({ response }, read, meta, endpoint, streams) => {

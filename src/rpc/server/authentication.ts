@@ -50,3 +50,16 @@ export class Authentication {
     }
   }
 }
+
+/** Judges one request's own credential, and gives the identity. It rejects with the refusal. */
+export async function identify(
+  authenticate: Authenticate | undefined,
+  credential: Uint8Array,
+  client: Client,
+): Promise<unknown> {
+  const authentication = new Authentication(authenticate, client);
+  authentication.present(credential);
+  await authentication.decided;
+  if (authentication.state === 'open') return authentication.identity;
+  throw authentication.refusal;
+}

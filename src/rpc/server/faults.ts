@@ -12,9 +12,17 @@ const MAX_WRITTEN = 10;
 const PERIOD_MS = 10_000;
 
 export function fault(context: string, thrown: unknown, rpcCode: number): TensorwireError {
-  const hidden = { errorText: FAULT_TEXT, userFields: undefined, remote: undefined };
+  const hidden = {
+    errorText: FAULT_TEXT,
+    userFields: undefined,
+    remote: undefined,
+    grpcStatus: undefined,
+    httpStatus: undefined,
+  };
   return inContext(context, asError(thrown), { ...hidden, rpcCode, cause: thrown });
 }
+
+export const isFault = ({ errorText }: TensorwireError): boolean => errorText === FAULT_TEXT;
 
 /** For what a handler or an interceptor throws. The error of a call that it made in turn has that call's text and number. */
 export function handlerError(thrown: unknown, clientHasGone: boolean): TensorwireError {
@@ -22,8 +30,9 @@ export function handlerError(thrown: unknown, clientHasGone: boolean): Tensorwir
     return thrown;
   const error = fault('the handler failed', thrown, RpcCode.EINTERNAL);
   const aborted =
-    thrown instanceof Error && (thrown.name === 'AbortError' || asError(thrown).code === 'ABORTED');
-  // Stopping when the call's signal fires is no fault.
+    thrown instanceof Error &&
+    (thrown.name === 'AbortError' || ['ABORTED', 'TIMEOUT'].includes(asError(thrown).code));
+  // Stopping when the call's signal fires, or when a call that inherited its deadline expires, is no fault.
   return clientHasGone && aborted ? Object.assign(error, { errorText: 'the call was abandoned' }) : error;
 }
 
@@ -51,7 +60,7 @@ let [periodEnd, count] = [0, 0];
 
 /** The default `onError`. It writes faults to stderr, with their stacks, at a rate that no client can raise. */
 export function logFaults(error: TensorwireError): void {
-  const thrownByProgram = error.errorText === FAULT_TEXT || error.rpcCode === RpcCode.ERPCAUTH;
+  const thrownByProgram = isFault(error) || error.rpcCode === RpcCode.ERPCAUTH;
   if (!thrownByProgram || error.cause === undefined) return;
   const now = performance.now();
   if (now >= periodEnd) {

@@ -1,57 +1,89 @@
+import { setMaxListeners } from 'node:events';
 import { ignore } from '../../core/abort.js';
+import { RpcCode } from '../../core/rpc-codes.js';
 import { ReceiveBudget } from '../../protocol/receive-budget.js';
-import type { Host, ServerConnection, Session } from '../../protocol/server.js';
+import type { Host, ServerConnection, Session, Target } from '../../protocol/server.js';
 import type { Client } from '../../transport/admission.js';
-import { Authentication } from './authentication.js';
+import { builtinRoutes } from './builtin.js';
+import { fault } from './faults.js';
 import { ServerLoad } from './load.js';
 import type { ServerSettings } from './options.js';
-import { PAGES } from './pages.js';
+import { pageAt } from './pages.js';
+import type { ConnectionFacts, ServerState } from './server-state.js';
 import { Services } from './services.js';
 import { ClientSession } from './session.js';
+import { routeOf } from './urls.js';
+
+interface OpenConnection extends ConnectionFacts {
+  readonly closed: Promise<void>;
+}
 
 /** A server's services, and its connections of every protocol. */
-export class ServerHost implements Host {
+export class ServerHost implements Host, ServerState {
   readonly settings: ServerSettings;
   readonly budget: ReceiveBudget;
-  stopping = false;
   port = 0;
-  readonly services = new Services();
+  readonly services: Services = new Services((service) => builtinRoutes(service, this));
   readonly #load: ServerLoad;
-  /** Each with a promise that resolves when it has closed. */
-  readonly #connections = new Map<ServerConnection, Promise<void>>();
+  readonly #connections = new Map<ServerConnection, OpenConnection>();
+  readonly #stop = new AbortController();
   #forced = false;
 
   constructor(settings: ServerSettings) {
     this.settings = settings;
     this.budget = new ReceiveBudget(settings.maxReceivingBytes);
     this.#load = new ServerLoad(settings);
+    // Each watcher of the server's health listens.
+    setMaxListeners(0, this.#stop.signal);
   }
 
-  openSession(client: Client, connection: ServerConnection): Session {
+  get stopping(): boolean {
+    return this.#stop.signal.aborted;
+  }
+
+  get stopSignal(): AbortSignal {
+    return this.#stop.signal;
+  }
+
+  get running(): number {
+    return this.#load.running;
+  }
+
+  get connections(): ConnectionFacts[] {
+    return [...this.#connections.values()];
+  }
+
+  async isReady(): Promise<boolean> {
+    try {
+      return !this.stopping && (await this.settings.ready());
+    } catch (thrown) {
+      this.settings.report(fault('the ready hook failed', thrown, RpcCode.EINTERNAL));
+      return false;
+    }
+  }
+
+  openSession(client: Client, connection: ServerConnection, identifiesEachCall: boolean): Session {
     let resolve: () => void = ignore;
-    this.#connections.set(connection, new Promise((given) => (resolve = given)));
-    return new ClientSession(client, connection, this.services, this.#load, () => {
+    const closed = new Promise<void>((given) => (resolve = given));
+    this.#connections.set(connection, {
+      peer: client.peer,
+      protocol: connection.protocol,
+      openedAt: Date.now(),
+      closed,
+    });
+    return new ClientSession(client, connection, this.services, this.#load, identifiesEachCall, () => {
       this.#connections.delete(connection);
       resolve();
     });
   }
 
-  /** Health checkers have no credential, so `/health` needs none, and tells nothing else. */
-  async page(path: string, credential: Uint8Array, client: Client): Promise<[number, string]> {
-    if (path === '/health') return this.stopping ? [503, 'stopping'] : [200, 'OK'];
-    const page = PAGES.get(path);
-    if (page === undefined) return [404, `There is /health, ${[...PAGES.keys()].join(', ')}.`];
-    const [{ running }, { methods }] = [this.#load, this.services];
-    const snapshot = { port: this.port, connections: this.#connections.size, running, methods };
-    const authentication = new Authentication(this.settings.authenticate, client);
-    authentication.present(credential);
-    await authentication.decided;
-    return authentication.state === 'open' ? [200, page(snapshot)] : [403, 'The credential was refused.\n'];
+  route(path: string): Target {
+    return routeOf(path, this.services, (parts) => pageAt(parts, this));
   }
 
   /** Each connection closes when its work is done. */
   finish(): void {
-    this.stopping = true;
+    this.#stop.abort();
     for (const connection of this.#connections.keys()) connection.finish();
   }
 
@@ -63,7 +95,7 @@ export class ServerHost implements Host {
 
   /** Resolves when the connections that there are now have closed. */
   async allClosed(): Promise<void> {
-    const closed = Promise.all(this.#connections.values());
+    const closed = Promise.all(Array.from(this.#connections.values(), (each) => each.closed));
     if (this.#forced) this.forceClose();
     await closed;
   }

@@ -36,8 +36,8 @@ export class ServerLoad {
   }
 
   /** Throws 2004 if there is no room for another call. */
-  checkCalls({ stats, maxConcurrency }: ServedMethod): void {
-    if (this.running === 0) return;
+  checkCalls({ stats, maxConcurrency, open }: ServedMethod): void {
+    if (this.running === 0 || open) return;
     checkNotBusy('the calls in progress', this.running + 1, this.settings.maxConcurrency, 'maxConcurrency');
     checkNotBusy("this method's calls in progress", stats.running + 1, maxConcurrency, 'maxConcurrency');
   }

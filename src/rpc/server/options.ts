@@ -5,7 +5,9 @@ import {
   checkFunction,
   checkInteger,
   checkObject,
+  checkText,
   invalid,
+  isList,
 } from '../../core/checks.js';
 import { checkDevice, type Device } from '../../core/device/device.js';
 import type { TensorwireError } from '../../core/errors.js';
@@ -14,6 +16,7 @@ import {
   reporterFor,
   type ConnectionOptions,
 } from '../../protocol/connection-options.js';
+import { alpnProtocols } from '../../protocol/protocols.js';
 import { MAX_STREAMS } from '../../protocol/stream/options.js';
 import type { Client } from '../../transport/admission.js';
 import { checkInterceptors } from '../message-options.js';
@@ -21,8 +24,9 @@ import { logFaults } from './faults.js';
 import type { ServerInterceptor } from './server-call.js';
 
 /**
- * Judges a connection by the credential in its first call, which is empty if there is none. What it returns is each
- * call's `identity`. Anything falsy, or a throw, refuses the connection with 1004.
+ * Judges a connection of baidu_std by the credential in its first call, and each request of HTTP or gRPC by its
+ * `authorization` header. The credential is empty if there is none. What it returns is each call's `identity`. Anything
+ * falsy, or a throw, refuses with 1004.
  */
 export type Authenticate = (credential: Buffer, client: Client) => unknown;
 
@@ -38,7 +42,7 @@ export interface ServerOptions extends ConnectionOptions {
   readonly maxConcurrentBytes?: number;
   /** Connections at once, beyond which new ones are closed: 10,000. */
   readonly maxConnections?: number;
-  /** Streams on one connection: 1024. */
+  /** Streams, or requests of HTTP and gRPC, on one connection: 1024. */
   readonly maxStreams?: number;
   /** The bytes of unfinished frames over all connections, beyond which they are read one at a time: 1 GiB. */
   readonly maxReceivingBytes?: number;
@@ -46,8 +50,18 @@ export interface ServerOptions extends ConnectionOptions {
   readonly idleTimeoutMs?: number;
   /** Where the tensors of calls are placed: `cpu`. */
   readonly device?: Device;
-  /** With false, HTTP on this port is not answered. */
+  /** With false, only baidu_std is answered: no HTTP, no gRPC and no pages. */
   readonly http?: boolean;
+  /** The web pages that may call from a browser, as in `https://app.example.com`, or `*` for all: none. */
+  readonly allowedOrigins?: readonly string[];
+  /** Public DNS names under which this server may be reached by plain HTTP/1.1, or `*` for all: none. */
+  readonly allowedHosts?: readonly string[];
+  /** While this gives false or throws, `/health` and gRPC's health service say that the server is not ready. Calls are still answered. */
+  readonly ready?: () => boolean | Promise<boolean>;
+  /** What `/version` says: the names of the services. */
+  readonly version?: string;
+  /** With false, the server does not describe its services, by gRPC's reflection or at `/protobufs`. */
+  readonly reflection?: boolean;
   /**
    * Hears of each refused call and each connection or stream that failed, for a log. Without it, only what the
    * server's own program throws is reported, on stderr.
@@ -57,7 +71,11 @@ export interface ServerOptions extends ConnectionOptions {
   readonly interceptors?: readonly ServerInterceptor[];
 }
 
-export interface ServerSettings extends Required<Omit<ServerOptions, 'tls' | 'authenticate' | 'onError'>> {
+export interface ServerSettings extends Required<
+  Omit<ServerOptions, 'tls' | 'authenticate' | 'onError' | 'version'>
+> {
+  readonly version: string | undefined;
+  readonly alpnProtocols: readonly string[];
   readonly tls: TlsOptions | undefined;
   readonly authenticate: Authenticate | undefined;
   readonly report: (error: TensorwireError) => void;
@@ -65,6 +83,19 @@ export interface ServerSettings extends Required<Omit<ServerOptions, 'tls' | 'au
 
 export const checkLimit = (field: string, value: unknown): number =>
   value === Infinity ? value : checkInteger(field, value, 1);
+
+/** In lower case, as browsers send them, and without the slash that a copied URL ends with. */
+function checkList(field: string, given: readonly string[] = [], pattern: RegExp, example: string): string[] {
+  if (!isList(given)) throw invalid(field, given, `it must be an array, as in ["${example}"]`);
+  return given.map((item) => {
+    const text = checkText(field, item)
+      .toLowerCase()
+      .replace(/\/$/, '')
+      .replace(/^(http:.*):80$|^(https:.*):443$/, '$1$2');
+    if (text === '*' || pattern.test(text)) return text;
+    throw invalid(field, item, `it must be "*", or be like "${example}"`);
+  });
+}
 
 export function serverSettings(options: ServerOptions): ServerSettings {
   const connection = checkConnectionOptions(options);
@@ -75,6 +106,9 @@ export function serverSettings(options: ServerOptions): ServerSettings {
   if (authenticate !== undefined) checkFunction('authenticate', authenticate);
   if (checkBoolean('requireTls', requireTls) && !tls)
     throw invalid('requireTls', requireTls, 'it needs the tls option');
+  const { ready = () => true } = options;
+  checkFunction('ready', ready);
+  const http = checkBoolean('http', options.http ?? true);
   return {
     ...connection,
     tls,
@@ -87,7 +121,18 @@ export function serverSettings(options: ServerOptions): ServerSettings {
     maxReceivingBytes: checkLimit('maxReceivingBytes', options.maxReceivingBytes ?? 2 ** 30),
     idleTimeoutMs: checkDuration('idleTimeoutMs', options.idleTimeoutMs ?? Infinity),
     device: checkDevice(options.device),
-    http: checkBoolean('http', options.http ?? true),
+    http,
+    alpnProtocols: alpnProtocols(http),
+    allowedOrigins: checkList(
+      'allowedOrigins',
+      options.allowedOrigins,
+      /^[a-z][\w+.-]*:\/\/[^/*\s]+$|^null$/,
+      'https://app.example.com',
+    ),
+    allowedHosts: checkList('allowedHosts', options.allowedHosts, /^[\w.-]+$/, 'api.example.com'),
+    ready,
+    version: options.version === undefined ? undefined : checkText('version', options.version),
+    reflection: checkBoolean('reflection', options.reflection ?? true),
     interceptors: checkInterceptors(options.interceptors),
     report: reporterFor(options.onError ?? logFaults),
   };

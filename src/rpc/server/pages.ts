@@ -1,77 +1,95 @@
-// What a server says about itself, under brpc's names so that the same dashboards work.
-import type { ServedMethod } from './services.js';
+// The pages in which a server describes itself, at brpc's paths. All are plain text.
+import { unescape } from 'node:querystring';
+import { TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { printable } from '../../core/text.js';
+import type { PageText, Target } from '../../protocol/server.js';
+import { identify } from './authentication.js';
+import { figuresOf, prometheusText, variablesOf } from './metrics.js';
+import type { ServerState } from './server-state.js';
 
-interface Snapshot {
-  readonly port: number;
-  readonly connections: number;
-  readonly running: number;
-  readonly methods: readonly ServedMethod[];
+/** `rest` is what follows the page's name in the path. */
+type Render = (server: ServerState, rest: string) => PageText;
+
+const linesOf = (lines: readonly string[]): PageText => ({ text: lines.map((line) => `${line}\n`).join('') });
+
+function status({ connections, running, services }: ServerState): PageText {
+  return linesOf([
+    `connection_count: ${connections.length}`,
+    `concurrency: ${running}`,
+    ...services.methods.flatMap((method) => [
+      '',
+      `[${method.fullName}]`,
+      ...figuresOf(method).map((pair) => pair.join(': ')),
+    ]),
+  ]);
 }
 
-const QUANTILES = [0.8, 0.9, 0.99, 0.999, 0.9999, 1];
-
-/** As brpc turns `example.EchoService.Echo` into `example_echo_service_echo`. */
-function underscored(name: string): string {
-  return name
-    .replace(/(?<=[^A-Z])(?=[A-Z])/g, '_')
-    .replace(/[^a-z\d]+/gi, '_')
-    .toLowerCase();
+/** `$` is any character, as `?` cannot be in a path. It takes no longer than the two lengths multiplied. */
+function matchesWildcard(pattern: string, name: string): boolean {
+  let [at, position, star, retry] = [0, 0, -1, 0];
+  while (position < name.length) {
+    if (pattern[at] === '*') [star, retry] = [at++, position];
+    else if (pattern[at] === '$' || pattern[at] === name[position]) [at, position] = [at + 1, position + 1];
+    else if (star >= 0) [at, position] = [star + 1, ++retry];
+    else return false;
+  }
+  return /^\**$/.test(pattern.slice(at));
 }
 
-/** Prometheus's text format. Latencies are in microseconds. */
-function metricsPage({ port, connections, running, methods }: Snapshot): string {
-  const metric = (name: string, type: string, lines: readonly string[]): string[] => [
-    `# TYPE ${name} ${type}`,
-    ...lines.map((line) => name + line),
-  ];
-  const server = `rpc_server_${port}`;
-  const names = new Set<string>();
-  const lines = methods.flatMap(({ fullName: method, stats }) => {
-    let name = `${server}_${underscored(method)}`;
-    // A scraper refuses a page on which a name comes twice, as `Get` and `GetCount` would make one.
-    const family = (base: string): string[] =>
-      ['', '_sum', '_count', '_error', '_concurrency'].map((suffix) => base + suffix);
-    while (family(name).some((member) => names.has(member))) name += '_2';
-    for (const member of family(name)) names.add(member);
-    const recent = stats.recent();
-    const quantiles = QUANTILES.map(
-      (quantile) => `{quantile="${quantile}"} ${recent.percentile(100 * quantile)}`,
+/** As in brpc, `/vars/a,b*` shows only those. */
+function vars(server: ServerState, rest: string): PageText {
+  const patterns = (rest || '*').slice(0, 1000).split(/[,;]/);
+  const chosen = variablesOf(server).filter(([name]) =>
+    patterns.some((pattern) => matchesWildcard(pattern, name)),
+  );
+  return { ...linesOf(chosen.map((pair) => pair.join(' : '))), status: chosen.length > 0 ? 200 : 404 };
+}
+
+function connections(server: ServerState): PageText {
+  const rows = server.connections.map(
+    ({ openedAt, peer, protocol }) =>
+      `${new Date(openedAt).toISOString()} | ${printable(peer)} | ${protocol}`,
+  );
+  return linesOf(['CreatedTime | RemoteSide | Protocol', ...rows]);
+}
+
+/** brpc's default, too. */
+function version({ settings, services }: ServerState): PageText {
+  return { text: settings.version ?? [...new Set(services.named.map(({ name }) => name.service))].join('+') };
+}
+
+const metrics: Render = (server) => ({
+  text: prometheusText(server),
+  contentType: 'text/plain; version=0.0.4; charset=utf-8',
+});
+
+const PAGES = new Map<string, Render>(
+  Object.entries({ status, brpc_metrics: metrics, metrics, vars, connections, version }),
+);
+
+/** Health checkers have no credential, so this needs none, and tells nothing else. */
+async function health(server: ServerState): Promise<PageText> {
+  if (await server.isReady()) return { text: 'OK' };
+  return { status: 503, text: server.stopSignal.aborted ? 'stopping' : 'not ready' };
+}
+
+function index(): never {
+  const text = `there is /health, ${Array.from(PAGES.keys(), (name) => `/${name}`).join(', ')}, and /SERVICE/METHOD for each method`;
+  throw new TensorwireError('NOT_FOUND', text, { field: 'path', rpcCode: RpcCode.ENOMETHOD });
+}
+
+/** The page at the path that has these parts. With none, it is the one that lists the others. */
+export function pageAt([name, ...rest]: readonly string[], server: ServerState): Target | undefined {
+  if (name === undefined) return { page: index, unresolvedPath: '' };
+  if (name === 'health' && rest.length === 0)
+    return { page: () => health(server), unresolvedPath: '', open: true };
+  const render = PAGES.get(name);
+  if (render === undefined) return undefined;
+  const page: Target['page'] = (credential, client) =>
+    identify(server.settings.authenticate, credential, client).then(
+      () => render(server, unescape(rest.join('/'))),
+      () => ({ status: 403, text: 'The credential was refused.\n' }),
     );
-    return [
-      ...metric(name, 'summary', [...quantiles, `_sum ${stats.totalMicros}`, `_count ${stats.count}`]),
-      ...metric(`${name}_error`, 'counter', [` ${stats.errors}`]),
-      ...metric(`${name}_concurrency`, 'gauge', [` ${stats.running}`]),
-    ];
-  });
-  return [
-    ...metric(`${server}_connection_count`, 'gauge', [` ${connections}`]),
-    ...metric(`${server}_concurrency`, 'gauge', [` ${running}`]),
-    ...lines,
-    '',
-  ].join('\n');
+  return { page, unresolvedPath: '' };
 }
-
-function statusPage({ connections, running, methods }: Snapshot): string {
-  const sections = methods.map(({ fullName: name, stats, maxConcurrency }) => {
-    const recent = stats.recent();
-    return [
-      `[${name}]`,
-      `count: ${stats.count}`,
-      `error: ${stats.errors}`,
-      `latency: ${Math.round(recent.mean || 0)}`,
-      ...[50, 90, 99, 99.9].map(
-        (percent) => `latency_${String(percent).replace('.', '')}: ${recent.percentile(percent)}`,
-      ),
-      `max_latency: ${recent.max}`,
-      `concurrency: ${stats.running}`,
-      ...(maxConcurrency < Infinity ? [`max_concurrency: ${maxConcurrency}`] : []),
-    ].join('\n');
-  });
-  return `${[`connection_count: ${connections}\nconcurrency: ${running}`, ...sections].join('\n\n')}\n`;
-}
-
-export const PAGES = new Map([
-  ['/status', statusPage],
-  ['/brpc_metrics', metricsPage],
-  ['/metrics', metricsPage],
-]);

@@ -1,9 +1,16 @@
 import { performance } from 'node:perf_hooks';
 import { IOBuf } from '../../core/buffer/iobuf.js';
+import { TensorwireError } from '../../core/errors.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { timerDelay } from '../../core/time.js';
 import { COMPRESSIONS, type Compression } from '../../protocol/compression.js';
-import { checksumOf, type CallMeta, type Checksum } from '../../protocol/meta.js';
+import {
+  checksumOf,
+  type CallMeta,
+  type Checksum,
+  type HttpRequest,
+  type ProtocolName,
+} from '../../protocol/meta.js';
 import type { StreamOptions } from '../../protocol/stream/options.js';
 import { CONTENT_TYPES, type ContentType } from '../../schema/content-type.js';
 import type { Attachments } from '../../schema/message-type.js';
@@ -20,6 +27,8 @@ export interface ServerReply<M = unknown> extends Attachments {
   readonly compression?: Compression;
   readonly checksum?: Checksum;
   readonly contentType?: ContentType;
+  /** Over HTTP, in place of 200. */
+  readonly httpStatus?: number;
   /**
    * Accepts the streams that the call offers, and runs once the reply is on its way. They are closed when it has
    * finished, and reset if it throws.
@@ -34,7 +43,27 @@ export type Handler<Request = unknown, Response = unknown> = (
   call: ServerCall<Request>,
 ) => ServerReply<Response> | Promise<ServerReply<Response>>;
 
-/** Runs around every handler. Throw, or return without calling `next`, to answer in its place. */
+/** One message of a stream, to send. */
+export interface StreamItem<M = unknown> extends Attachments {
+  readonly message: M;
+  /** The call's, unless set. */
+  readonly compression?: Compression;
+}
+
+/** One request of a stream. Its attachment and tensors are the handler's. */
+export interface StreamedRequest<M = unknown> extends Payload<M> {
+  readonly compression: Compression;
+}
+
+/** For a stream of replies, as a rule an async generator. The user fields that it returns follow the last reply. */
+export type StreamHandler<Request = unknown, Response = unknown> = (
+  call: ServerCall<Request>,
+) => AsyncIterable<StreamItem<Response>> | Iterable<StreamItem<Response>>;
+
+/**
+ * Runs around every handler. Throw, or return without calling `next`, to answer in its place. For a stream of replies,
+ * `next` resolves after the last, with a reply whose message is undefined.
+ */
 export type ServerInterceptor = (
   call: ServerCall,
   next: () => Promise<ServerReply>,
@@ -54,6 +83,7 @@ export interface Session {
 
 /** A call that has arrived whole and valid. Its attachment and tensors are the handler's. */
 export class ServerCall<M = unknown> {
+  /** Undefined if the requests are a stream. */
   readonly message: M;
   /** How many streams the client offers. */
   readonly streamCount: number;
@@ -65,6 +95,11 @@ export class ServerCall<M = unknown> {
   #timer: NodeJS.Timeout | undefined;
   #toDispose: Disposable[] | undefined;
   #finished = false;
+  #aborted = false;
+  /** @internal Why nobody waits for its reply any more. */
+  cancelled: TensorwireError | undefined;
+  /** @internal Set if the requests are a stream. */
+  streamed: AsyncIterable<StreamedRequest<M>> | undefined;
   /** @internal On the clock of `performance.now()`. */
   readonly startedAt = performance.now();
 
@@ -87,6 +122,26 @@ export class ServerCall<M = unknown> {
     return this.#meta.request?.method ?? '';
   }
 
+  get protocol(): ProtocolName {
+    return this.#meta.protocol ?? 'baidu_std';
+  }
+
+  /** Undefined over baidu_std. */
+  get http(): HttpRequest | undefined {
+    return this.#meta.http;
+  }
+
+  /** For a method whose requests are a `stream`. Each is read when it is asked for, and the client waits meanwhile. */
+  get requests(): AsyncIterable<StreamedRequest<M>> {
+    if (this.streamed) return this.streamed;
+    throw new TensorwireError('UNSUPPORTED', `${this.method} has one request, which is the call's message`);
+  }
+
+  /** To fill before the first reply. They are HTTP's headers, gRPC's initial metadata, and user fields of baidu_std. */
+  get replyHeaders(): Map<string, string> {
+    return (this.#meta.replyHeaders ??= new Map<string, string>());
+  }
+
   /** Empty where the message's layout has read it into `tensors`. */
   get attachment(): IOBuf {
     return (this.#attachment ??= new IOBuf());
@@ -106,9 +161,9 @@ export class ServerCall<M = unknown> {
     return this.#session.peer;
   }
 
-  /** What the server's `authenticate` returned for this connection. */
+  /** What the server's `authenticate` returned for this connection, or over HTTP and gRPC for this request. */
   get identity(): unknown {
-    return this.#session.identity;
+    return this.#meta.identity ?? this.#session.identity;
   }
 
   get userFields(): Map<string, string> {
@@ -154,21 +209,18 @@ export class ServerCall<M = unknown> {
     return checksumOf(this.#meta);
   }
 
-  /** Fires if the client goes, or its delivered deadline passes, before the reply. */
+  /** Fires if the client goes or cancels the call, or its delivered deadline passes, before the reply. */
   get signal(): AbortSignal {
     if (this.#controller) return this.#controller.signal;
     this.#controller = new AbortController();
     const { timeoutMs } = this;
-    if (this.#session.ended) this.abort();
+    if (this.#aborted || this.#session.ended) this.abort();
     else if (timeoutMs && !this.#finished)
-      this.#timer = setTimeout(
-        this.abort.bind(this),
-        timerDelay(this.startedAt + timeoutMs - performance.now()),
-      ).unref();
+      this.#timer = setTimeout(this.abort.bind(this), timerDelay(this.deadline - performance.now())).unref();
     return this.#controller.signal;
   }
 
-  /** Disposes of these once the reply has taken its own hold on them, so that their memory is reused at once. */
+  /** Disposes of these once the reply has taken its own hold on them, so that their memory is reused at once. In a stream, that is the next reply. */
   disposeAfterReply(...things: readonly Disposable[]): void {
     (this.#toDispose ??= []).push(...things);
     if (this.#finished) this.finish();
@@ -181,13 +233,25 @@ export class ServerCall<M = unknown> {
     return { message, prepacked };
   }
 
-  /** @internal Whether its signal has fired. */
+  /** @internal On the clock of `performance.now()`. */
+  get deadline(): number {
+    return this.startedAt + (this.timeoutMs ?? Infinity);
+  }
+
+  /** @internal Whether its signal has fired, or is about to. */
   get abandoned(): boolean {
-    return this.#controller?.signal.aborted ?? false;
+    return this.#aborted || performance.now() >= this.deadline - 1;
+  }
+
+  /** @internal */
+  cancel(reason: TensorwireError): void {
+    this.cancelled ??= reason;
+    this.abort();
   }
 
   /** @internal */
   abort(): void {
+    this.#aborted = true;
     this.#controller?.abort();
   }
 
@@ -195,6 +259,11 @@ export class ServerCall<M = unknown> {
   finish(): void {
     this.#finished = true;
     if (this.#timer) clearTimeout(this.#timer);
+    this.onReplyTaken();
+  }
+
+  /** @internal */
+  onReplyTaken(): void {
     if (this.#toDispose) for (const thing of this.#toDispose.splice(0)) thing.dispose();
   }
 }

@@ -19,7 +19,8 @@ import { listenOn } from '../../transport/listen.js';
 import { refuseOptions } from '../message-options.js';
 import { ServerHost } from './host.js';
 import { serverSettings, type ServerOptions, type ServerSettings } from './options.js';
-import type { Handler } from './server-call.js';
+import { withUrls } from './restful.js';
+import type { Handler, StreamHandler } from './server-call.js';
 import { routesOf, type Route } from './services.js';
 
 export interface ListenOptions {
@@ -46,15 +47,19 @@ export interface CloseOptions {
   readonly graceMs?: number;
 }
 
+type HandlerOf<T extends MethodTypes> =
+  | (true extends T['responseStream' & keyof T] ? StreamHandler<T['request'], T['responseInput']> : never)
+  | (T extends { responseStream: true } ? never : Handler<T['request'], T['responseInput']>);
+
 export type Handlers<Methods> = {
-  readonly [Name in keyof Methods]?: Methods[Name] extends MethodTypes
-    ? Handler<Methods[Name]['request'], Methods[Name]['responseInput']>
-    : never;
+  readonly [Name in keyof Methods]?: Methods[Name] extends MethodTypes ? HandlerOf<Methods[Name]> : never;
 };
 
 export interface ServiceOptions<Methods> {
   /** By method, how many calls its handler may have in hand. More get 2004. */
   readonly maxConcurrency?: { readonly [Name in keyof Methods]?: number };
+  /** More URLs for its methods, in brpc's form: `/v1/items => List, /v1/items/* => Get`. */
+  readonly restfulMappings?: string;
 }
 
 type AnyServiceOptions = ServiceOptions<Record<string, unknown>>;
@@ -69,7 +74,7 @@ function addressIn(options: ListenOptions): Address {
   return { host: checkText('host', host ?? '127.0.0.1'), port: checkInteger('port', port ?? 0, 0, MAX_PORT) };
 }
 
-/** Answers calls on one address, which also serves its health and metrics. With a certificate it speaks TLS. */
+/** Answers baidu_std, HTTP and gRPC on one address, which also serves its health and metrics. With a certificate it speaks TLS. */
 export class Server {
   readonly #admission: Admission;
   readonly #host: ServerHost;
@@ -118,7 +123,10 @@ export class Server {
     checkObject('options', options);
     if (service instanceof Server) return this.#addServer(service, options);
     checkService(service);
-    this.#host.services.add(routesOf(service, rest[0]), options.maxConcurrency);
+    this.#host.services.add(
+      withUrls(routesOf(service, rest[0]), options.restfulMappings),
+      options.maxConcurrency,
+    );
     return this;
   }
 
@@ -172,14 +180,14 @@ export class Server {
     return this.close();
   }
 
-  #addServer(other: Server, { maxConcurrency }: AnyServiceOptions): this {
+  #addServer(other: Server, { maxConcurrency, restfulMappings }: AnyServiceOptions): this {
     const { device, ...options } = other.#options;
     refuseOptions(options, other.settings, 'the server that it is added to');
     if (!this.#onClose || !other.#onClose) throw new TensorwireError('CLOSED', 'the server was closed');
     const own = device && other.#host.settings.device;
     const routes = other.#host.services.named.map((each) => ({ ...each, device: each.device ?? own }));
     if (routes.length === 0) throw invalid('server', other, 'it has no service');
-    const remove = this.#host.services.add(routes, maxConcurrency);
+    const remove = this.#host.services.add(withUrls(routes, restfulMappings), maxConcurrency);
     other.#parent = this;
     other.onClose(() => {
       // A server that is closing still answers the calls that are arriving.

@@ -5,17 +5,23 @@ import { RpcCode } from '../../core/rpc-codes.js';
 import { suggestion } from '../../core/suggest.js';
 import { show } from '../../core/text.js';
 import type { RequestMeta } from '../../protocol/meta.js';
+import { GrpcStatus } from '../../protocol/status.js';
 import type { AnyMethod, Service } from '../../schema/service.js';
 import { rpcError } from '../message-options.js';
 import { rawMethod } from '../raw-method.js';
 import { MethodStats } from './method-stats.js';
 import { checkLimit } from './options.js';
-import type { Handler } from './server-call.js';
+import { checkDistinct, type UrlPattern } from './restful.js';
+import type { Handler, StreamHandler } from './server-call.js';
 
 /** A method with its handler. */
 export interface Route extends AnyMethod {
   /** Gets only whole, valid calls. Throwing fails that call alone. */
-  readonly handle: Handler<never>;
+  readonly handle: Handler<never> | StreamHandler<never>;
+  /** It is for probes, and so passes no authentication, interceptor or limit on calls. */
+  readonly open?: boolean;
+  /** The URLs that it has beside its own. */
+  readonly urls?: readonly UrlPattern[];
   /** Where the tensors of its calls are placed, if not where the server places others. */
   readonly device?: Device | undefined;
 }
@@ -46,7 +52,8 @@ export function routesOf(service: Service<unknown>, handlers: unknown): Route[] 
     checkNames('handlers', handlers as object, service.name, [...service.methods.keys()]);
   return Array.from(service.methods, ([name, method]) => {
     const missing = (): never => {
-      throw rpcError(RpcCode.EINTERNAL, `${service.name}.${name} is not implemented`);
+      const error = rpcError(RpcCode.EINTERNAL, `${service.name}.${name} is not implemented`);
+      throw Object.assign(error, { grpcStatus: GrpcStatus.UNIMPLEMENTED });
     };
     const handle = (Reflect.get(handlers as object, name) ?? missing) as Handler;
     checkFunction(`handlers.${name}`, handle);
@@ -65,6 +72,18 @@ export class Services {
   #catchAll: ServedMethod | undefined;
   /** The named method that was found last, which is likely to be asked for next. */
   #last: { service: string; method: string; found: ServedMethod } | undefined;
+
+  readonly #builtinRoutes: (service: string) => readonly Route[] | undefined;
+  readonly #builtin = new Map<string, Map<string, ServedMethod>>();
+
+  /** `builtinRoutes` is asked for a service that has not been added, until it has one. */
+  constructor(builtinRoutes: (service: string) => readonly Route[] | undefined) {
+    this.#builtinRoutes = builtinRoutes;
+  }
+
+  get catchesAll(): boolean {
+    return this.#catchAll !== undefined;
+  }
 
   /** The catch-all is one method, so that a peer's names cannot add to the metrics without end. */
   get methods(): readonly ServedMethod[] {
@@ -85,6 +104,7 @@ export class Services {
       const limit = Object.hasOwn(limits, method) ? limits[method] : Infinity;
       return served(route, `${service}.${method}`, checkLimit(`maxConcurrency.${method}`, limit));
     });
+    checkDistinct([...this.named, ...added].flatMap(({ urls = [] }) => urls));
     this.#index([...this.named, ...added]);
     return () => {
       this.#index(this.named.filter((each) => !added.includes(each)));
@@ -107,11 +127,27 @@ export class Services {
     }
   }
 
+  /** By name. Undefined if there is no such service. */
+  methodsOf(service: string): ReadonlyMap<string, ServedMethod> | undefined {
+    const known = this.#byName.get(service) ?? this.#builtin.get(service);
+    const routes = known ? undefined : this.#builtinRoutes(service);
+    if (routes === undefined) return known;
+    const methods = new Map(
+      routes.map((route) => [route.name.method, served(route, `${service}.${route.name.method}`)]),
+    );
+    this.#builtin.set(service, methods);
+    return methods;
+  }
+
+  isOpen(request: RequestMeta | undefined): boolean {
+    return (request && this.methodsOf(request.service)?.get(request.method)?.open) ?? false;
+  }
+
   /** Throws an error with brpc's number for what is missing. */
   find(request: RequestMeta | undefined): ServedMethod {
     const { service = '', method = '' } = request ?? {};
     if (this.#last?.service === service && this.#last.method === method) return this.#last.found;
-    const methods = this.#byName.get(service);
+    const methods = this.methodsOf(service);
     const found = methods?.get(method);
     if (found) return (this.#last = { service, method, found }).found;
     if (request && this.#catchAll) return this.#catchAll;

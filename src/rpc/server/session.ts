@@ -1,30 +1,52 @@
 import { performance } from 'node:perf_hooks';
 import { ignore } from '../../core/abort.js';
-import { checkFunction, invalid } from '../../core/checks.js';
+import { checkFunction, checkInteger } from '../../core/checks.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { compressTypeOf } from '../../protocol/compression.js';
 import { checkChecksum, checksumOf, type CallMeta } from '../../protocol/meta.js';
 import type { ReplyOptions, ServerConnection, Session } from '../../protocol/server.js';
+import { refusalOf } from '../../protocol/status.js';
 import type { MessageStream } from '../../protocol/stream/message-stream.js';
 import { checkStreamOptions } from '../../protocol/stream/options.js';
+import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import { contentTypeOf } from '../../schema/content-type.js';
-import type { AnsweredRequest, Packed, Payload } from '../../schema/payload/raw.js';
-import { payloadOf } from '../../schema/service.js';
+import type { AnsweredRequest, Packed } from '../../schema/payload/raw.js';
+import { isStreaming } from '../../schema/service.js';
 import type { Client } from '../../transport/admission.js';
 import { SERVER_END, SERVER_START, type CallEvent } from '../diagnostics.js';
+import { bequeath, type Inheritance } from '../inherited.js';
 import { userFieldMap } from '../message-options.js';
 import { Stream } from '../stream.js';
-import { Authentication, isThenable } from './authentication.js';
-import { fault, handlerError, isUnexpected, replyError } from './faults.js';
+import { Authentication, identify, isThenable } from './authentication.js';
+import { fault, handlerError, isFault, isUnexpected, replyError } from './faults.js';
 import { ArrivingCall } from './incoming-call.js';
 import type { ServerLoad } from './load.js';
+import { checkReply, compressTypeFor, packReply } from './pack-reply.js';
+import { ServedStream } from './served-stream.js';
 import { ServerCall, type ServerReply } from './server-call.js';
 import type { ServedMethod, Services } from './services.js';
 
 type StreamHandler = NonNullable<ServerReply['onStream']>;
 /** Why a call got no reply of its handler's, if it did not. */
 type Failure = TensorwireError | undefined;
+
+/** A call whose handler is running. */
+interface Run {
+  readonly arrived: ArrivingCall;
+  readonly method: ServedMethod;
+  readonly call: ServerCall;
+  /** What its reply answers, unless the requests are a stream. */
+  readonly request: AnsweredRequest | undefined;
+  readonly stream: ServedStream | undefined;
+  readonly inheritance: Inheritance | undefined;
+  event: CallEvent | undefined;
+}
+
+/** A handler that only lets its stream's own failure through has done nothing wrong. */
+function failureOf({ call, stream }: Run, thrown: unknown): TensorwireError {
+  const error = stream?.fault ?? handlerError(thrown, call.abandoned);
+  return isFault(error) ? error : (call.cancelled ?? error);
+}
 
 function unsent(reply: Packed | undefined, thrown: unknown): Failure {
   reply?.attachment.dispose();
@@ -36,6 +58,7 @@ export class ClientSession implements Session {
   readonly peer: string;
   ended = false;
   refused = false;
+  readonly #client: Client;
   readonly #connection: ServerConnection;
   readonly #services: Services;
   readonly #load: ServerLoad;
@@ -51,13 +74,18 @@ export class ClientSession implements Session {
     connection: ServerConnection,
     services: Services,
     load: ServerLoad,
+    identifiesEachCall: boolean,
     onClosed: () => void,
   ) {
     this.peer = client.peer;
     this.#connection = connection;
     this.#services = services;
     this.#load = load;
-    this.#authentication = new Authentication(load.settings.authenticate, client);
+    this.#authentication = new Authentication(
+      identifiesEachCall ? undefined : load.settings.authenticate,
+      client,
+    );
+    this.#client = client;
     this.#onClosed = onClosed;
   }
 
@@ -77,13 +105,30 @@ export class ClientSession implements Session {
     return this.#running.size > 0 || this.paused;
   }
 
+  identify(credential: Uint8Array): Promise<unknown> {
+    return identify(this.#load.settings.authenticate, credential, this.#client);
+  }
+
+  /** Gives the number that it has answered with. */
+  refuse(meta: CallMeta, reason: TensorwireError, stream?: ServedStream): number {
+    const error = isUnexpected(reason)
+      ? fault('reading it failed', reason.cause, reason.rpcCode ?? RpcCode.EREQUEST)
+      : reason;
+    const refusal = refusalOf(error);
+    if (!stream?.refuse(refusal)) this.#connection.refuse(meta, refusal);
+    this.#report('refused a call from', error, refusal.rpcCode);
+    return refusal.rpcCode;
+  }
+
   begin(meta: CallMeta, streamCount: number, late: boolean): ArrivingCall {
     const call = new ArrivingCall(meta, streamCount, this.#load, this.#onArrived);
     try {
       this.#authentication.present(meta.authenticationData);
       if (this.#authentication.state === 'refused') throw this.#authentication.refusal;
-      if (late) throw new TensorwireError('CLOSED', 'the server is stopping', { rpcCode: RpcCode.ELOGOFF });
+      if (late && !this.#services.isOpen(meta.request))
+        throw new TensorwireError('CLOSED', 'the server is stopping', { rpcCode: RpcCode.ELOGOFF });
       call.method = this.#services.find(meta.request);
+      if (isStreaming(call.method)) this.#connection.checkStreams(meta, call.method);
     } catch (thrown) {
       call.error = asError(thrown);
     }
@@ -91,7 +136,7 @@ export class ClientSession implements Session {
   }
 
   onReplyLost(meta: CallMeta, error: TensorwireError): void {
-    this.#refuse(meta, replyError(error));
+    this.refuse(meta, replyError(error));
   }
 
   onClientGone(): void {
@@ -116,94 +161,97 @@ export class ClientSession implements Session {
   };
 
   #answer(call: ArrivingCall): void {
-    const { meta, method, filling } = call;
+    const { meta, method } = call;
     if (this.#authentication.state === 'refused') {
       call.abandon();
-      if (!this.refused) this.#refuse(meta, this.#authentication.refusal);
+      if (!this.refused) this.refuse(meta, this.#authentication.refusal);
       this.refused = true;
       return;
     }
     try {
-      if (call.error || !method || !filling) throw call.error as TensorwireError;
       // Other calls may have begun while this one was arriving, or was held.
-      this.#load.checkCalls(method);
-      this.#run(call, method, payloadOf(method.request, filling.take()));
-      filling.abandon();
+      this.#run(call, call.admitted());
     } catch (thrown) {
       call.abandon();
-      this.#refuse(meta, asError(thrown), method);
+      const rpcCode = this.refuse(meta, asError(thrown));
+      method?.stats.failed(meta.protocol, rpcCode);
     }
   }
 
   /** Answers the call, now or when its handler is done. */
-  #run(arrived: ArrivingCall, method: ServedMethod, payload: Partial<Payload<unknown>>): void {
+  #run(arrived: ArrivingCall, method: ServedMethod): void {
     const { meta } = arrived;
-    const call = new ServerCall(payload, meta, arrived.streamCount, this);
-    let event: CallEvent | undefined;
+    const payload = arrived.take();
+    const call = (arrived.running = new ServerCall(payload, meta, arrived.streamCount, this));
+    const request = method.requestStream ? undefined : (payload as AnsweredRequest);
+    const stream = isStreaming(method)
+      ? new ServedStream(call, method, meta, request, this.#load, () =>
+          this.#connection.openCallStream(meta, method, arrived),
+        )
+      : undefined;
+    const run: Run = {
+      arrived,
+      method,
+      call,
+      request,
+      stream,
+      inheritance: bequeath(call, meta.userFields),
+      event: undefined,
+    };
     if (meta.request && (SERVER_START.hasSubscribers || SERVER_END.hasSubscribers))
-      SERVER_START.publish((event = { ...meta.request, peer: this.peer }));
+      SERVER_START.publish((run.event = { ...meta.request, peer: this.peer }));
     this.#load.running++;
     method.stats.running++;
     let outcome: Failure | Promise<Failure>;
     try {
-      const result = this.#invoke(method, call, 0);
+      const result = run.inheritance ? run.inheritance.run(() => this.#invoke(run, 0)) : this.#invoke(run, 0);
       outcome = isThenable(result)
         ? Promise.resolve(result).then(
-            (reply) => this.#reply(arrived, method, payload, reply),
-            (thrown: unknown) => handlerError(thrown, call.abandoned),
+            (reply) => this.#reply(run, reply),
+            (thrown: unknown) => failureOf(run, thrown),
           )
-        : this.#reply(arrived, method, payload, result);
+        : this.#reply(run, result);
     } catch (thrown) {
-      outcome = handlerError(thrown, false);
+      outcome = failureOf(run, thrown);
     }
     if (!(outcome instanceof Promise)) {
-      this.#finish(arrived, method, call, event, outcome);
+      this.#finish(run, outcome);
       return;
     }
     this.#running.add(call);
     void outcome.then((error) => {
       this.#running.delete(call);
-      this.#finish(arrived, method, call, event, error);
+      this.#finish(run, error);
       this.#connection.onSessionChanged();
     });
   }
 
-  #invoke(method: ServedMethod, call: ServerCall, index: number): ServerReply | Promise<ServerReply> {
-    const interceptor = this.#load.settings.interceptors[index];
-    return interceptor
-      ? interceptor(call, async () => this.#invoke(method, call, index + 1))
-      : method.handle(call as ServerCall<never>);
+  #invoke(run: Run, index: number): ServerReply | Promise<ServerReply> {
+    const { method, call, stream } = run;
+    const interceptor = method.open ? undefined : this.#load.settings.interceptors[index];
+    if (interceptor) return interceptor(call, async () => this.#invoke(run, index + 1));
+    return stream ? stream.handle() : (method.handle(call as ServerCall<never>) as ServerReply);
   }
 
   /** Gives the reason, having sent nothing, if the reply cannot be sent. */
-  #reply(
-    { meta, streamCount }: ArrivingCall,
-    method: ServedMethod,
-    request: Partial<Payload<unknown>>,
-    reply: ServerReply | undefined,
-  ): Failure | Promise<Failure> {
+  #reply({ arrived, method, call, request, stream }: Run, reply: ServerReply): Failure | Promise<Failure> {
+    if (stream)
+      return stream.reply(reply).then(ignore, (thrown: unknown) => stream.fault ?? replyError(thrown));
+    if (call.cancelled) return call.cancelled;
+    const { meta, streamCount } = arrived;
     let packed: Packed | undefined;
     try {
-      if (typeof reply !== 'object' || (reply as unknown) === null || !('message' in reply))
-        throw invalid('reply', reply, 'a handler must return { message }');
-      const { compression, contentType, checksum, onStream } = reply;
+      const { contentType, checksum, onStream, httpStatus } = checkReply(reply);
       const options: ReplyOptions = {
-        compressType: compression === undefined ? meta.compressType : compressTypeOf(compression),
+        compressType: compressTypeFor(reply, meta),
         contentType: contentType === undefined ? meta.contentType : contentTypeOf(contentType),
         checksum: checksum === undefined ? checksumOf(meta) : checkChecksum(checksum),
         userFields: userFieldMap(reply.userFields),
         streams: streamCount > 0 && onStream ? this.#acceptance(onStream, reply) : undefined,
+        form: method.response.form ?? OPAQUE_FORM,
+        httpStatus: httpStatus === undefined ? undefined : checkInteger('httpStatus', httpStatus, 200, 599),
       };
-      packed =
-        (options.contentType === 0 ? reply.prepacked?.share(reply.message) : undefined) ??
-        method.response.packShared(
-          reply.message as never,
-          reply,
-          options.contentType,
-          request as AnsweredRequest,
-        );
-      const { message, attachment, messageTail } = packed;
-      const body = { message, attachment, messageTail, shares: method.shares };
+      const body = (packed = packReply(method, reply, options.contentType, request));
       return this.#connection
         .reply(meta, body, options)
         ?.then(ignore, (thrown: unknown) => unsent(packed, thrown));
@@ -213,35 +261,23 @@ export class ClientSession implements Session {
   }
 
   /** Never throws. */
-  #finish(
-    { meta, memory }: ArrivingCall,
-    method: ServedMethod,
-    call: ServerCall,
-    event: CallEvent | undefined,
-    error: Failure,
-  ): void {
+  #finish({ arrived, method, call, stream, inheritance, event }: Run, error: Failure): void {
+    const { meta } = arrived;
     this.#load.running--;
     method.stats.running--;
-    memory.release();
-    if (error) this.#refuse(meta, error, method);
-    else method.stats.succeeded(call.startedAt);
+    arrived.memory.release();
+    arrived.running = undefined;
+    inheritance?.end();
+    if (error) method.stats.failed(meta.protocol, this.refuse(meta, error, stream), call.startedAt);
+    else method.stats.succeeded(meta.protocol, call.startedAt);
     try {
+      stream?.close();
       call.finish();
     } catch (thrown) {
       this.#load.settings.report(asError(thrown));
     }
     if (event)
       SERVER_END.publish(Object.assign(event, { durationMs: performance.now() - call.startedAt, error }));
-  }
-
-  #refuse(meta: CallMeta, reason: TensorwireError, method?: ServedMethod): void {
-    const error = isUnexpected(reason)
-      ? fault('reading it failed', reason.cause, reason.rpcCode ?? RpcCode.EREQUEST)
-      : reason;
-    const { rpcCode = RpcCode.EREQUEST, errorText = error.message } = error;
-    this.#connection.refuse(meta, rpcCode, errorText, error.userFields);
-    if (method) method.stats.errors++;
-    this.#report('refused a call from', error, rpcCode);
   }
 
   #report(action: string, error: TensorwireError, rpcCode = error.rpcCode): void {

@@ -24,7 +24,7 @@ const LOSSES = {
   },
 };
 
-export function ownership(check, optionsFor) {
+export function ownership(check, optionsFor, protocol) {
   check("losing one call's destination, in any way at any time, fails no other call", async () => {
     const w = floats(SIZE);
     const [server, client] = optionsFor();
@@ -40,7 +40,7 @@ export function ownership(check, optionsFor) {
     for (let round = 0; round < 48; round++) {
       for (const make of Object.values(LOSSES)) {
         const [into, lose] = make();
-        const checksum = round % 2 === 1 && 'with-attachment';
+        const checksum = protocol === 'baidu_std' && round % 2 === 1 && 'with-attachment';
         const call = pair.Relay({}, { into: { w: into }, checksum }).catch((error) => {
           failures += Number(failure('BUFFER_DETACHED')(error));
         });

@@ -4,7 +4,7 @@ import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { checkInteger, checkObject, checkText, invalid } from '../../../core/checks.js';
 import { checkLimits, type FrameLimits } from '../../limits.js';
 import { checkId } from '../../meta.js';
-import { sealNow } from './body.js';
+import { sealNow } from '../../seal.js';
 import { encodeHead } from './frame-head.js';
 import { newMeta, type RpcMeta } from './meta.js';
 

@@ -3,7 +3,7 @@ import type { IOBuf } from '../../../core/buffer/iobuf.js';
 import { limitError } from '../../../core/errors.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { checksumValue } from '../../checksum.js';
-import type { Body } from '../../client.js';
+import type { Body } from '../../seal.js';
 import { writeMeta, type RpcMeta } from './meta.js';
 
 /** A magic number, the body's size and the meta's size, each 4 bytes and big-endian. */

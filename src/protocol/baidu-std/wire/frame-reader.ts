@@ -7,7 +7,7 @@ import { ProtoReader } from '../../../core/protobuf/reader.js';
 import { AttachmentReader } from '../../attachment-reader.js';
 import { CRC32C, hasChecksum, verifyChecksum } from '../../checksum.js';
 import { MAX_BODY_SIZE, type FrameLimits } from '../../limits.js';
-import { crcOfMessage, unpack } from './body.js';
+import { crcOfMessage, unpack } from '../../seal.js';
 import { HEADER_SIZE, RPC_MAGIC, STREAM_MAGIC } from './frame-head.js';
 import { newMeta, readMeta, type RpcMeta } from './meta.js';
 import { readStreamMeta, type StreamMeta } from './stream-meta.js';

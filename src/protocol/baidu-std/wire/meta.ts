@@ -4,6 +4,7 @@ import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { CRC32C } from '../../checksum.js';
 import type { CallMeta, Encoding, RequestMeta } from '../../meta.js';
+import type { Refusal } from '../../status.js';
 import { readStreamSettings, writeStreamSettings, type StreamSettings } from './stream-meta.js';
 
 export interface ResponseMeta {
@@ -54,6 +55,21 @@ export function metaFor(correlationId: bigint, encoding: Encoding, contentType: 
   meta.checksumType = encoding.checksum ? CRC32C : 0;
   meta.checksumWithAttachment = encoding.checksum === 'with-attachment';
   return meta;
+}
+
+/** Far below any client's limit on a meta. */
+const MAX_ERROR_TEXT = 16 * 1024;
+
+export function refusalMeta(correlationId: bigint, { rpcCode, errorText, userFields }: Refusal): RpcMeta {
+  const meta = newMeta(correlationId);
+  meta.response = { errorCode: rpcCode, errorText: errorText.slice(0, MAX_ERROR_TEXT) };
+  meta.userFields = userFields && new Map(userFields);
+  return meta;
+}
+
+export function refusalIn({ response, userFields }: RpcMeta): Refusal | undefined {
+  if (!response?.errorCode) return undefined;
+  return { rpcCode: response.errorCode, errorText: response.errorText ?? '', userFields };
 }
 
 /** A nested message that comes twice is merged, as protobuf has it: hence `earlier`, and `readMeta` checks the whole. */

@@ -1,16 +1,23 @@
 // A message as it travels: compressed and checksummed, and back. Small ones are done at once; large ones, and any that
 // involve a GPU, without holding up the event loop.
-import { IOBuf } from '../../../core/buffer/iobuf.js';
-import { plainBytes } from '../../../core/buffer/pool.js';
-import { gatherInto, visitAll } from '../../../core/device/download.js';
-import { asError } from '../../../core/errors.js';
-import { sliceIsOver } from '../../../core/time-slice.js';
-import { crc32c, hasChecksum } from '../../checksum.js';
-import type { Body } from '../../client.js';
-import { compress, compressLater, decompress, decompressLater } from '../../compression.js';
-import type { RpcMeta } from './meta.js';
+import { IOBuf } from '../core/buffer/iobuf.js';
+import { plainBytes } from '../core/buffer/pool.js';
+import { gatherInto, visitAll } from '../core/device/download.js';
+import { asError } from '../core/errors.js';
+import { sliceIsOver } from '../core/time-slice.js';
+import { crc32c, hasChecksum } from './checksum.js';
+import { compress, compressLater, decompress, decompressLater } from './compression.js';
+import type { MessageMeta } from './meta.js';
 
-type Encoding = Pick<RpcMeta, 'compressType' | 'checksumType' | 'checksumWithAttachment'>;
+/** A serialized message. */
+export interface Body {
+  readonly message: Uint8Array;
+  /** How many of the attachment's first bytes are the end of the message. */
+  readonly messageTail?: number | undefined;
+  readonly crc?: number | undefined;
+}
+
+type Encoding = Pick<MessageMeta, 'compressType' | 'checksumType' | 'checksumWithAttachment'>;
 
 /** Each is about a millisecond's work. */
 const QUICK_TO_COMPRESS = 32 * 1024;

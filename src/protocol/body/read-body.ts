@@ -1,0 +1,74 @@
+// Receives a message whose attachment travels inside it.
+import { asBuffer, NO_BYTES } from '../../core/buffer/bytes.js';
+import { IOBuf } from '../../core/buffer/iobuf.js';
+import { limitError } from '../../core/errors.js';
+import type { Receiver } from '../call-stream.js';
+import type { FrameLimits } from '../limits.js';
+import { unpack } from '../seal.js';
+import { ByteRun } from '../stream/byte-run.js';
+import type { ByteSource } from './byte-source.js';
+import { attachmentInJson, findAttachment, startsWithAttachment, type Parts } from './find-attachment.js';
+
+export interface BodyFormat {
+  readonly contentType: number;
+  /** It covers the attachment too. */
+  readonly compressType: number;
+  /** Whether this is the whole body of plain HTTP, which for a type with no fields is the attachment itself. */
+  readonly plain?: boolean;
+}
+
+/** A smaller message is not worth reading into place. */
+const LARGE_MESSAGE = 64 * 1024;
+/** This share of a body has to come before its tensors are placed, so that announcing a size costs us nothing. */
+const EARNEST = 1 / 8;
+const TAG_SIZE = 5;
+
+async function partsOf(
+  source: ByteSource,
+  size: number,
+  { contentType, plain }: BodyFormat,
+  { form }: Receiver,
+): Promise<Parts> {
+  if (plain && form.fieldless) {
+    await source.expect(Math.min(size, TAG_SIZE));
+    // A gateway has no schema, and so always uses the field.
+    if (contentType !== 0 || !startsWithAttachment(source)) return { message: 0, attachment: size };
+  }
+  if (contentType === 0 && form.inBinary) return findAttachment(source, size);
+  if (contentType === 0 || contentType > 2 || !form.inJson) return { message: size, attachment: 0 };
+  await source.expect(size);
+  const json = source.bytes.cutBytes(size);
+  const attachment = (await attachmentInJson(asBuffer(json))) ?? NO_BYTES;
+  source.unshift(new IOBuf().appendRef(json).appendRef(attachment));
+  return { message: size, attachment: attachment.length };
+}
+
+/** Leads the next `size` bytes into the receiver. With no size, the body is all that the source has yet to give. */
+export async function readBody(
+  source: ByteSource,
+  announced: number | undefined,
+  format: BodyFormat,
+  { maxBodySize, maxDecompressedSize }: Required<FrameLimits>,
+  receiver: Receiver,
+): Promise<void> {
+  source.beginMessage();
+  if (announced === undefined) await source.has(maxBodySize + 1);
+  const body = announced ?? source.bytes.length;
+  if (body > maxBodySize) throw limitError('body_size', body, maxBodySize, 'maxBodySize');
+  let size = body;
+  if (format.compressType !== 0 && size > 0) {
+    await source.expect(size);
+    const plain = await unpack(format.compressType, source.bytes.cutBytes(size), maxDecompressedSize, true);
+    source.unshift(new IOBuf().appendRef(plain));
+    size = plain.length;
+  }
+  if (size >= LARGE_MESSAGE) await source.expect(Math.ceil(EARNEST * size));
+  const { message, attachment } = await partsOf(source, size, format, receiver);
+  const tail = message >= LARGE_MESSAGE && receiver.takesMessageTail() ? message : 0;
+  await source.expect(message - tail);
+  source.check();
+  const head = message > tail ? source.bytes.cutBytes(message) : NO_BYTES;
+  const sink = receiver.read(head, { body, attachment, metaHeap: 0, warmBytes: Infinity }, tail);
+  await source.fill(new ByteRun(sink, tail + attachment));
+  source.endMessage();
+}

@@ -1,0 +1,145 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import { IOBuf } from '../../core/buffer/iobuf.js';
+import { fieldError } from '../../core/errors.js';
+import { OPAQUE_FORM } from '../../schema/attachment-field.js';
+import type { AnyMethod } from '../../schema/service.js';
+import { enveloped, readPrefix } from '../body/envelope.js';
+import { packBody } from '../body/pack-body.js';
+import { readBody } from '../body/read-body.js';
+import type { PackedMessage, Receiver, ServerStream } from '../call-stream.js';
+import { ACCEPTED_CODINGS, acceptedType, codingOf, headerOf, mediaTypeOf } from '../http/headers.js';
+import { HttpCall, type Carrier, type Transaction } from '../http/server-call.js';
+import { writeReplyHeaders, writeUserFields } from '../http/user-fields.js';
+import type { IncomingCall, ReplyOptions } from '../server.js';
+import { GrpcStatus, type Refusal } from '../status.js';
+import { ACCEPT_ENCODING, compressTypeOf, ENCODING, STATUS, statusHeaders } from './messages.js';
+
+const GZIP = 2;
+
+function successTrailers(userFields: ReadonlyMap<string, string> | undefined): OutgoingHttpHeaders {
+  const trailers = { [STATUS]: GrpcStatus.OK };
+  writeUserFields(trailers, userFields);
+  return trailers;
+}
+
+/** A gRPC call, on the server. */
+export class GrpcCall extends HttpCall {
+  #sentHeaders = false;
+  #trailers: OutgoingHttpHeaders = {};
+
+  constructor(transaction: Transaction, carrier: Carrier) {
+    super(transaction, carrier, 'h2:grpc');
+  }
+
+  reply(
+    reply: PackedMessage,
+    { contentType, form, userFields, compressType: wanted }: ReplyOptions,
+  ): Promise<void> | undefined {
+    const compressType = this.#accepted(wanted);
+    const [headers, trailers] = [this.#headersFor(contentType, compressType), successTrailers(userFields)];
+    const body = packBody(reply, { contentType, compressType }, form, this.carrier.host.settings.maxBodySize);
+    const send = (bytes: IOBuf): undefined => {
+      if (this.answered) bytes.dispose();
+      else this.#finish(headers, trailers, enveloped(Number(compressType !== 0), bytes));
+    };
+    return body instanceof Promise ? body.then(send) : send(body);
+  }
+
+  checkStreams(): void {
+    // gRPC has every kind.
+  }
+
+  protected override isCall(): boolean {
+    return true;
+  }
+
+  protected override async readRequest(incoming: IncomingCall): Promise<void> {
+    const wrongCount = (count: number): Error =>
+      fieldError('BAD_FRAME', 'the number of requests', count, 'this method takes one', 1);
+    if ((await this.#read(incoming, true)) === undefined) throw wrongCount(0);
+    if (await this.inflow.has(1)) throw wrongCount(2);
+  }
+
+  protected override streamFor({ response }: AnyMethod): ServerStream {
+    const { contentType } = this.meta;
+    // The headers have to name it before any message says whether it is wanted.
+    const coding = this.#accepted(GZIP);
+    const headers = (): OutgoingHttpHeaders | undefined =>
+      this.#sentHeaders ? undefined : this.#headersFor(contentType, coding);
+    return {
+      contentType,
+      read: (receiver) => this.#read(receiver, false),
+      write: async (message, wanted) => {
+        const format = { contentType, compressType: wanted && coding };
+        const body = await packBody(
+          message,
+          format,
+          response.form ?? OPAQUE_FORM,
+          this.carrier.host.settings.maxBodySize,
+        );
+        const begin = (): void => {
+          this.#sendHeaders(headers());
+        };
+        await this.writeAfter(begin, enveloped(Number(format.compressType !== 0), body));
+      },
+      finish: (userFields, refusal) => {
+        if (refusal) this.refuse(refusal);
+        else if (!this.answered) this.#finish(headers(), successTrailers(userFields), new IOBuf());
+      },
+    };
+  }
+
+  /** A failure before any message is told in the headers alone, so that no client decodes a message first. */
+  protected override sendRefusal(refusal: Refusal): void {
+    const trailers = { ...this.fieldsOfRefusal(refusal, !this.#sentHeaders), ...statusHeaders(refusal) };
+    if (this.#sentHeaders) this.#finish(undefined, trailers, new IOBuf());
+    else
+      this.transaction.respond(
+        200,
+        { ...this.commonHeaders, ...trailers, ...this.#ownHeaders(this.meta.contentType) },
+        false,
+      );
+  }
+
+  async #read(receiver: Receiver, isRequest: boolean): Promise<number | undefined> {
+    const prefix = await readPrefix(this.inflow);
+    if (prefix === undefined) return undefined;
+    const { meta } = this;
+    const format = { contentType: meta.contentType, compressType: compressTypeOf(prefix, this.headers) };
+    if (isRequest) meta.compressType = format.compressType;
+    await readBody(this.inflow, prefix.size, format, this.carrier.host.settings, receiver);
+    return format.compressType;
+  }
+
+  /** brpc's client lists nothing, so what a client has used itself counts too. */
+  #accepted(wanted: number): number {
+    return (
+      wanted &&
+      acceptedType(wanted, [ACCEPT_ENCODING, ENCODING].map((name) => headerOf(this.headers, name)).join())
+    );
+  }
+
+  #ownHeaders(contentType: number): OutgoingHttpHeaders {
+    return { 'content-type': mediaTypeOf(contentType, true), [ACCEPT_ENCODING]: ACCEPTED_CODINGS };
+  }
+
+  #headersFor(contentType: number, compressType: number): OutgoingHttpHeaders {
+    const headers = { ...this.commonHeaders };
+    writeReplyHeaders(headers, this.meta.replyHeaders);
+    if (compressType !== 0) headers[ENCODING] = codingOf(compressType);
+    return Object.assign(headers, this.#ownHeaders(contentType));
+  }
+
+  #sendHeaders(headers: OutgoingHttpHeaders | undefined): void {
+    if (headers === undefined) return;
+    this.#sentHeaders = true;
+    this.transaction.respond(200, headers, true, () => this.#trailers);
+  }
+
+  #finish(headers: OutgoingHttpHeaders | undefined, trailers: OutgoingHttpHeaders, last: IOBuf): void {
+    this.markAnswered();
+    this.#trailers = trailers;
+    this.#sendHeaders(headers);
+    this.end(last);
+  }
+}

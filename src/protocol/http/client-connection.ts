@@ -1,0 +1,179 @@
+import type { Socket } from 'node:net';
+import { invalid } from '../../core/checks.js';
+import { asError, inContext, TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { addressText } from '../../transport/address.js';
+import { connectLink, toNodeSocket, type Destination } from '../../transport/connect.js';
+import { streamError } from '../../transport/errors.js';
+import {
+  closedError,
+  ranOutOfTime,
+  type ClientConnection,
+  type ClientSettings,
+  type ConnectionOwner,
+} from '../client.js';
+import { CALL_ENDED } from '../status.js';
+import type { Carrier, HttpExchange } from './exchange.js';
+import { headerValue } from './headers.js';
+
+const NO_STREAMS = Object.freeze([]);
+
+/** The client's half of one connection, whichever version of HTTP it speaks. */
+export abstract class HttpClientConnection implements ClientConnection, Carrier {
+  usable = true;
+  protected readonly settings: ClientSettings;
+  /** The server, as requests name it. */
+  protected readonly authority: string;
+  readonly #owner: ConnectionOwner;
+  readonly #connecting = new AbortController();
+  readonly #exchanges = new Set<HttpExchange>();
+  #socket: Socket | undefined;
+  #authorization: string | undefined;
+  /** Why the connection broke, once it has. */
+  #error: TensorwireError | undefined;
+  #closed = false;
+
+  /** Starts connecting. `alpn` is what TLS calls this version. */
+  constructor(destination: Destination, settings: ClientSettings, owner: ConnectionOwner, alpn: string) {
+    const { address, hostname } = destination;
+    this.settings = settings;
+    this.authority =
+      'host' in address ? addressText({ host: hostname ?? address.host, port: address.port }) : 'localhost';
+    this.#owner = owner;
+    this.#connect(destination, alpn).catch((thrown: unknown) => {
+      this.#close(asError(thrown));
+    });
+  }
+
+  get sentBytes(): number {
+    return this.#socket?.bytesWritten ?? 0;
+  }
+
+  get receivedBytes(): number {
+    return this.#socket?.bytesRead ?? 0;
+  }
+
+  get queuedBytes(): number {
+    let bytes = 0;
+    for (const { queuedBytes } of this.#exchanges) bytes += queuedBytes;
+    return bytes;
+  }
+
+  start(exchange: HttpExchange): void {
+    exchange.carrier = this;
+    exchange.receivedBefore = this.receivedBytes;
+    if (this.#exchanges.add(exchange).size === 1) this.#socket?.ref();
+    if (this.#socket) this.#send(exchange);
+  }
+
+  abandon(exchange: HttpExchange, error: TensorwireError | undefined): boolean {
+    if (!this.#exchanges.delete(exchange)) return false;
+    exchange.stop(error ?? CALL_ENDED);
+    if (!this.#socket && this.#exchanges.size === 0) this.usable = false;
+    if (error && ranOutOfTime(error) && this.receivedBytes === exchange.receivedBefore) {
+      // A middlebox may have forgotten the connection. Or the server is slow, so the other calls on it carry on.
+      this.usable = false;
+      this.#owner.onSilent();
+    }
+    this.#owner.onDrained();
+    if (this.#exchanges.size > 0) return true;
+    this.#socket?.unref();
+    if (this.usable) this.#owner.onIdle(this);
+    else this.close();
+    return true;
+  }
+
+  succeed(exchange: HttpExchange, payload: unknown): void {
+    if (this.abandon(exchange, undefined))
+      exchange.call.onReply(exchange, payload, exchange.meta, NO_STREAMS);
+  }
+
+  fail(exchange: HttpExchange, error: TensorwireError): void {
+    if (!this.#exchanges.has(exchange)) return;
+    const stopping = error.remote === true && error.rpcCode === RpcCode.ELOGOFF;
+    // A new connection asks for the credential again.
+    if (stopping || error.rpcCode === RpcCode.ERPCAUTH) this.usable = false;
+    const unreachable = error === this.#error && (error.code === 'CONNECTION' || error.code === 'TIMEOUT');
+    if (stopping || unreachable) this.#owner.onDown(error);
+    this.abandon(exchange, error);
+    exchange.call.onFailure(exchange, error);
+  }
+
+  onWritten(): void {
+    this.#owner.onDrained();
+  }
+
+  retire(): void {
+    this.usable = false;
+    if (this.#exchanges.size === 0) this.close();
+  }
+
+  close(): void {
+    this.#close(this.#error ?? closedError());
+  }
+
+  /** The socket has connected. */
+  protected abstract attach(socket: Socket): void;
+
+  /** Sends the exchange's headers, and sees to it that it hears of its response or of the lack of one. */
+  protected abstract request(exchange: HttpExchange): void;
+
+  /** Notes why the connection has broken, unless that is known already, and gives the reason. */
+  protected broken(cause?: NodeJS.ErrnoException): TensorwireError {
+    this.usable = false;
+    if (this.#error) return this.#error;
+    if (cause?.syscall !== undefined) return (this.#error = streamError('use the connection', cause));
+    if (cause && cause.code !== 'ECONNRESET')
+      return (this.#error = inContext("the server's HTTP", asError(cause, 'BAD_FRAME'), {
+        rpcCode: RpcCode.ERESPONSE,
+      }));
+    return (this.#error = new TensorwireError('CONNECTION', 'the server closed the connection', {
+      rpcCode: RpcCode.EEOF,
+    }));
+  }
+
+  async #connect(destination: Destination, alpn: string): Promise<void> {
+    const { settings } = this;
+    if ('scheme' in destination.address)
+      throw invalid('address', addressText(destination.address), 'HTTP and gRPC need a socket');
+    const credential = settings.credential && (await settings.credential());
+    this.#authorization = credential && headerValue('credential', credential, 'hidden');
+    this.#connecting.signal.throwIfAborted();
+    const tls = settings.tls && { ALPNProtocols: [alpn], ...settings.tls };
+    const link = await connectLink(
+      destination,
+      { ...settings, tls, sharedMemory: false, lendPages: false },
+      this.#connecting.signal,
+    );
+    const socket = toNodeSocket(link) as Socket;
+    if (this.#closed) return void socket.destroy();
+    socket.on('error', this.broken.bind(this)).on('end', this.#onGone).on('close', this.#onGone);
+    this.attach((this.#socket = socket));
+    for (const exchange of this.#exchanges) this.#send(exchange);
+  }
+
+  /** Each exchange learns of it from its own stream, since a reply that has come whole may still be being read. */
+  readonly #onGone = (): void => {
+    this.retire();
+  };
+
+  #send(exchange: HttpExchange): void {
+    if (this.#authorization !== undefined) exchange.headers.authorization = this.#authorization;
+    try {
+      this.request(exchange);
+    } catch (thrown) {
+      this.fail(exchange, this.broken(this.#socket?.destroyed ? undefined : (thrown as Error)));
+    }
+  }
+
+  #close(error: TensorwireError): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.usable = false;
+    this.#error = error;
+    this.#connecting.abort();
+    this.#owner.onClosed(this);
+    for (const exchange of this.#exchanges) this.fail(exchange, error);
+    this.#socket?.destroy();
+  }
+}

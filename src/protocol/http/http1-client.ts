@@ -1,0 +1,55 @@
+import { Agent, request } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Destination } from '../../transport/connect.js';
+import type { ClientSettings, ConnectionOwner } from '../client.js';
+import { HttpClientConnection } from './client-connection.js';
+import type { HttpExchange } from './exchange.js';
+import { MAX_HEADER_SIZE } from './headers.js';
+
+/** Node keeps a socket open between requests only for an agent. This one has that socket and no other. */
+function agentOf(socket: Socket): Agent {
+  return Object.assign(new Agent({ keepAlive: true, maxSockets: 1 }), { createConnection: () => socket });
+}
+
+/** It carries one call at a time. */
+export class Http1Client extends HttpClientConnection {
+  #agent: Agent | undefined;
+
+  constructor(destination: Destination, settings: ClientSettings, owner: ConnectionOwner) {
+    super(destination, settings, owner, 'http/1.1');
+  }
+
+  protected override attach(socket: Socket): void {
+    this.#agent = agentOf(socket);
+  }
+
+  protected override request(exchange: HttpExchange): void {
+    const { path } = exchange;
+    const headers = { ...exchange.headers, host: this.authority };
+    const sending = request({
+      agent: this.#agent,
+      method: 'POST',
+      path,
+      headers,
+      maxHeaderSize: MAX_HEADER_SIZE,
+    });
+    let reusable = (): boolean => false;
+    const onLost = (error?: Error): void => {
+      exchange.onLost(this.broken(error));
+    };
+    sending.on('error', onLost).on('close', onLost);
+    sending.on('response', (response) => {
+      // From here on, the response's own end tells of a failure.
+      sending.off('close', onLost).off('error', onLost).on('error', this.broken.bind(this));
+      reusable = () => response.complete && sending.writableFinished && sending.shouldKeepAlive;
+      response.on('error', () => undefined);
+      exchange.onResponse(response.statusCode ?? 0, response.headers, response, () =>
+        response.complete ? undefined : this.broken(),
+      );
+    });
+    exchange.cancel = () => {
+      this.usable &&= reusable();
+    };
+    exchange.send(sending);
+  }
+}

@@ -1,0 +1,88 @@
+import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } from 'node:http2';
+import type { Socket } from 'node:net';
+import { ignore } from '../../core/abort.js';
+import { TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { isStreaming } from '../../schema/service.js';
+import type { Destination } from '../../transport/connect.js';
+import type { ClientSettings, ConnectionOwner } from '../client.js';
+import { HttpClientConnection } from './client-connection.js';
+import type { HttpExchange } from './exchange.js';
+import { cancel, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
+
+const { NGHTTP2_NO_ERROR, NGHTTP2_REFUSED_STREAM } = constants;
+/** A connection has ids for 2^30 streams. */
+const MAX_REQUESTS = 2 ** 30 - 1;
+
+export class Http2Client extends HttpClientConnection {
+  #session: ClientHttp2Session | undefined;
+  #socket: Socket | undefined;
+  #requests = 0;
+  #narrowed = false;
+
+  constructor(destination: Destination, settings: ClientSettings, owner: ConnectionOwner) {
+    super(destination, settings, owner, 'h2');
+  }
+
+  protected override attach(socket: Socket): void {
+    const { maxBodySize, tls } = this.settings;
+    const options = { ...sessionOptions(maxBodySize, { enablePush: false }), createConnection: () => socket };
+    this.#socket = socket;
+    // Each request names the server itself, in forms that a URL may not take.
+    this.#session = connect(`${tls ? 'https' : 'http'}://localhost`, options)
+      .on('error', this.broken.bind(this))
+      .on('goaway', this.retire.bind(this));
+    openWindow(this.#session, maxBodySize);
+  }
+
+  protected override request(exchange: HttpExchange): void {
+    const session = this.#session as ClientHttp2Session;
+    if (isStreaming(exchange.call.method) && !this.#narrowed) {
+      this.#narrowed = true;
+      narrowWindows(session);
+    }
+    if (++this.#requests >= MAX_REQUESTS) this.usable = false;
+    const stream = session.request({
+      ':method': 'POST',
+      ':path': exchange.path,
+      ':authority': this.authority,
+      ...exchange.headers,
+    });
+    const verdict = (): TensorwireError | undefined => this.#faultOf(stream, exchange);
+    let responded = false;
+    stream
+      .on('error', (error: NodeJS.ErrnoException) => {
+        if (session.destroyed && error.name !== 'AbortError') this.broken(error);
+      })
+      .on('response', (headers) => {
+        responded = true;
+        exchange.onResponse(headers[':status'] ?? 0, headers, stream, verdict);
+      })
+      .on('trailers', exchange.onTrailers.bind(exchange))
+      .on('close', () => {
+        if (!responded) exchange.onLost(verdict() ?? resetError(NGHTTP2_NO_ERROR));
+      });
+    exchange.cancel = () => {
+      if (!stream.closed && !(stream.readableEnded && stream.writableEnded))
+        cancel(stream.on('error', ignore));
+    };
+    exchange.send(stream);
+  }
+
+  /** For a stream that has ended or closed. */
+  #faultOf({ rstCode }: ClientHttp2Stream, exchange: HttpExchange): TensorwireError | undefined {
+    if (rstCode === NGHTTP2_NO_ERROR) return undefined;
+    // So are the streams that a server's GOAWAY leaves out.
+    if (rstCode === NGHTTP2_REFUSED_STREAM) exchange.mayHaveArrived = false;
+    else if (this.#session?.destroyed || this.#socket?.destroyed) return this.broken();
+    return resetError(rstCode);
+  }
+}
+
+function resetError(code: number): TensorwireError {
+  return new TensorwireError('CONNECTION', `the server reset the call, with HTTP/2's error code ${code}`, {
+    field: 'RST_STREAM',
+    value: code,
+    rpcCode: RpcCode.ECONNRESET,
+  });
+}

@@ -1,0 +1,129 @@
+import {
+  performServerHandshake,
+  type IncomingHttpHeaders,
+  type ServerHttp2Session,
+  type ServerHttp2Stream,
+} from 'node:http2';
+import type { Socket } from 'node:net';
+// Not the global, which a user's fake timers would replace.
+import { setImmediate } from 'node:timers';
+import { ignore } from '../../core/abort.js';
+import { asError, inContext } from '../../core/errors.js';
+import type { Client } from '../../transport/admission.js';
+import { GrpcCall } from '../grpc/server-call.js';
+import type { Host, ServerProtocol } from '../server.js';
+import { StallWatch } from '../stall-watch.js';
+import { isGrpc } from './headers.js';
+import { cancel, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
+import { PlainCall } from './plain-call.js';
+import type { Transaction } from './server-call.js';
+import { HttpConnection } from './server-connection.js';
+
+/** How long a connection that we have ended may be silent before it is cut. An idle client may never close its own side. */
+const PARTING_MS = 400;
+const MAX_STREAMS = 2 ** 31 - 1;
+
+/** Tells a client that is still sending that the rest is not needed. The wait is for the trailers, which Node sends late. */
+function stopRequest(stream: ServerHttp2Stream): void {
+  if (stream.readableEnded) return;
+  setImmediate(() => {
+    if (!stream.destroyed && !stream.state.remoteClose) stream.close();
+  });
+}
+
+function transactionOf(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): Transaction {
+  return {
+    version: 2,
+    method: headers[':method'] ?? '',
+    url: headers[':path'] ?? '',
+    authority: headers[':authority'] ?? headers.host ?? '',
+    headers,
+    canBeRebound: false,
+    body: stream,
+    response: stream,
+    // Node ends the body of a stream that has been reset, too.
+    isWhole: () => !stream.closed && !stream.destroyed,
+    proceed() {
+      if (headers.expect === '100-continue' && !stream.destroyed)
+        stream.additionalHeaders({ ':status': 100 });
+    },
+    respond(status, given, hasBody, trailers) {
+      if (stream.closed || stream.destroyed) return;
+      const options = { endStream: !hasBody, waitForTrailers: trailers !== undefined };
+      try {
+        stream.respond({ ':status': status, ...given }, options);
+      } catch {
+        cancel(stream);
+      }
+      stream.once(trailers ? 'wantTrailers' : 'finish', () => {
+        if (trailers) stream.sendTrailers(trailers());
+        stopRequest(stream);
+      });
+    },
+    reset() {
+      cancel(stream);
+    },
+  };
+}
+
+/** A connection for h2 and gRPC alike, since each request's content type says which it is. */
+class Http2Connection extends HttpConnection {
+  readonly protocol = 'h2';
+  readonly #session: ServerHttp2Session;
+  #narrowed = false;
+  #pinging = false;
+
+  constructor(socket: Socket, client: Client, host: Host) {
+    super(socket, client, host);
+    const { maxBodySize, maxStreams } = host.settings;
+    const options = sessionOptions(maxBodySize, { maxConcurrentStreams: Math.min(MAX_STREAMS, maxStreams) });
+    this.#session = performServerHandshake(socket, options)
+      .on('stream', this.#onStream.bind(this))
+      .on('error', (error: NodeJS.ErrnoException) => {
+        // Many clients reset a connection that they are done with.
+        if (error.syscall === undefined) this.fail(inContext('HTTP/2', asError(error, 'BAD_FRAME')));
+      });
+    openWindow(this.#session, maxBodySize);
+  }
+
+  /** GOAWAY tells the client at once which of its calls will be answered. */
+  override finish(): void {
+    if (!this.finishing) this.#session.close();
+    super.finish();
+  }
+
+  onStreaming(): void {
+    if (!this.#narrowed) narrowWindows(this.#session);
+    this.#narrowed = true;
+  }
+
+  /** A client that is in the middle of its headers can send no other frame, and so cannot answer a ping. */
+  protected override onStrayBytes(): void {
+    if (this.#pinging || this.#session.closed || this.#session.destroyed) return;
+    this.#pinging = this.#session.ping((error) => {
+      this.#pinging = false;
+      if (!error) this.account();
+    });
+  }
+
+  /** Cutting it while the client still acknowledges a long reply would reset it, and lose the end of that. */
+  protected override closeGracefully(): void {
+    this.#session.close();
+    const { socket } = this;
+    new StallWatch(
+      PARTING_MS,
+      () => (socket.destroyed ? undefined : socket.bytesRead),
+      this.close.bind(this),
+    ).start();
+  }
+
+  #onStream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
+    const transaction = transactionOf(stream.on('error', ignore), headers);
+    stream.on('close', this.accept(new (isGrpc(headers) ? GrpcCall : PlainCall)(transaction, this)));
+  }
+}
+
+export const http2Server: ServerProtocol = {
+  prefixes: ['PRI '],
+  serve: (connection, host) => new Http2Connection(connection.takeSocket(), connection.client, host),
+};

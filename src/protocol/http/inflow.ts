@@ -1,0 +1,74 @@
+import type { Readable } from 'node:stream';
+import { inContext, type TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
+import { ByteSource } from '../body/byte-source.js';
+import { chargeUnread, forgetUnread, type Backlog } from '../stream/unread-budget.js';
+
+/** About the heap that Node holds for a chunk. */
+const CHUNK_COST = 256;
+const SMALL_CHUNK = 1024;
+
+/** A chunk is a view of all that one read of the socket gave, which a small one must not keep alive. */
+const worthKeeping = ({ length, buffer }: Buffer): boolean =>
+  length >= SMALL_CHUNK && 8 * length >= buffer.byteLength;
+
+/** The body of a request or a response, from one of Node's streams. */
+export class Inflow extends ByteSource implements Backlog {
+  #readable: Readable | undefined;
+  /** What Node has been given since the stream was paused. Undefined while it flows. */
+  #backlog: number | undefined;
+
+  /** Once the stream has ended or closed, `verdict` says why it is not whole, if it is not. */
+  attach(readable: Readable, verdict: () => TensorwireError | undefined): void {
+    this.#readable = readable;
+    let over = false;
+    const onOver = (): void => {
+      if (over) return;
+      over = true;
+      // A stream that is closed while paused still has its bytes, though it no longer announces them.
+      readable.off('data', this.#onData);
+      for (let chunk; (chunk = readable.read() as Buffer | null);) this.#add(chunk);
+      this.#readable = undefined;
+      forgetUnread(this);
+      const error = this.failure ?? verdict();
+      if (error) this.fail(error);
+      else this.end();
+    };
+    readable.on('data', this.#onData).on('end', onOver).on('close', onOver);
+  }
+
+  overflow(error: TensorwireError): void {
+    this.fail(inContext('the call', error, { rpcCode: RpcCode.EMSGSIZE }));
+  }
+
+  protected override resume(): void {
+    if (this.#backlog === undefined) return;
+    this.#backlog = undefined;
+    forgetUnread(this);
+    this.#readable?.resume();
+  }
+
+  readonly #onData = (chunk: Buffer): void => {
+    this.#add(chunk);
+    if (!this.wanted && this.#readable) this.#pause(this.#readable);
+  };
+
+  #add(chunk: Buffer): void {
+    if (this.failure) return;
+    if (worthKeeping(chunk)) this.bytes.appendRef(chunk);
+    else this.bytes.appendCopy(chunk);
+    this.onBytes(chunk.length);
+  }
+
+  /** An HTTP/2 peer can still send a whole window, which Node keeps with no event. So `push` is watched, to charge that. */
+  #pause(readable: Readable): void {
+    this.#backlog = readable.pause().readableLength;
+    if (Object.hasOwn(readable, 'push')) return;
+    const push = readable.push.bind(readable);
+    readable.push = (chunk: Buffer | null) => {
+      if (chunk === null || this.#backlog === undefined) return push(chunk);
+      chargeUnread(this, (this.#backlog += chunk.length + CHUNK_COST));
+      return push(worthKeeping(chunk) ? chunk : Buffer.from(chunk));
+    };
+  }
+}

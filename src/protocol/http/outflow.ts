@@ -1,0 +1,84 @@
+import type { Writable } from 'node:stream';
+import type { IOBuf } from '../../core/buffer/iobuf.js';
+import { Download } from '../../core/device/download.js';
+import { CALL_ENDED } from '../status.js';
+
+/** A copy of this size is still in the cache when the kernel takes it. */
+const CHUNK = 256 * 1024;
+const LEAST_REUSED = 32 * 1024;
+const MAX_SPARE = 32;
+
+const spare: Buffer[] = [];
+
+/** Writes IOBufs to one of Node's streams. Node gets only copies, since it keeps pointers to what it is given. */
+export class Outflow {
+  /** All that Node has been given so far. */
+  written = 0;
+  readonly #writable: Writable;
+  #bytes: IOBuf | undefined;
+  #closed = false;
+  #wake: (() => void) | undefined;
+
+  constructor(writable: Writable) {
+    this.#writable = writable;
+  }
+
+  /** What the write in progress has yet to copy. */
+  get queued(): number {
+    return this.#bytes?.length ?? 0;
+  }
+
+  /**
+   * Takes `bytes`, and resolves when there is room for more. With `last` it ends the stream. Any failure but `CLOSED`
+   * is one of the memory, after which the stream has to be reset.
+   */
+  async write(bytes: IOBuf, last: boolean): Promise<void> {
+    this.#bytes = bytes;
+    const download = bytes.onDevice ? new Download(bytes) : undefined;
+    try {
+      do {
+        if (this.#closed) throw CALL_ENDED;
+        const front = download?.front();
+        const pause = front instanceof Promise ? front : this.#writeChunk(bytes, last, front, download);
+        if (pause) await pause;
+      } while (bytes.length > 0 || this.#closed);
+    } finally {
+      download?.cancel();
+      bytes.dispose();
+    }
+  }
+
+  /** Nothing more is read from the memory of the write in progress, which rejects. */
+  close(): void {
+    this.#closed = true;
+    this.#bytes?.dispose();
+    this.#wake?.();
+  }
+
+  #writeChunk(
+    bytes: IOBuf,
+    last: boolean,
+    fromDevice: Uint8Array | undefined,
+    download: Download | undefined,
+  ): Promise<void> | undefined {
+    const size = Math.min(CHUNK, fromDevice?.length ?? bytes.hostPrefix);
+    const reused = size < LEAST_REUSED ? undefined : (spare.pop() ?? Buffer.allocUnsafeSlow(CHUNK));
+    const chunk = reused?.subarray(0, size) ?? Buffer.allocUnsafe(size);
+    if (fromDevice) chunk.set(fromDevice.subarray(0, size));
+    if (fromDevice) download?.consume(size);
+    else bytes.cutTo(chunk);
+    this.written += size;
+    const writable = this.#writable;
+    let awaited = false;
+    const onWritten = (error?: Error | null): void => {
+      // After a failure, the socket may yet read part of it.
+      if (reused && !error && !writable.destroyed && spare.length < MAX_SPARE) spare.push(reused);
+      if (awaited) this.#wake?.();
+    };
+    const ends = last && bytes.length === 0;
+    if (ends && !reused) writable.end(chunk);
+    else awaited = !writable.write(chunk, onWritten) && !ends;
+    if (ends && reused) writable.end();
+    return awaited ? new Promise((resolve) => (this.#wake = resolve)) : undefined;
+  }
+}

@@ -1,0 +1,60 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Readable } from 'node:stream';
+import { fieldError, type TensorwireError } from '../../core/errors.js';
+import { isStreaming } from '../../schema/service.js';
+import { readBody } from '../body/read-body.js';
+import type { ClientCall, ClientSettings } from '../client.js';
+import type { RequestMeta } from '../meta.js';
+import { HttpExchange } from './exchange.js';
+import { ACCEPTED_CODINGS, codingOf, compressTypeIn, contentTypeIn, mediaTypeOf } from './headers.js';
+
+/** A call over HTTP/1.1 or h2 in brpc's manner: the body is the message, and the status tells a failure. */
+export class PlainExchange extends HttpExchange {
+  constructor(call: ClientCall, request: RequestMeta, settings: ClientSettings) {
+    super(call, request, settings);
+    if (isStreaming(call.method)) {
+      const rule = 'it is declared with a stream, which takes the protocol "h2:grpc" or "baidu_std"';
+      throw fieldError('UNSUPPORTED', 'method', `${request.service}.${request.method}`, rule);
+    }
+    const { headers } = this;
+    const { compressType } = call.settings;
+    this.body = call.request.attachment.slice();
+    headers['content-type'] = mediaTypeOf(call.request.contentType ?? 0, false);
+    headers['content-length'] = this.body.length;
+    headers['accept-encoding'] = ACCEPTED_CODINGS;
+    if (compressType !== 0) headers['content-encoding'] = codingOf(compressType);
+  }
+
+  onResponse(
+    status: number,
+    headers: IncomingHttpHeaders,
+    body: Readable,
+    verdict: () => TensorwireError | undefined,
+  ): void {
+    const { inflow, meta } = this;
+    this.addUserFields(headers);
+    void this.receive(async (receiver) => {
+      if (status < 200 || status > 299) throw await this.httpError(status, headers, body);
+      inflow.attach(body, verdict);
+      const length = status === 204 ? '0' : headers['content-length'];
+      const contentType = contentTypeIn(headers);
+      if (contentType === undefined && length !== '0' && this.call.method.response.form?.fieldless === false)
+        throw fieldError(
+          'UNSUPPORTED',
+          'content-type',
+          headers['content-type'],
+          'it names no encoding of a message',
+        );
+      meta.contentType = contentType ?? this.call.request.contentType ?? 0;
+      meta.compressType = compressTypeIn(headers, 'content-encoding');
+      const size = length === undefined ? undefined : Number(length);
+      await readBody(inflow, size, { ...meta, plain: true }, this.settings, receiver);
+      // Until the response has ended, its connection cannot be used again.
+      await inflow.has(1);
+    });
+  }
+
+  onTrailers(): void {
+    // They mean nothing here.
+  }
+}

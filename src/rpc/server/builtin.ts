@@ -1,0 +1,8 @@
+// The services that every server has, unless its program adds one of the same name. Each is loaded at its first call.
+import { HEALTH_SERVICE, healthRoutes } from './health.js';
+import type { ServerState } from './server-state.js';
+import type { Route } from './services.js';
+
+export function builtinRoutes(service: string, server: ServerState): readonly Route[] | undefined {
+  return service === HEALTH_SERVICE ? healthRoutes(server) : undefined;
+}

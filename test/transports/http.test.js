@@ -1,0 +1,4 @@
+import { test } from '../support/harness.js';
+import { runSuite } from './suite/index.js';
+
+runSuite(() => [{}, {}], test, 'http:proto');
