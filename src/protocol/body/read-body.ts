@@ -2,6 +2,8 @@
 import { asBuffer, NO_BYTES } from '../../core/buffer/bytes.js';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import { limitError } from '../../core/errors.js';
+import { decodeText } from '../../core/text.js';
+import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import type { Receiver } from '../call-stream.js';
 import type { FrameLimits } from '../limits.js';
 import { unpack } from '../seal.js';
@@ -22,6 +24,8 @@ const LARGE_MESSAGE = 64 * 1024;
 /** This share of a body has to come before its tensors are placed, so that announcing a size costs us nothing. */
 const EARNEST = 1 / 8;
 const TAG_SIZE = 5;
+/** Well within the longest string. */
+const MAX_MARKED = 2 ** 28;
 
 async function partsOf(
   source: ByteSource,
@@ -35,12 +39,14 @@ async function partsOf(
     if (contentType !== 0 || !startsWithAttachment(source)) return { message: 0, attachment: size };
   }
   if (contentType === 0 && form.inBinary) return findAttachment(source, size);
-  if (contentType === 0 || contentType > 2 || !form.inJson) return { message: size, attachment: 0 };
+  if (contentType === 0 || contentType > 2 || form === OPAQUE_FORM) return { message: size, attachment: 0 };
   await source.expect(size);
-  const json = source.bytes.cutBytes(size);
-  const attachment = (await attachmentInJson(asBuffer(json))) ?? NO_BYTES;
+  const given = asBuffer(source.bytes.cutBytes(size));
+  // What curl sends from a file may start with a byte-order mark, as no JSON does.
+  const json = (given[0] ?? 0) >= 0xef && size <= MAX_MARKED ? Buffer.from(decodeText(given)) : given;
+  const attachment = (form.inJson ? await attachmentInJson(json) : undefined) ?? NO_BYTES;
   source.unshift(new IOBuf().appendRef(json).appendRef(attachment));
-  return { message: size, attachment: attachment.length };
+  return { message: json.length, attachment: attachment.length };
 }
 
 /** Leads the next `size` bytes into the receiver. With no size, the body is all that the source has yet to give. */

@@ -24,15 +24,14 @@ function newParser(): Server {
 }
 
 class Http1Connection extends HttpConnection {
-  readonly protocol = 'http';
-
   constructor(socket: Socket, client: Client, host: Host) {
-    super(socket, client, host);
+    super(socket, client, host, 'http');
     connections.set(socket, this);
     // Or a client that half-closes, as `nc` does, would lose its answer.
     socket.allowHalfOpen = true;
     (parser ??= newParser()).emit('connection', socket);
     socket.resume();
+    this.start();
   }
 
   onRequest(request: IncomingMessage, response: ServerResponse, asksToContinue: boolean): void {

@@ -8,7 +8,7 @@ import type { Destination } from '../../transport/connect.js';
 import type { ClientSettings, ConnectionOwner } from '../client.js';
 import { HttpClientConnection } from './client-connection.js';
 import type { HttpExchange } from './exchange.js';
-import { cancel, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
+import { alwaysReading, cancel, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
 
 const { NGHTTP2_NO_ERROR, NGHTTP2_REFUSED_STREAM } = constants;
 /** A connection has ids for 2^30 streams. */
@@ -26,7 +26,10 @@ export class Http2Client extends HttpClientConnection {
 
   protected override attach(socket: Socket): void {
     const { maxBodySize, tls } = this.settings;
-    const options = { ...sessionOptions(maxBodySize, { enablePush: false }), createConnection: () => socket };
+    const options = {
+      ...sessionOptions(maxBodySize, { enablePush: false }),
+      createConnection: () => alwaysReading(socket, maxBodySize),
+    };
     this.#socket = socket;
     // Each request names the server itself, in forms that a URL may not take.
     this.#session = connect(`${tls ? 'https' : 'http'}://localhost`, options)

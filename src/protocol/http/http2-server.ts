@@ -68,13 +68,12 @@ function transactionOf(stream: ServerHttp2Stream, headers: IncomingHttpHeaders):
 
 /** A connection for h2 and gRPC alike, since each request's content type says which it is. */
 class Http2Connection extends HttpConnection {
-  readonly protocol = 'h2';
   readonly #session: ServerHttp2Session;
   #narrowed = false;
   #pinging = false;
 
   constructor(socket: Socket, client: Client, host: Host) {
-    super(socket, client, host);
+    super(socket, client, host, 'h2');
     const { maxBodySize, maxStreams } = host.settings;
     const options = sessionOptions(maxBodySize, { maxConcurrentStreams: Math.min(MAX_STREAMS, maxStreams) });
     this.#session = performServerHandshake(socket, options)
@@ -84,6 +83,7 @@ class Http2Connection extends HttpConnection {
         if (error.syscall === undefined) this.fail(inContext('HTTP/2', asError(error, 'BAD_FRAME')));
       });
     openWindow(this.#session, maxBodySize);
+    this.start();
   }
 
   /** GOAWAY tells the client at once which of its calls will be answered. */

@@ -1,6 +1,8 @@
 // What the two ends of an HTTP/2 connection share.
 import type { Http2Session, Http2Stream, SessionOptions, Settings } from 'node:http2';
-import { addAbortSignal } from 'node:stream';
+import type { Socket } from 'node:net';
+import { addAbortSignal, Duplex } from 'node:stream';
+import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { MAX_BODY_SIZE } from '../limits.js';
 import { MAX_HEADER_SIZE } from './headers.js';
 
@@ -8,6 +10,8 @@ import { MAX_HEADER_SIZE } from './headers.js';
 const OPEN_WINDOW = 2 ** 30;
 /** What a streaming call's sender may be ahead of its reader. */
 const STREAMING_WINDOW = 4 * 1024 * 1024;
+/** Windows do not count the frames' own headers. */
+const FRAMING_ROOM = 16 * 1024 * 1024;
 const MAX_HEADERS = 1024;
 
 const windowFor = (maxBodySize: number): number =>
@@ -38,4 +42,34 @@ export function narrowWindows(session: Http2Session): void {
 /** Resets it with CANCEL. Node's `close` would end it in order first, and the peer would take what it has for the whole. */
 export function cancel(stream: Http2Stream): void {
   addAbortSignal(AbortSignal.abort(), stream);
+}
+
+/**
+ * Node's session does not read while a write of its own waits. With open windows, two of them that both write more than the
+ * sockets hold would wait for each other for ever. So a client's session gets this stream, which goes on reading the socket,
+ * for as much as the window lets a server send.
+ */
+export function alwaysReading(socket: Socket, maxBodySize: number): Duplex {
+  const stream = new Duplex({
+    readableHighWaterMark: windowFor(maxBodySize) + FRAMING_ROOM,
+    read: () => socket.resume(),
+    writev(parts, done) {
+      socket.cork();
+      for (const { chunk } of parts) socket.write(chunk as Buffer);
+      socket.uncork();
+      // A failure shows as the end of what is read, so that the replies which have come are not lost.
+      if (socket.writableLength === 0) done();
+      else socket.write(NO_BYTES, done.bind(undefined, null));
+    },
+    final(done) {
+      socket.end(done.bind(undefined, null));
+    },
+    destroy(error, done) {
+      socket.destroy();
+      done(error);
+    },
+  });
+  socket.on('data', (chunk) => stream.push(chunk) || socket.pause());
+  for (const event of ['end', 'close']) socket.on(event, () => stream.push(null));
+  return stream;
 }

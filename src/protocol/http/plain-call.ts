@@ -77,7 +77,9 @@ export class PlainCall extends HttpCall {
     }
     meta.compressType = compressTypeIn(headers, 'content-encoding');
     const format = { contentType: meta.contentType, compressType: meta.compressType, plain: true };
-    await readBody(inflow, size, format, this.carrier.host.settings, incoming);
+    const { settings } = this.carrier.host;
+    if ((size ?? 0) <= settings.maxBodySize) this.transaction.proceed();
+    await readBody(inflow, size, format, settings, incoming);
   }
 
   protected override streamFor({ response }: AnyMethod): ServerStream {

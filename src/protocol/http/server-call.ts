@@ -132,8 +132,9 @@ export abstract class HttpCall {
     let fault: TensorwireError | undefined;
     try {
       const method = incoming.admitted();
-      this.transaction.proceed();
       if (!method.requestStream) await this.readRequest(incoming);
+      // Other calls' replies may have been queued meanwhile.
+      for (let full; (full = carrier.room());) await full;
       this.inflow.check();
     } catch (thrown) {
       fault = withHint(asError(thrown));

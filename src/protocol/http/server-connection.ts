@@ -23,6 +23,7 @@ const openRequests = new WeakMap<Host, number>();
 
 /** The server's half of one connection, whichever version of HTTP it speaks. */
 export abstract class HttpConnection implements ServerConnection, Carrier {
+  readonly protocol: string;
   readonly host: Host;
   readonly client: Client;
   readonly session: Session;
@@ -39,7 +40,8 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
   #linger: NodeJS.Timeout | undefined;
   #error: TensorwireError | undefined;
 
-  constructor(socket: Socket, client: Client, host: Host) {
+  constructor(socket: Socket, client: Client, host: Host, protocol: string) {
+    this.protocol = protocol;
     this.host = host;
     this.client = client;
     this.socket = socket.on('close', this.#onClosed.bind(this));
@@ -54,11 +56,7 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
         this.fail(new TensorwireError('TIMEOUT', text, { field: 'stallTimeoutMs', limit }));
       }),
     ];
-    for (const watch of this.#watches) watch.start();
-    if (this.finishing) this.#closeIfIdle();
   }
-
-  abstract readonly protocol: string;
 
   reply({ call }: HttpMeta, reply: PackedMessage, options: ReplyOptions): Promise<void> | undefined {
     return call.reply(reply, options);
@@ -100,6 +98,12 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
   }
 
   abstract onStreaming(): void;
+
+  /** For the end of a subclass's constructor. */
+  protected start(): void {
+    for (const watch of this.#watches) watch.start();
+    if (this.finishing) this.#closeIfIdle();
+  }
 
   /** Runs the call. Its response's `close` event is to call what this returns. */
   protected accept(call: HttpCall): () => void {

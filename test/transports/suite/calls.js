@@ -6,7 +6,7 @@ import { gate, matrixPair } from '../../support/rpc.js';
 import { floats, pattern } from '../../support/samples.js';
 import { assertHolds, storePair } from '../../support/store.js';
 
-export function calls(check, optionsFor) {
+export function calls(check, optionsFor, protocol) {
   const pair = (more) => {
     const [server, client] = optionsFor();
     return matrixPair({ ...server, ...more }, { ...client, maxRetries: 0 });
@@ -33,7 +33,10 @@ export function calls(check, optionsFor) {
   check('a burst of small frames that overfills the link arrives whole', async () => {
     const { Echo } = await pair();
     await Echo({});
-    const texts = Array.from({ length: 8000 }, (_, index) => `${index}`.padEnd(1001, 'abcdefg'));
+    // Over HTTP/1.1 each has a connection of its own.
+    const texts = Array.from({ length: protocol === 'http:proto' ? 200 : 8000 }, (_, index) =>
+      `${index}`.padEnd(1001, 'abcdefg'),
+    );
     const replies = await Promise.all(texts.map((plainText) => Echo({ plainText })));
     assert.deepEqual(
       replies.map(({ message }) => message.plainText),
@@ -87,7 +90,8 @@ export function calls(check, optionsFor) {
 
   check('memory that is reused after a call has failed in mid-send never reaches the server', async () => {
     for (const [size, expected] of [
-      [60 << 20, [false]],
+      // baidu_std cannot withdraw half of a frame, and so sends a copy of the rest.
+      [60 << 20, protocol === 'baidu_std' ? [false] : []],
       [100 << 20, []],
     ]) {
       const changed = [];

@@ -5,7 +5,7 @@ import { gate, matrixPair } from '../../support/rpc.js';
 
 const MiB = 1 << 20;
 
-export function limits(check, optionsFor) {
+export function limits(check, optionsFor, protocol) {
   check("a call over the server's limit is sent once, is told both sizes, and harms no other", async () => {
     const [serverOptions, clientOptions] = optionsFor();
     let runs = 0;
@@ -24,7 +24,10 @@ export function limits(check, optionsFor) {
     );
     held.open({ message: {} });
     await Promise.all(neighbours);
-    assert.deepEqual([runs, Math.round(channel.traffic.sentBytes / MiB)], [2, 20]);
+    const sent = Math.round(channel.traffic.sentBytes / MiB);
+    assert.equal(runs, 2);
+    // HTTP lets the rest be withheld once the refusal has come.
+    assert.ok(protocol === 'baidu_std' ? sent === 20 : sent <= 20, `${sent} MiB were sent`);
   });
 
   check("a reply over the client's limit fails that call alone", async () => {

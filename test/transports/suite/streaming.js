@@ -142,7 +142,10 @@ export function streaming(check, optionsFor) {
       after({}, () => client.channel.close()),
       failure('CLOSED'),
     );
-    await until(() => stopped === 4 && client.errors.length === 4);
+    await until(() => stopped === 4 && client.errors.length === 4).catch((e) => {
+      console.log(stopped, client.errors.map(String));
+      throw e;
+    });
     assert.ok(
       client.errors.every(({ rpcCode }) => [125, 1008].includes(rpcCode)),
       String(client.errors),

@@ -23,6 +23,9 @@ const HEADERS = 0x40;
 /** The sender has no more messages. From a server, it has the call's outcome. */
 const END = 0x80;
 
+/** Well within the frame limit of a peer that has lowered it, which can then refuse the message and say why. */
+const PIECE = 256 * 1024;
+
 const writer = new ProtoWriter();
 
 /** It takes a stream's messages only as they are wanted, so that the stream's window holds the peer back. */
@@ -128,7 +131,7 @@ abstract class StreamingCall {
   async #send(bytes: IOBuf): Promise<void> {
     try {
       const writes = [];
-      while (bytes.length > 0) writes.push(this.end.write(bytes.cut(this.end.chunkSize)));
+      while (bytes.length > 0) writes.push(this.end.write(bytes.cut(Math.min(PIECE, this.end.chunkSize))));
       await Promise.all(writes);
     } finally {
       bytes.dispose();
