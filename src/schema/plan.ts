@@ -77,7 +77,7 @@ export const fullNameOf = (object: protobuf.ReflectionObject): string => object.
 
 const plans = new WeakMap<protobuf.Type, Plan>();
 
-function scalarOf({ resolvedType, type }: protobuf.Field): Scalar | undefined {
+export function scalarOf({ resolvedType, type }: protobuf.Field): Scalar | undefined {
   if (resolvedType instanceof protobuf.Type) return undefined;
   return resolvedType ? enumScalar(resolvedType.values) : SCALARS[type];
 }

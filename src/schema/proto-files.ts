@@ -1,18 +1,18 @@
 // Reads .proto files and their imports into protobufjs's reflection.
 import { existsSync, readFileSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname, join, resolve } from 'node:path';
+import { basename, dirname, isAbsolute, join, normalize, relative, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import protobuf from 'protobufjs';
 import { asError, inContext, ioError, TensorwireError } from '../core/errors.js';
 import { show } from '../core/text.js';
 import { declaredIn, link, separateJsonNames, type Sees } from './link.js';
 import { checkDefaults } from './plan.js';
-import { prepareSource } from './proto-source.js';
+import { prepareSource, type Source } from './proto-source.js';
 import { replaceCodec } from './reflected-codec.js';
 
 const OUR_PROTOS = fileURLToPath(new URL('../../proto', import.meta.url));
-const PROTOBUFJS = dirname(createRequire(import.meta.url).resolve('protobufjs/package.json'));
+export const PROTOBUFJS = dirname(createRequire(import.meta.url).resolve('protobufjs/package.json'));
 
 /** Imports are written from a project's root, which is often some folder above the file. */
 function foldersAbove(path: string): string[] {
@@ -20,13 +20,26 @@ function foldersAbove(path: string): string[] {
   return folder === path ? [] : [folder, ...foldersAbove(folder)];
 }
 
-interface ProtoFile {
+const staysInside = (name: string): boolean => !isAbsolute(name) && !normalize(name).startsWith('..');
+
+export interface ProtoFile {
   readonly path: string;
+  /** What it is imported as. Peers see it, so it says nothing of this machine's folders. */
+  name: string;
+  /** What was parsed, or the name of a file that protobufjs has built in. */
+  readonly text: string;
+  readonly edition: string;
   readonly package: protobuf.ReflectionObject | undefined;
+  readonly parsedOptions: readonly object[];
   /** Its messages, enums, services and extensions, at any depth. */
   readonly declarations: readonly protobuf.ReflectionObject[];
   readonly imports: Set<ProtoFile>;
   readonly publicImports: Set<ProtoFile>;
+}
+
+export interface Protos {
+  readonly root: protobuf.Root;
+  readonly homes: ReadonlyMap<protobuf.ReflectionObject, ProtoFile>;
 }
 
 const isPackage = ({ constructor }: protobuf.ReflectionObject): boolean => constructor === protobuf.Namespace;
@@ -40,28 +53,66 @@ function inFile<T>(path: string, action: () => T): T {
   }
 }
 
-/** A file sees its own declarations and packages, its imports', and those that they import publicly. */
-function sightOf(file: ProtoFile, homes: ReadonlyMap<protobuf.ReflectionObject, ProtoFile>): Sees {
+/** A file sees itself, its imports, and those that they import publicly. */
+export function filesSeenBy(file: ProtoFile): Set<ProtoFile> {
   const files = new Set(file.imports);
   for (const { publicImports } of files) for (const other of publicImports) files.add(other);
-  files.add(file);
+  return files.add(file);
+}
+
+function sightOf(file: ProtoFile, homes: Protos['homes']): Sees {
+  const files = filesSeenBy(file);
   const packages = new Set<protobuf.ReflectionObject>();
   for (const each of files)
     for (let scope = each.package ?? null; scope; scope = scope.parent) packages.add(scope);
   return (declaration) => packages.has(declaration) || files.has(homes.get(declaration) as ProtoFile);
 }
 
-export function readProtos(
-  paths: readonly string[],
-  includeDirs: readonly string[],
-  keepCase: boolean,
-): protobuf.Root {
+/** Where files come from. */
+export interface Sources {
+  /** The path of an import, if it is there. */
+  find(name: string, from: string): string | undefined;
+  /** The same for every path of one file. */
+  identify(path: string): string;
+  read(path: string): Buffer;
+  /** What a file that nothing imports would be imported as. */
+  nameOf(path: string): string;
+  /** What to do about an import that is not found. */
+  readonly advice: string;
+}
+
+export function sourcesOnDisk(includeDirs: readonly string[]): Sources {
+  return {
+    find: (name, from) =>
+      [...includeDirs, ...foldersAbove(resolve(from)), '.', OUR_PROTOS, PROTOBUFJS]
+        .map((folder) => join(folder, name))
+        .find(existsSync),
+    identify: (path) => realpathSync(path),
+    read: (path) => readFileSync(path),
+    nameOf: (path) => includeDirs.map((folder) => relative(folder, path)).find(staysInside) ?? basename(path),
+    advice: 'add its folder to includeDirs',
+  };
+}
+
+/** protobufjs keeps a file's options on its package, where the next file would add its own. */
+function takeOptions(scope: protobuf.ReflectionObject | undefined): object[] {
+  const options = scope?.parsedOptions ?? [];
+  if (scope) Object.assign(scope, { parsedOptions: null });
+  return options;
+}
+
+export function readProtos(paths: readonly string[], sources: Sources, keepCase: boolean): Protos {
   const root = new protobuf.Root();
   const files = new Map<string, ProtoFile>();
   const homes = new Map<protobuf.ReflectionObject, ProtoFile>();
 
   /** Notes what has just been added to the root. */
-  const added = (key: string, path: string, packageName = ''): ProtoFile => {
+  const added = (
+    key: string,
+    path: string,
+    { text, edition }: Pick<Source, 'text' | 'edition'>,
+    packageName = '',
+  ): ProtoFile => {
     const scope = declaredIn(root, packageName);
     const declarations = (scope instanceof protobuf.Namespace ? scope : root).nestedArray
       .filter((top) => !isPackage(top) && !homes.has(top))
@@ -69,7 +120,11 @@ export function readProtos(
       .filter((declaration) => !(declaration instanceof protobuf.OneOf));
     const file: ProtoFile = {
       path,
+      name: sources.nameOf(path),
+      text,
+      edition,
       package: scope,
+      parsedOptions: [root, scope].flatMap(takeOptions),
       declarations,
       imports: new Set(),
       publicImports: new Set(),
@@ -83,32 +138,35 @@ export function readProtos(
     const bundled = protobuf.common.get(name);
     if (bundled) {
       if (!files.has(name)) inFile(name, () => root.addJSON(bundled.nested ?? {}));
-      return files.get(name) ?? added(name, name, 'google.protobuf');
+      return files.get(name) ?? added(name, name, { text: name, edition: 'proto3' }, 'google.protobuf');
     }
-    const folders = [...includeDirs, ...foldersAbove(resolve(from)), '.', OUR_PROTOS, PROTOBUFJS];
-    const found = folders.map((folder) => join(folder, name)).find(existsSync);
+    const found = sources.find(name, from);
     if (found !== undefined) return read(found);
     // brpc's own file declares only options, which do not change the wire.
     if (weak || name === 'brpc/options.proto' || name === 'idl_options.proto') return undefined;
     throw new TensorwireError(
       'NOT_FOUND',
-      `${from}: it imports ${show(name)}, which is not found; add its folder to includeDirs`,
+      `${from}: it imports ${show(name)}, which is not found; ${sources.advice}`,
       { field: 'import', value: name },
     );
   };
 
   const read = (path: string): ProtoFile => {
-    const real = inFile(path, () => realpathSync(path));
-    const known = files.get(real);
+    const key = inFile(path, () => sources.identify(path));
+    const known = files.get(key);
     if (known) return known;
-    const { text, publicImports } = inFile(path, () => prepareSource(readFileSync(real)));
-    const parsed = inFile(path, () => protobuf.parse(text, root, { keepCase, alternateCommentMode: true }));
+    const source = inFile(path, () => prepareSource(sources.read(key)));
+    const parsed = inFile(path, () =>
+      protobuf.parse(source.text, root, { keepCase, alternateCommentMode: true }),
+    );
     const { imports = [], weakImports = [] } = parsed;
-    const file = added(real, path, parsed.package);
+    const file = added(key, path, source, parsed.package);
     for (const name of [...imports, ...weakImports]) {
       const imported = readImport(name, path, weakImports.includes(name));
-      if (imported) file.imports.add(imported);
-      if (imported && publicImports.includes(name)) file.publicImports.add(imported);
+      if (!imported) continue;
+      if (staysInside(name)) imported.name = normalize(name);
+      file.imports.add(imported);
+      if (source.publicImports.includes(name)) file.publicImports.add(imported);
     }
     return file;
   };
@@ -128,7 +186,7 @@ export function readProtos(
       checkDefaults(type);
     });
   }
-  return root;
+  return { root, homes };
 }
 
 /** Everything that is declared in a namespace, at any depth. */

@@ -8,8 +8,8 @@ import { MessageType } from './message-type.js';
 import type { Layout } from './payload/layout.js';
 import { TENSOR_INFO, tensorListLayout } from './payload/tensor-info.js';
 import { fullNameOf, type Message } from './plan.js';
-import { declarationsIn, readProtos } from './proto-files.js';
-import type { Method, Service, UntypedMethods } from './service.js';
+import { declarationsIn, readProtos, sourcesOnDisk, type Protos } from './proto-files.js';
+import type { Method, Origin, Service, UntypedMethods } from './service.js';
 
 /** The shape of what `tensorwire types` declares. */
 export interface SchemaTypes {
@@ -81,9 +81,11 @@ export class Schema<T extends SchemaTypes = Untyped> {
   /** @internal */
   readonly services = new Map<string, Service>();
   readonly #layouts = new Map<protobuf.Type, Layout<Message>>();
+  readonly #origin: Origin;
 
   /** @internal */
-  constructor(root: protobuf.Root, layouts: Readonly<Record<string, Layout<Message>>>) {
+  constructor({ root, homes }: Protos, layouts: Readonly<Record<string, Layout<Message>>>) {
+    this.#origin = { root, homes, hasLayout: (type) => this.#layoutOf(type) !== undefined };
     const all = [...declarationsIn(root)];
     for (const type of all) if (type instanceof protobuf.Type) this.types.set(fullNameOf(type), type);
     for (const [name, layout] of Object.entries(layouts)) {
@@ -125,11 +127,16 @@ export class Schema<T extends SchemaTypes = Untyped> {
       idempotent: isIdempotent(method),
       requestStream: method.requestStream === true,
       responseStream: method.responseStream === true,
+      origin: this.#origin,
     };
   }
 
+  #layoutOf(type: protobuf.Type): Layout<Message> | undefined {
+    return this.#layouts.get(type) ?? readyMadeLayout(type);
+  }
+
   #wrap<Output, Input>(type: protobuf.Type): MessageType<Output, Input> {
-    return new MessageType(type, this.#layouts.get(type) ?? readyMadeLayout(type));
+    return new MessageType(type, this.#layoutOf(type));
   }
 }
 
@@ -145,5 +152,5 @@ export function loadProto<T extends SchemaTypes = Untyped>(
     .flat()
     .map((file) => (file instanceof URL ? fileURLToPath(file) : checkText('files', file)));
   const folders = [includeDirs].flat().map((folder) => checkText('includeDirs', folder));
-  return new Schema(readProtos(paths, folders, keepCase), layouts);
+  return new Schema(readProtos(paths, sourcesOnDisk(folders), keepCase), layouts);
 }

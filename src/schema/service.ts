@@ -1,11 +1,13 @@
 // The descriptor of a method, which is all that a channel or a server knows of one, whoever wrote it.
 import { isMap } from 'node:util/types';
+import type protobuf from 'protobufjs';
 import { invalid } from '../core/checks.js';
 import type { MessageForm } from './attachment-field.js';
 import type { Attachments, MessageType } from './message-type.js';
 import type { Destinations, PayloadReader } from './payload/filling.js';
 import type { AnsweredRequest, Packed, Payload } from './payload/raw.js';
 import type { Message } from './plan.js';
+import type { Protos } from './proto-files.js';
 
 /** How a request or a reply is packed from an `Input` and read as an `Output`. A `MessageType` is one. */
 export interface Codec<Output = unknown, Input = never> {
@@ -30,6 +32,11 @@ export interface MethodName {
   readonly method: string;
 }
 
+/** @internal The schema that a method came from, as much of it as describing the method takes. */
+export interface Origin extends Protos {
+  hasLayout(type: protobuf.Type): boolean;
+}
+
 export interface Method<Request = MessageType, Response = MessageType> {
   readonly name: MethodName;
   readonly request: Request;
@@ -45,6 +52,8 @@ export interface Method<Request = MessageType, Response = MessageType> {
   readonly contentType?: number;
   /** @internal What its errors call it, if not by its name. */
   readonly label?: string;
+  /** @internal Unset if it was written by hand. */
+  readonly origin?: Origin;
 }
 
 export type AnyMethod = Method<Codec, Codec>;
