@@ -56,7 +56,7 @@ test('call takes and prints JSON with exact integers, and carries attachments an
   );
   await fails(1, ['call', address, 'Matrix.Akt', ...SCHEMA], /did you mean "Act"/);
   await fails(1, ['call', address, 'Matrix.Act', ...SCHEMA, '-d', '{"sleep": 1}'], /--data: .*sleep/);
-  await fails(2, ['call', address, 'Matrix.Act'], /--proto is required/);
+  await fails(2, ['call', address, 'Act'], /it must be Service.Method/);
 });
 
 test('call sends and saves tensor files, and decode --proto explains that traffic', async () => {

@@ -6,6 +6,7 @@ import { printable } from '../../core/text.js';
 import type { PageText, Target } from '../../protocol/server.js';
 import { identify } from './authentication.js';
 import { figuresOf, prometheusText, variablesOf } from './metrics.js';
+import { protobufs } from './protobufs-page.js';
 import type { ServerState } from './server-state.js';
 
 /** `rest` is what follows the page's name in the path. */
@@ -65,7 +66,7 @@ const metrics: Render = (server) => ({
 });
 
 const PAGES = new Map<string, Render>(
-  Object.entries({ status, brpc_metrics: metrics, metrics, vars, connections, version }),
+  Object.entries({ status, brpc_metrics: metrics, metrics, vars, connections, version, protobufs }),
 );
 
 /** Health checkers have no credential, so this needs none, and tells nothing else. */

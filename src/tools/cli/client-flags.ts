@@ -1,5 +1,6 @@
 // The flags of the commands that call a server.
 import { asError } from '../../core/errors.js';
+import { PROTOCOLS } from '../../protocol/protocols.js';
 import type { BaseChannelOptions } from '../../rpc/client/options.js';
 import type { LoadBalancer } from '../../rpc/cluster/balancers.js';
 import { UsageError, type Values } from './command.js';
@@ -25,6 +26,16 @@ export const channelFlags = {
   ...clientSecurityFlags,
 };
 
+/** For the commands that can speak more than baidu_std. */
+export const protocolFlags = {
+  protocol: choiceFlag(
+    'NAME',
+    PROTOCOLS,
+    'baidu_std (default), http, http:proto, h2, h2:json, h2:grpc (or grpc) or h2:grpc+json',
+  ),
+  ...channelFlags,
+};
+
 /** For a command that reports how each call went, where a retry would hide a server's refusal. */
 export const sentOnce = (options: BaseChannelOptions): BaseChannelOptions => ({
   ...options,
@@ -33,13 +44,14 @@ export const sentOnce = (options: BaseChannelOptions): BaseChannelOptions => ({
 
 /** Makes a client from the flags. What its constructor refuses is a mistake in them. */
 export function clientFrom<T>(
-  values: Values<typeof channelFlags>,
+  values: Values<typeof channelFlags> & Partial<Values<typeof protocolFlags>>,
   make: (options: BaseChannelOptions) => T,
 ): T {
   const { timeout: timeoutMs, 'max-body-size': maxBodySize, compression, checksum, retries } = values;
   const security = clientSecurity(values);
   try {
     return make({
+      protocol: values.protocol,
       timeoutMs,
       maxBodySize,
       compression,

@@ -8,7 +8,7 @@ import { noServerAnswered } from '../../rpc/client/server-failures.js';
 import { getAll } from '../../services/paddle/bulk.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
 import { DEFAULT_MODEL } from '../../services/store/manifest.js';
-import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
+import { ADDRESS_NOTE, protocolFlags } from './client-flags.js';
 import { command } from './command.js';
 import { formatFlag, outputFlag, switchFlag } from './flags.js';
 import { rateText, sum, summarise, tensorsText, withProgress, type Progress } from './output.js';
@@ -29,7 +29,7 @@ export const get = command({
     model: modelFlag("the model to fetch (default: the one whose tensors are Fluid's variables)"),
     version: versionFlag('which of its versions (default: the latest)'),
     format: formatFlag,
-    ...channelFlags,
+    ...protocolFlags,
     checksum: switchFlag('verify a CRC32C of each tensor'),
     'any-dtype': switchFlag(
       'accepted as in send; get takes every dtype, such as float16, with or without it',

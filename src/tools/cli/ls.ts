@@ -3,7 +3,7 @@ import { typeText } from '../../core/tensor/shape.js';
 import { jsonText, printable, show } from '../../core/text.js';
 import type { ModelInfo } from '../../services/store/client/client.js';
 import { DEFAULT_MODEL, type VersionInfo } from '../../services/store/manifest.js';
-import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
+import { ADDRESS_NOTE, protocolFlags } from './client-flags.js';
 import { command } from './command.js';
 import { switchFlag } from './flags.js';
 import { countText, printPaced, sizeText } from './output.js';
@@ -58,7 +58,7 @@ export const ls = command({
     model: modelFlag(`list this model's metadata and tensors; "${DEFAULT_MODEL}" has Fluid's variables`),
     version: versionFlag('of this version (default: the latest)'),
     json: switchFlag('print JSON'),
-    ...channelFlags,
+    ...protocolFlags,
   },
   notes: `${ADDRESS_NOTE}\nNAME selects tensors, as in get. Of several servers, the first that answers is listed.`,
   run: ([address = '', ...given], values) =>

@@ -18,8 +18,8 @@ export const press = command({
     json: jsonSummaryFlag,
     ...requestFlags,
   },
-  notes: `${ADDRESS_NOTE}\nCtrl-C ends it early, with a summary. The exit code is 1 if any call failed.`,
-  async run([address = '', method = ''], values) {
+  notes: `${ADDRESS_NOTE}\nA streaming call lasts until its last reply.\nCtrl-C ends it early, with a summary. The exit code is 1 if any call failed.`,
+  async run([address = '', fullMethod = ''], values) {
     const {
       count = Infinity,
       duration: durationMs = count < Infinity ? Infinity : 10_000,
@@ -28,11 +28,15 @@ export const press = command({
     } = values;
     if (count === Infinity && durationMs === Infinity)
       throw new UsageError('--duration is 0, which needs a --count to bound the load');
-    const { channel, send } = await prepareCall(address, method, values);
+    const { channel, method, send, stream } = await prepareCall(address, fullMethod, values);
+    const once = async (): Promise<void> => {
+      if (method.responseStream) for await (const reply of stream()) disposePayload(reply);
+      else disposePayload(await send());
+    };
     let left = count;
     process.once('SIGINT', () => (left = 0));
     function* calls(): Generator<() => Promise<void>> {
-      while (left-- > 0) yield () => send().then(disposePayload);
+      while (left-- > 0) yield once;
     }
     const tally = await runCalls(calls(), { concurrency, qps, durationMs }).finally(
       channel.close.bind(channel),

@@ -1,46 +1,62 @@
 // How `call` and `press` are told what to send.
 import { buffer } from 'node:stream/consumers';
-import { asError, inContext } from '../../core/errors.js';
+import { asError, inContext, TensorwireError } from '../../core/errors.js';
+import { suggestion } from '../../core/suggest.js';
 import { decodeText, show } from '../../core/text.js';
 import { within } from '../../files/errors.js';
 import { chunksOf } from '../../files/streams.js';
 import { Channel } from '../../rpc/client/channel.js';
 import type { CallOptions, Reply } from '../../rpc/client/interceptors.js';
-import type { MessageType } from '../../schema/message-type.js';
 import type { Message } from '../../schema/plan.js';
-import { channelFlags, clientFrom, sentOnce } from './client-flags.js';
+import type { Schema } from '../../schema/schema.js';
+import type { Method } from '../../schema/service.js';
+import { clientFrom, protocolFlags, sentOnce } from './client-flags.js';
 import { UsageError, type Values } from './command.js';
 import { choiceFlag, listFlag, pathFlag, textFlag } from './flags.js';
 import { denseTensors } from './inputs.js';
-import { methodIn, schemaFlags, schemaFrom } from './schema-flags.js';
+import { jsonValuesIn } from './json-values.js';
+import type { Reflection } from './reflection.js';
+import { layoutsIn, methodIn, namesIn, schemaFlags, schemaFrom } from './schema-flags.js';
 
 export const requestFlags = {
   ...schemaFlags,
-  data: { ...textFlag('JSON', 'the request, or @FILE, or @- for standard input (default {})'), short: 'd' },
+  proto: listFlag('FILE', 'a .proto file that has the service; can be repeated (default: ask the server)'),
+  data: {
+    ...textFlag(
+      'JSON',
+      'the request, or @FILE, or @- for standard input (default {}); for a stream, one a line or an array',
+    ),
+    short: 'd',
+  },
   attachment: pathFlag('a file whose bytes are the attachment'),
   tensors: pathFlag("a tensor file or a model's folder, to attach as the request's layout describes"),
   'content-type': choiceFlag(
     'NAME',
     ['protobuf', 'json', 'proto-json'] as const,
-    'protobuf (default), json or proto-json',
+    "protobuf, json or proto-json (default: the protocol's)",
   ),
-  field: listFlag('KEY=VALUE', 'a user field; can be repeated'),
+  field: listFlag('KEY=VALUE', 'a user field, which over HTTP and gRPC is a header; can be repeated'),
   'log-id': textFlag('N', 'the log id'),
   'request-id': textFlag('TEXT', 'the request id'),
   'request-code': textFlag('CODE', 'for a consistent hash: a 32-bit number, or text to hash'),
-  ...channelFlags,
+  ...protocolFlags,
 };
+
+type RequestValues = Values<typeof requestFlags>;
 
 export interface PreparedCall {
   readonly channel: Channel;
-  readonly responseType: MessageType;
+  readonly method: Method;
+  /** Makes the call, if the method has one reply. */
   readonly send: () => Promise<Reply<Message>>;
+  /** Makes the call, if its replies are a stream. */
+  readonly stream: () => AsyncIterable<Reply<Message>> & Pick<Reply<Message>, 'userFields'>;
 }
 
 const bytesAt = (path: string): Promise<Buffer> => within(path, () => buffer(chunksOf(path)));
 
-async function optionsFrom(values: Values<typeof requestFlags>): Promise<CallOptions> {
-  const { attachment, tensors, field, 'log-id': logId, 'request-code': code } = values;
+function headersFrom(values: RequestValues): CallOptions {
+  const { field, 'log-id': logId, 'request-code': code } = values;
   if (logId !== undefined && !/^\d+$/.test(logId))
     throw new UsageError(`--log-id is ${show(logId)}; it must be a whole number`);
   const userFields = field.map((pair): [string, string] => {
@@ -48,9 +64,6 @@ async function optionsFrom(values: Values<typeof requestFlags>): Promise<CallOpt
     return [pair.slice(0, pair.indexOf('=')), pair.slice(pair.indexOf('=') + 1)];
   });
   return {
-    attachment: attachment === undefined ? undefined : await bytesAt(attachment),
-    tensors: tensors === undefined ? undefined : await denseTensors(tensors),
-    contentType: values['content-type'],
     userFields: userFields.length > 0 ? new Map(userFields) : undefined,
     logId: logId === undefined ? undefined : BigInt(logId),
     requestId: values['request-id'],
@@ -58,25 +71,68 @@ async function optionsFrom(values: Values<typeof requestFlags>): Promise<CallOpt
   };
 }
 
+/** `use` has a channel of its own, since reflection is a stream, which plain HTTP cannot carry. */
+export async function withReflection<T>(
+  address: string,
+  values: RequestValues,
+  use: (reflection: Reflection) => Promise<T>,
+): Promise<T> {
+  const { Reflection } = await import('./reflection.js');
+  const protocol = (values.protocol ?? 'baidu_std') === 'baidu_std' ? 'baidu_std' : 'h2:grpc';
+  const options = headersFrom(values);
+  const settings = { ...values, protocol, compression: undefined, 'connection-type': undefined } as const;
+  const channel = clientFrom(settings, (all) => new Channel(address, all));
+  return use(new Reflection(channel, options)).finally(channel.close.bind(channel));
+}
+
+async function reflectedSchema(
+  reflection: Reflection,
+  service: string,
+  values: RequestValues,
+): Promise<Schema> {
+  const layouts = await layoutsIn(values.layouts);
+  const all = await reflection.services();
+  const named = all.filter((name) => `.${name}`.endsWith(service.replace(/^\.?/, '.')));
+  if (named.length === 0) {
+    const text = `the server describes no service ${show(service)}; ${suggestion(service, all)}`;
+    throw new TensorwireError('NOT_FOUND', text, { field: 'service', value: service });
+  }
+  // Layouts may name the messages of any service.
+  return (await reflection.descriptorsOf(layouts ? all : named)).load({ layouts });
+}
+
+async function messagesFrom(data: string, { request, requestStream }: Method): Promise<Message[]> {
+  const json = data.startsWith('@') ? decodeText(await bytesAt(data.slice(1) || '-')) : data;
+  return (requestStream ? jsonValuesIn(json) : [json]).map((text, index) => {
+    try {
+      return request.parse(text);
+    } catch (thrown) {
+      throw inContext(requestStream ? `value ${index + 1} of --data` : '--data', asError(thrown));
+    }
+  });
+}
+
 export async function prepareCall(
   address: string,
   fullMethod: string,
-  values: Values<typeof requestFlags>,
+  values: RequestValues,
 ): Promise<PreparedCall> {
-  const { service, method, name } = methodIn(await schemaFrom(values), fullMethod);
-  const { data = '{}' } = values;
-  const json = data.startsWith('@') ? decodeText(await bytesAt(data.slice(1) || '-')) : data;
-  let message: Message;
-  try {
-    message = method.request.parse(json);
-  } catch (thrown) {
-    throw inContext('--data', asError(thrown));
-  }
-  const options = await optionsFrom(values);
+  const [serviceName] = namesIn(fullMethod);
+  const schema =
+    (await schemaFrom(values)) ??
+    (await withReflection(address, values, (reflection) => reflectedSchema(reflection, serviceName, values)));
+  const { service, method, name } = methodIn(schema, fullMethod);
+  const messages = await messagesFrom(values.data ?? '{}', method);
+  const headers = { ...headersFrom(values), contentType: values['content-type'] };
+  const attachments = {
+    attachment: values.attachment === undefined ? undefined : await bytesAt(values.attachment),
+    tensors: values.tensors === undefined ? undefined : await denseTensors(values.tensors),
+  };
+  const [request, options] = method.requestStream
+    ? [messages.map((message) => ({ message, ...attachments })), headers]
+    : [messages[0], { ...headers, ...attachments }];
   const channel = clientFrom(values, (settings) => new Channel(address, sentOnce(settings)));
-  const call = channel.client(service)[name] as (
-    message: Message,
-    options: CallOptions,
-  ) => Promise<Reply<Message>>;
-  return { channel, responseType: method.response, send: () => call(message, options) };
+  const call = channel.client(service)[name] as (request: unknown, options: CallOptions) => never;
+  const start = (): never => call(request, options);
+  return { channel, method, send: start, stream: start };
 }

@@ -1,6 +1,6 @@
 import { asError } from '../../core/errors.js';
 import { show } from '../../core/text.js';
-import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
+import { ADDRESS_NOTE, protocolFlags } from './client-flags.js';
 import { command, UsageError } from './command.js';
 import { print } from './output.js';
 import { explained, modelFlag, versionFlag, withStore } from './store-flags.js';
@@ -12,7 +12,7 @@ export const rm = command({
   flags: {
     model: modelFlag('the model to delete (required)'),
     version: versionFlag('only this version (default: all)'),
-    ...channelFlags,
+    ...protocolFlags,
   },
   notes: ADDRESS_NOTE,
   async run([address = ''], values) {

@@ -19,7 +19,8 @@ export const schemaFlags = {
   layouts: pathFlag('a JavaScript module whose default export is layouts by message name; it is run'),
 };
 
-async function layoutsIn(path: string): Promise<LoadOptions['layouts']> {
+export async function layoutsIn(path: string | undefined): Promise<LoadOptions['layouts']> {
+  if (path === undefined) return undefined;
   try {
     const { default: layouts } = (await import(pathToFileURL(path).href)) as {
       default?: LoadOptions['layouts'];
@@ -37,10 +38,14 @@ export async function schemaFrom(values: Values<typeof schemaFlags>): Promise<Sc
   if (proto.length === 0) return undefined;
   // On demand, since protobufjs takes a while to load.
   const { loadProto } = await import('../../schema/schema.js');
-  return loadProto(proto, {
-    includeDirs,
-    layouts: layouts === undefined ? undefined : await layoutsIn(layouts),
-  });
+  return loadProto(proto, { includeDirs, layouts: await layoutsIn(layouts) });
+}
+
+export function namesIn(fullMethod: string): readonly [service: string, method: string] {
+  const names = splitMethod(fullMethod);
+  if (names === undefined)
+    throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
+  return names;
 }
 
 /** Finds `Service.Method`. */
@@ -48,9 +53,7 @@ export function methodIn(
   schema: Schema | undefined,
   fullMethod: string,
 ): { service: Service; method: Method; name: string } {
-  const [serviceName, name] = splitMethod(fullMethod) ?? [];
-  if (serviceName === undefined || name === undefined)
-    throw new UsageError(`the method is ${show(fullMethod)}; it must be Service.Method`);
+  const [serviceName, name] = namesIn(fullMethod);
   const service = schema?.service(serviceName);
   if (service === undefined)
     throw new UsageError('--proto is required: it names the file that has the service');

@@ -6,7 +6,7 @@ import { checkSendable, sendEntries } from '../../services/paddle/bulk.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
 import { PushError } from '../../services/store/client/push.js';
 import { DEFAULT_MODEL } from '../../services/store/manifest.js';
-import { ADDRESS_NOTE, channelFlags } from './client-flags.js';
+import { ADDRESS_NOTE, protocolFlags } from './client-flags.js';
 import { command } from './command.js';
 import { countFlag, switchFlag } from './flags.js';
 import { print, printError, rateText, sum, tensorsText, withProgress } from './output.js';
@@ -27,7 +27,7 @@ export const send = command({
     'any-dtype': switchFlag(
       "for a server with no store: allow dtypes that Paddle's reader refuses, such as float16",
     ),
-    ...channelFlags,
+    ...protocolFlags,
     checksum: switchFlag('have the server verify a CRC32C of each tensor'),
   },
   notes: `${ADDRESS_NOTE}

@@ -4,6 +4,7 @@ import { command, UsageError } from './command.js';
 import {
   countFlag,
   deviceFlag,
+  listFlag,
   maxBodySizeFlag,
   optionalSizeFlag,
   pathFlag,
@@ -52,6 +53,11 @@ export const serve = command({
       'the most that is half received, over all connections (default 1GiB)',
     ),
     'max-connections': countFlag('the most connections at once (default 10000)', 1, 2 ** 30),
+    'allow-origin': listFlag(
+      'ORIGIN',
+      'let the pages of this origin call, as in https://app.example; can be repeated',
+    ),
+    'allow-host': listFlag('NAME', 'a name that HTTP requests may give as their host; can be repeated'),
     ...serverSecurityFlags,
   },
   notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
@@ -64,6 +70,8 @@ export const serve = command({
       maxReceivingBytes: values['max-receiving-size'],
       maxConnections: values['max-connections'],
       device: values.device,
+      allowedOrigins: values['allow-origin'],
+      allowedHosts: values['allow-host'],
       ...serverSecurity(values),
       onError(error) {
         // A peer must not be able to fill our memory with a log that nobody reads.

@@ -2,7 +2,7 @@
 import { inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { StoreClient } from '../../services/store/client/client.js';
-import { clientFrom, type channelFlags } from './client-flags.js';
+import { clientFrom, type protocolFlags } from './client-flags.js';
 import { UsageError, type Flag, type Values } from './command.js';
 import { countFlag } from './flags.js';
 
@@ -32,7 +32,7 @@ export function explained(error: TensorwireError, why: string): TensorwireError 
 
 export async function withStore(
   address: string,
-  values: Values<typeof channelFlags>,
+  values: Values<typeof protocolFlags>,
   use: (client: StoreClient) => Promise<void>,
 ): Promise<void> {
   const client = clientFrom(
