@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { GrpcStatus, grpcError } from 'tensorwire/rpc';
 import { Catalog } from '../../dist/schema/descriptors/catalog.js';
 import { reflectionServices } from '../../dist/schema/descriptors/reflection-services.js';
 import { jsonValuesIn } from '../../dist/tools/cli/json-values.js';
@@ -118,6 +119,17 @@ test('call falls back on v1alpha, and asks for the imports that a server does no
   ]);
   assert.deepEqual([listed.code, listed.stdout.split('\n').length], [1, 5]);
   assert.match(listed.stderr, /^tensorwire: .* does not give "gone.\\u001b\[2J".*\n$/);
+});
+
+test('an empty message ahead of UNIMPLEMENTED, as brpc sends, is no answer', async () => {
+  const { server, address } = await counterServer({ reflection: false });
+  server.addService(reflectionServices()[0], {
+    async *ServerReflectionInfo() {
+      yield { message: {} };
+      throw grpcError(GrpcStatus.UNIMPLEMENTED, 'no such method');
+    },
+  });
+  await fails(1, ['call', address, ...GRPC], /the server has no reflection; pass --proto/);
 });
 
 testUnless(NO_OPENSSL)('reflection uses the flags for TLS and the credential', async () => {

@@ -76,11 +76,14 @@ export class Reflection {
       );
     const info = this.#channel.client(service).ServerReflectionInfo as unknown as Info;
     try {
+      // brpc sends an empty message ahead of its error, so only the end of the stream says that one is an answer.
+      let answer: ReflectionAnswer | undefined;
       for await (const reply of info([{ message }], this.#options)) {
         disposePayload(reply);
-        return reply.message;
+        if (answer) break;
+        answer = reply.message;
       }
-      return {};
+      return answer ?? {};
     } catch (thrown) {
       const error = asError(thrown);
       if (!isUnimplemented(error)) throw inContext('asking for the schema, as there is no --proto', error);

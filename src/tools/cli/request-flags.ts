@@ -94,7 +94,7 @@ async function reflectedSchema(
   const all = await reflection.services();
   const named = all.filter((name) => `.${name}`.endsWith(service.replace(/^\.?/, '.')));
   if (named.length === 0) {
-    const text = `the server describes no service ${show(service)}; ${suggestion(service, all)}`;
+    const text = `the server describes no service ${show(service)}; ${suggestion(service, all)} (--proto gives any other)`;
     throw new TensorwireError('NOT_FOUND', text, { field: 'service', value: service });
   }
   // Layouts may name the messages of any service.
