@@ -61,12 +61,28 @@ const MODELS = (process.env.TENSORWIRE_MODELS ?? '')
     ['push', 'fetch'].map((action) => wholeModel(model, index === 0 ? '' : `-${index + 1}`, action)),
   );
 
+/** brpc fails a message that does not fit the windows, so its own are raised. */
+const TUNED_GRPC = {
+  ...TUNED,
+  name: 'brpc-grpc',
+  command: [
+    ...TUNED.command,
+    '--protocol=h2:grpc',
+    `--h2_client_stream_window_size=${1024 * MiB}`,
+    `--h2_client_connection_window_size=${1024 * MiB}`,
+  ],
+};
+const GRPC_TARGETS = { 'empty-1': 1.5, 'empty-64': 1.5, '1MiB': 3, '16MiB': 3 };
+
 export const CALLS = [
   ...TABLE.map(([name, , , target]) =>
     calls(name, LOADS[name], tensorwire(), GRPC, PLAIN, { ...TUNED, target }),
   ),
   ...TABLE.slice(2).map(([name, , , target]) =>
     calls(`${name}-lent`, LOADS[name], tensorwire('--lend'), { ...TUNED, target }),
+  ),
+  ...Object.entries(GRPC_TARGETS).map(([name, target]) =>
+    calls(`grpc-${name}`, LOADS[name], { command: script('own-proto.js') }, { ...GRPC, target }, TUNED_GRPC),
   ),
   ...(await Promise.all(MODELS)),
 ];

@@ -1,5 +1,6 @@
 // What a server does with a connection before a protocol has it: counts it, ends TLS, and awaits its first bytes.
 import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createServer, type PeerCertificate, type Server, type TlsOptions, type TLSSocket } from 'node:tls';
 import { ignore } from '../core/abort.js';
 import { NO_BYTES } from '../core/buffer/bytes.js';
@@ -109,8 +110,9 @@ export class Admission implements AcceptListener, UpgradeListener {
     this.onLink(link);
   }
 
-  /** Closes the connections that have sent nothing yet. */
-  shut(): void {
+  /** Closes the connections that have sent nothing within `lingerMs`. A client that has just connected is about to. */
+  async shut(lingerMs: number): Promise<void> {
+    if (lingerMs > 0 && this.#undecided.size + this.#sockets.size > 0) await sleep(lingerMs);
     this.#shut = true;
     for (const link of this.#undecided.keys()) link.listener?.onReadable();
     for (const [link, state] of this.#undecided) {

@@ -80,7 +80,9 @@ test('every protocol carries the same tensors, user fields, ids and errors', asy
 test("a gRPC status reaches every client, and Paddle's services and gateways work over gRPC", async () => {
   const One = () => Promise.reject(grpcError(GrpcStatus.ALREADY_EXISTS, 'twice'));
   const { address, server } = await tickerServer({ handlers: { One } });
-  server.addService(new VariableServer());
+  const holder = new VariableServer();
+  server.addService(holder);
+  defer(() => holder.store.clear());
   const upstream = new Channel(address, { protocol: 'grpc' });
   defer(() => upstream.close());
   const gateway = await listening(new Server({ onError() {} }).setCatchAll((call) => upstream.forward(call)));

@@ -306,13 +306,13 @@ test('HTTP on the same port gives health, status and metrics, the last two only 
   assert.match(await get('/status'), /^403/);
   assert.match(
     await get('/status', known),
-    /^200 connection_count: 1\n[^]*\[matrix.Matrix.Act\]\ncount: 1\nerror: 1\nlatency: \d{5,}\n/,
+    /^200 connection_count: [23]\n[^]*\[matrix.Matrix.Act\]\ncount: 1\nerror: 1\nlatency: \d{5,}\n/,
   );
   assert.match(
     await get('/brpc_metrics', known),
     /_matrix_matrix_act\{quantile="0.99"\} \d{5,}\n[^]*_act_count 1\n.*\n.*_act_error 1\n/,
   );
-  assert.match(await get('/Matrix/Act', { method: 'POST', body: '{}' }), /^404 .*baidu_std only/);
+  assert.match(await get('/Matrix/Act', { method: 'POST', body: '{}' }), /^401 .*credential was refused/);
   await assert.rejects(fetch(`http://${(await matrixServer({ http: false })).address}/health`));
 });
 

@@ -13,7 +13,7 @@ export async function ask(
   path,
   { body, method = body === undefined ? 'GET' : 'POST', headers } = {},
 ) {
-  const asking = request(`http://${address}`, { path, method, headers, agent: false });
+  const asking = request(`http://${address}`, { path, method, headers, agent: false }).on('error', () => {});
   const [response] = await once(asking.end(body), 'response');
   return answer(response.statusCode, response.headers, await buffer(response));
 }

@@ -76,6 +76,8 @@ class Http2Connection extends HttpConnection {
     super(socket, client, host, 'h2');
     const { maxBodySize, maxStreams } = host.settings;
     const options = sessionOptions(maxBodySize, { maxConcurrentStreams: Math.min(MAX_STREAMS, maxStreams) });
+    // Or a client that has gone would not be noticed.
+    socket.allowHalfOpen = false;
     this.#session = performServerHandshake(socket, options)
       .on('stream', this.#onStream.bind(this))
       .on('error', (error: NodeJS.ErrnoException) => {

@@ -11,6 +11,7 @@ import {
 import { TensorwireError } from '../../core/errors.js';
 import { timerDelay } from '../../core/time.js';
 import { protocolOf } from '../../protocol/protocols.js';
+import { LINGER_MS } from '../../protocol/server.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
 import { Admission } from '../../transport/admission.js';
@@ -202,19 +203,19 @@ export class Server {
     this.#onClose = undefined;
     const others = Promise.all(actions.map((action) => action(graceMs)));
     const acceptor = await this.#acceptor?.catch(() => undefined);
-    const stopListening = (): void => {
+    const stopListening = (): Promise<void> => {
       acceptor?.close();
-      this.#admission.shut();
+      return this.#admission.shut(Math.min(graceMs, LINGER_MS));
     };
     // Otherwise it listens on, for `/health` to say 503. On a shared address that would take calls from the others.
     const silent = !this.#host.settings.http || !acceptor || acceptor.shared || 'scheme' in acceptor.address;
-    if (silent) stopListening();
+    const stopped = silent ? stopListening() : undefined;
     const timer = setTimeout(() => {
       this.#host.forceClose();
     }, timerDelay(graceMs));
     this.#host.finish();
     await this.#host.allClosed();
-    if (!silent) stopListening();
+    await (stopped ?? stopListening());
     await this.#host.allClosed();
     clearTimeout(timer);
     this.#admission.closeSockets();

@@ -142,10 +142,7 @@ export function streaming(check, optionsFor) {
       after({}, () => client.channel.close()),
       failure('CLOSED'),
     );
-    await until(() => stopped === 4 && client.errors.length === 4).catch((e) => {
-      console.log(stopped, client.errors.map(String));
-      throw e;
-    });
+    await until(() => stopped === 4 && client.errors.length === 4);
     assert.ok(
       client.errors.every(({ rpcCode }) => [125, 1008].includes(rpcCode)),
       String(client.errors),
