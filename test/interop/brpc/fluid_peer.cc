@@ -10,6 +10,7 @@
 #include <vector>
 
 DEFINE_bool(by_reference, false, "Append tensors with append_user_data rather than by copy");
+DEFINE_string(protocol, "baidu_std", "What the client speaks, such as h2:grpc. The server answers any");
 
 void peer::append_record(butil::IOBuf& out, int32_t tag, std::span<const char> bytes,
                          std::shared_ptr<const void> owner) {

@@ -65,6 +65,7 @@ class Store final : public sendrecv::SendRecvService {
     const brpc::ClosureGuard guard(done);
     auto* controller = static_cast<brpc::Controller*>(base);
     butil::IOBuf& attachment = controller->request_attachment();
+    if (controller->has_http_request()) return keep_message(*controller, *request);
     if (attachment.empty()) return;
     const bool sparse = request->type() == sendrecv::VariableMessage::SELECTED_ROWS;
     const bool opaque = request->type() == sendrecv::VariableMessage::NCCL_ID;
@@ -90,11 +91,22 @@ class Store final : public sendrecv::SendRecvService {
     const auto& [message, values, rows] = found->second;
     *response = message;
     response->set_varname(request->out_varname());
-    append_record(controller->response_attachment(), kValuesTag, *values, values);
+    if (values) append_record(controller->response_attachment(), kValuesTag, *values, values);
     if (rows) append_record(controller->response_attachment(), kRowsTag, *rows, rows);
   }
 
  private:
+  // Parsing has made the elements one array already, so they are kept without another copy.
+  void keep_message(brpc::Controller& controller, const sendrecv::VariableMessage& request) {
+    if (request.dims().empty() && request.serialized().empty()) return;
+    if (static_cast<int64_t>(request.serialized().size()) != described_bytes(request))
+      return controller.SetFailed(brpc::EREQUEST, "the elements do not match the message");
+    Stored stored;
+    stored.message.Swap(const_cast<sendrecv::VariableMessage*>(&request));
+    const std::lock_guard lock(mutex_);
+    std::swap(variables_[stored.message.varname()], stored);
+  }
+
   std::shared_ptr<Array> cut_record(butil::IOBuf& attachment, int32_t wanted) {
     int32_t tag = 0;
     uint64_t length = 0;
@@ -120,6 +132,8 @@ int serve() {
   brpc::Server server;
   brpc::ServerOptions options;
   options.has_builtin_services = false;
+  options.h2_settings.stream_window_size = kWindowSize;
+  options.h2_settings.connection_window_size = kWindowSize;
   // ServerOptions has a worker count of its own, which would override the flag's.
   if (!gflags::GetCommandLineFlagInfoOrDie("bthread_concurrency").is_default) options.num_threads = 0;
   if (server.AddService(&store, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 ||
