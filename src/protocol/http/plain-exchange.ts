@@ -2,14 +2,18 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
 import { fieldError, type TensorwireError } from '../../core/errors.js';
 import { isStreaming } from '../../schema/service.js';
+import { readPrefix } from '../body/envelope.js';
 import { readBody } from '../body/read-body.js';
 import type { ClientCall, ClientSettings } from '../client.js';
+import { refusalIn, STATUS } from '../grpc/messages.js';
 import type { RequestMeta } from '../meta.js';
 import { HttpExchange } from './exchange.js';
-import { ACCEPTED_CODINGS, codingOf, compressTypeIn, contentTypeIn, mediaTypeOf } from './headers.js';
+import { ACCEPTED_CODINGS, codingOf, compressTypeIn, contentTypeIn, isGrpc, mediaTypeOf } from './headers.js';
 
 /** A call over HTTP/1.1 or h2 in brpc's manner: the body is the message, and the status tells a failure. */
 export class PlainExchange extends HttpExchange {
+  #trailers: IncomingHttpHeaders | undefined;
+
   constructor(call: ClientCall, request: RequestMeta, settings: ClientSettings) {
     super(call, request, settings);
     if (isStreaming(call.method)) {
@@ -36,6 +40,7 @@ export class PlainExchange extends HttpExchange {
     void this.receive(async (receiver) => {
       if (status < 200 || status > 299) throw await this.httpError(status, headers, body);
       inflow.attach(body, verdict);
+      if (isGrpc(headers)) throw await this.#grpcError(headers);
       const length = status === 204 ? '0' : headers['content-length'];
       const contentType = contentTypeIn(headers);
       if (contentType === undefined && length !== '0' && this.call.method.response.form?.fieldless === false)
@@ -54,7 +59,22 @@ export class PlainExchange extends HttpExchange {
     });
   }
 
-  onTrailers(): void {
-    // They mean nothing here.
+  onTrailers(trailers: IncomingHttpHeaders): void {
+    this.#trailers = trailers;
+  }
+
+  /** On h2, brpc refuses a credential in gRPC's manner whoever calls: with status 200, and the failure in trailers. */
+  async #grpcError(headers: IncomingHttpHeaders): Promise<TensorwireError> {
+    // At most an empty message comes before them.
+    if (await readPrefix(this.inflow)) await this.inflow.has(1);
+    const trailers = this.#trailers ?? headers;
+    const refusal = STATUS in trailers && refusalIn(trailers);
+    if (refusal) return this.refusedWith(refusal, trailers);
+    return fieldError(
+      'UNSUPPORTED',
+      'content-type',
+      headers['content-type'],
+      'the call was not made with gRPC',
+    );
   }
 }
