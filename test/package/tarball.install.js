@@ -59,6 +59,7 @@ test('it has the C++ header, the schemas and the example that uses them', () => 
     'proto/tensorwire_store.proto',
     'examples/pull-model-cpp/CMakeLists.txt',
     'examples/pull-model-cpp/pull_model.cc',
+    'examples/store-python/push_pull.py',
   ])
     assert.ok(packed.includes(path), path);
 });
