@@ -10,6 +10,7 @@ export const OLDEST_GLIBC = '2.28';
 const ENVIRONMENTS = {
   toolchain: ['gxx_impl_linux-64=14', `sysroot_linux-64=${OLDEST_GLIBC}`],
   'newest-node': ['nodejs'],
+  grpcurl: ['grpcurl=1.9.3'],
 };
 
 export function condaEnvironment(name) {

@@ -3,8 +3,11 @@ import assert from 'node:assert/strict';
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { root } from '../../scripts/tools.js';
+import { GRPC_ROWS, reachOf } from '../interop/grpc/rows.js';
+import { HTTP_ROWS } from '../interop/matrix/http-rows.js';
 import { ROWS } from '../interop/matrix/rows.js';
 import { PADDLE_ROWS } from '../interop/paddle/rows.js';
+import { TOOL_ROWS } from '../interop/tool-rows.js';
 import { defer, scratchFolder, test } from '../support/harness.js';
 import { CLI, cli, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
@@ -50,16 +53,33 @@ test('links lead to files, and every error code is explained', () => {
 
 test('the compatibility tables have the rows that are run, with their peers', () => {
   const page = new Map(PAGES).get('docs/compatibility.md');
-  const table = page.split('| Feature | Peers | Directions |\n|---|---|---|\n')[1].split('\n\n')[0];
-  const paddle = page.split('| Shown | Peer |\n|---|---|\n')[1].split('\n\n')[0];
-  assert.deepEqual(
-    paddle.split('\n'),
-    PADDLE_ROWS.map(({ name, peer }) => `| ${name} | ${peer} |`),
-  );
+  const assertTable = (head, rows) =>
+    assert.deepEqual(
+      page.split(`| ${head} |\n`)[1].split('\n\n')[0].split('\n').slice(1),
+      rows.map((cells) => `| ${cells.join(' | ')} |`),
+    );
   const peers = ({ after117, java }) => (after117 ? 'brpc 71871ee9' : `brpc${java ? ', brpc-java' : ''}`);
-  assert.deepEqual(
-    table.split('\n'),
-    ROWS.map((row) => `| ${row.name} | ${peers(row)} | ${row.oursIsClient ? 'Ours calls' : 'Both'} |`),
+  const directions = (row) => (row.oursIsClient ? 'Ours calls' : row.oursIsServer ? 'Ours serves' : 'Both');
+  const quoted = (names) => names.map((name) => `\`${name}\``).join(', ');
+  assertTable(
+    'Feature | Peers | Directions',
+    ROWS.map((row) => [row.name, peers(row), directions(row)]),
+  );
+  assertTable(
+    'Feature | Protocols | Directions',
+    HTTP_ROWS.map((row) => [row.name, quoted(row.protocols), directions(row)]),
+  );
+  assertTable(
+    'Case | grpcio | grpc-js',
+    GRPC_ROWS.map((row) => [row.name, ...reachOf(row)]),
+  );
+  assertTable(
+    'Shown | Program',
+    TOOL_ROWS.map(({ name, peer }) => [name, peer]),
+  );
+  assertTable(
+    'Shown | Peer',
+    PADDLE_ROWS.map(({ name, peer }) => [name, peer]),
   );
 });
 

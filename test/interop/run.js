@@ -3,10 +3,13 @@ import { spawnSync } from 'node:child_process';
 import { networkInterfaces } from 'node:os';
 import { checked } from '../support/harness.js';
 import { NO_BRPC } from './brpc-peer.js';
+import { GRPC_CHECKS } from './grpc/rows.js';
+import { HTTP_ROWS, speaking } from './matrix/http-rows.js';
 import { buildJavaPeer, NO_JAVA } from './matrix/java.js';
 import { BRPC, BRPC_PEER, javaPeer, OURS } from './matrix/peers.js';
 import { ROWS } from './matrix/rows.js';
 import { PADDLE_ROWS } from './paddle/rows.js';
+import { TOOL_ROWS } from './tool-rows.js';
 
 const hasIpv6 = Object.values(networkInterfaces())
   .flat()
@@ -23,23 +26,31 @@ function obstacleTo(row) {
 
 function matrixChecks(peer, rows) {
   return rows.flatMap((row) =>
-    [[OURS, peer], ...(row.oursIsClient ? [] : [[peer, OURS]])].map(([client, server]) => ({
-      peer: `${client.name} > ${server.name}`,
-      name: row.name,
-      obstacle: obstacleTo(row),
-      run: () => row.run({ client, server }),
-    })),
+    [...(row.oursIsServer ? [] : [[OURS, peer]]), ...(row.oursIsClient ? [] : [[peer, OURS]])].map(
+      ([client, server]) => ({
+        peer: `${client.name} > ${server.name}`,
+        name: row.name,
+        obstacle: obstacleTo(row),
+        run: () => row.run({ client, server }),
+      }),
+    ),
   );
 }
 
+const httpRows = HTTP_ROWS.flatMap((row) => row.protocols.map((protocol) => speaking(protocol, row)));
+
 const checks = [
-  ...(NO_BRPC ? [{ peer: 'brpc', name: 'every row', obstacle: NO_BRPC }] : matrixChecks(BRPC, ROWS)),
+  ...(NO_BRPC
+    ? [{ peer: 'brpc', name: 'every row', obstacle: NO_BRPC }]
+    : matrixChecks(BRPC, [...ROWS, ...httpRows])),
   ...(NO_JAVA
     ? [{ peer: 'brpc-java', name: 'every row', obstacle: NO_JAVA }]
     : matrixChecks(
         javaPeer(buildJavaPeer()),
         ROWS.filter(({ java }) => java),
       )),
+  ...GRPC_CHECKS,
+  ...TOOL_ROWS,
   ...PADDLE_ROWS,
 ];
 

@@ -50,6 +50,7 @@ struct Call {
 
 brpc::ChannelOptions options_for(const matrix::Order& order, const Password& password) {
   brpc::ChannelOptions options;
+  options.protocol = order.protocol();
   options.connection_type = order.connection_type();
   options.timeout_ms = order.timeout_ms();
   options.connect_timeout_ms = 5000;
@@ -62,13 +63,24 @@ brpc::ChannelOptions options_for(const matrix::Order& order, const Password& pas
     tls.verify.verify_depth = 2;
     tls.client_cert.certificate = order.cert();
     tls.client_cert.private_key = order.key();
+    if (order.protocol().starts_with("h2")) tls.alpn_protocols = {"h2"};
   }
   return options;
 }
 
+// Where a protocol has no attachment, the field that stands for it, if the message declares one.
+const google::protobuf::FieldDescriptor* attachment_field(const matrix::Order& order,
+                                                          const Message& message) {
+  return order.protocol() == "baidu_std" ? nullptr : message.GetDescriptor()->FindFieldByName("attachment");
+}
+
 void prepare(Call& call, const matrix::Order& order, int index, Collector& collector) {
   brpc::Controller& controller = call.controller;
-  controller.request_attachment().append(order.attachment());
+  if (order.has_path()) controller.http_request().uri() = order.path();
+  if ((order.protocol() == "http" || order.protocol() == "h2") &&
+      order.compress_type() == brpc::COMPRESS_TYPE_GZIP)
+    controller.http_request().SetHeader("accept-encoding", "gzip");
+  if (order.repeat_credential()) controller.http_request().SetHeader("authorization", order.credential());
   controller.set_request_compress_type(static_cast<brpc::CompressType>(order.compress_type()));
   controller.set_request_content_type(static_cast<brpc::ContentType>(order.content_type()));
   if (order.checksum() > 0) controller.set_request_checksum_type(brpc::CHECKSUM_TYPE_CRC32C);
@@ -89,8 +101,13 @@ void conclude(Call& call, const matrix::Order& order, Collector& collector, matr
   result.set_error_code(controller.ErrorCode());
   result.set_error_text(controller.ErrorText());
   if (controller.Failed()) return;
+  if (const auto* field = attachment_field(order, *call.reply)) {
+    result.set_attachment(call.reply->GetReflection()->GetString(*call.reply, field));
+    call.reply->GetReflection()->ClearField(call.reply.get(), field);
+  } else {
+    result.set_attachment(controller.response_attachment().to_string());
+  }
   result.set_reply(call.reply->SerializeAsString());
-  result.set_attachment(controller.response_attachment().to_string());
   result.set_compress_type(controller.response_compress_type());
   result.set_content_type(controller.response_content_type());
   for (const auto& [key, value] : *controller.response_user_fields())
@@ -113,6 +130,11 @@ void conclude(Call& call, const matrix::Order& order, Collector& collector, matr
 matrix::Outcome obey(const matrix::Order& order) {
   gflags::SetCommandLineOption("baidu_std_protocol_deliver_timeout_ms", "true");
   gflags::SetCommandLineOption("baidu_protocol_use_fullname", order.short_name() ? "false" : "true");
+  gflags::SetCommandLineOption("use_http_error_code", "true");
+  if (order.wide_windows()) {
+    gflags::SetCommandLineOption("h2_client_stream_window_size", "1073741824");
+    gflags::SetCommandLineOption("h2_client_connection_window_size", "1073741824");
+  }
   // A call takes its trace from the span that it is made in.
   const auto span = brpc::Span::CreateServerSpan("order", order.trace_id(), 7, 0, 0);
   if (order.has_trace_id()) span->AsParent();
@@ -128,14 +150,19 @@ matrix::Outcome obey(const matrix::Order& order) {
   auto& factory = *google::protobuf::MessageFactory::generated_factory();
   const std::unique_ptr<Message> request(factory.GetPrototype(method->input_type())->New());
   if (!request->ParseFromString(order.request())) return outcome;
+  const auto* field = attachment_field(order, *request);
+  if (field != nullptr) request->GetReflection()->SetString(request.get(), field, order.attachment());
+  // Over HTTP, brpc sends an attachment only in place of a message, and a method would overrule the path.
+  const bool bare = order.protocol() != "baidu_std" && method->input_type()->field_count() == 0;
   std::deque<Call> calls(static_cast<size_t>(order.count()));
   std::vector<brpc::CallId> started;
   for (Call& call : calls) {
     call.reply.reset(factory.GetPrototype(method->output_type())->New());
     prepare(call, order, static_cast<int>(started.size()), collector);
+    if (field == nullptr) call.controller.request_attachment().append(order.attachment());
     started.push_back(call.controller.call_id());
-    channel.CallMethod(method, &call.controller, request.get(), call.reply.get(),
-                       order.at_once() ? brpc::DoNothing() : nullptr);
+    channel.CallMethod(order.has_path() ? nullptr : method, &call.controller, bare ? nullptr : request.get(),
+                       call.reply.get(), order.at_once() ? brpc::DoNothing() : nullptr);
     bthread_usleep(1000UL * static_cast<uint64_t>(order.stagger_ms()));
   }
   for (const brpc::CallId id : started) brpc::Join(id);

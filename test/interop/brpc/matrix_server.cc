@@ -15,6 +15,7 @@ DEFINE_string(key, "", "Its key");
 DEFINE_string(ca, "", "Require client certificates signed by this authority");
 DEFINE_int32(concurrency, 0, "The limit on calls in progress");
 DEFINE_bool(streams, true, "Accept streams");
+DEFINE_string(mappings, "", "RESTful mappings");
 
 namespace peer {
 namespace {
@@ -43,6 +44,15 @@ bool matches_reference(const matrix::Everything& request) {
   return google::protobuf::util::MessageDifferencer::Equals(request, expected);
 }
 
+// Over HTTP, brpc undoes gzip without telling the handler.
+brpc::CompressType compression_of(const brpc::Controller& call) {
+  for (const char* name : {"content-encoding", "grpc-encoding"}) {
+    const std::string* encoding = call.has_http_request() ? call.http_request().GetHeader(name) : nullptr;
+    if (encoding != nullptr && *encoding == "gzip") return brpc::COMPRESS_TYPE_GZIP;
+  }
+  return call.request_compress_type();
+}
+
 class Service final : public matrix::Matrix {
  public:
   void Echo(RpcController* base, const matrix::Everything* request, matrix::Everything* response,
@@ -53,7 +63,7 @@ class Service final : public matrix::Matrix {
       return call.SetFailed("not the reference: " + request->ShortDebugString());
     *response = *request;
     call.response_attachment() = call.request_attachment();
-    call.set_response_compress_type(call.request_compress_type());
+    call.set_response_compress_type(compression_of(call));
     call.set_response_checksum_type(call.request_checksum_type());
     call.set_response_content_type(call.request_content_type());
     if (request->plain_text() == "covered") checksum_attachment(call, false);
@@ -77,7 +87,10 @@ class Service final : public matrix::Matrix {
     seen->set_log_id(call.log_id());
     seen->set_trace_id(call.trace_id());
     seen->set_request_id(call.request_id());
-    seen->set_timeout_ms(call.timeout_ms());
+    // gRPC's timeout is shown only as a deadline.
+    seen->set_timeout_ms(call.deadline_us() < 0 ? call.timeout_ms()
+                                                : (call.deadline_us() - butil::gettimeofday_us()) / 1000);
+    if (call.has_http_request()) seen->set_unresolved_path(call.http_request().unresolved_path());
     if (call.auth_context() != nullptr) seen->set_user(call.auth_context()->user());
   }
 
@@ -110,9 +123,15 @@ class Service final : public matrix::Matrix {
       for (const int64_t size : info.shape()) bytes *= static_cast<size_t>(size);
       total += bytes;
     }
-    if (total != call.request_attachment().size())
+    if (total != call.request_attachment().size() + request->attachment().size())
       return call.SetFailed("the attachment is not what the message says");
     *response = *request;
+    call.response_attachment() = call.request_attachment();
+  }
+
+  void Bare(RpcController* base, const matrix::Nothing*, matrix::Nothing*, Closure* done) override {
+    const brpc::ClosureGuard guard(done);
+    auto& call = *static_cast<brpc::Controller*>(base);
     call.response_attachment() = call.request_attachment();
   }
 
@@ -133,10 +152,11 @@ int serve_matrix(const std::string& address) {
     brpc::ServerSSLOptions& tls = *options.mutable_ssl_options();
     tls.default_cert.certificate = FLAGS_cert;
     tls.default_cert.private_key = FLAGS_key;
+    tls.alpns = "h2,http";
     tls.verify.ca_file_path = FLAGS_ca;
     tls.verify.verify_depth = FLAGS_ca.empty() ? 0 : 2;
   }
-  if (server.AddService(&service, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 ||
+  if (server.AddService(&service, brpc::SERVER_DOESNT_OWN_SERVICE, FLAGS_mappings) != 0 ||
       server.Start(address.c_str(), &options) != 0)
     return 1;
   // Asking once installs the signal handlers, which must be there before anyone knows the address.

@@ -46,11 +46,12 @@ async function obeyOurselves(given) {
   const pem = (path) => path && readFileSync(path);
   const channel = new Channel(order.address, {
     loadBalancer: order.balancer,
+    protocol: order.protocol,
     connectionType: order.connectionType,
     tls: order.ca && { ca: pem(order.ca), cert: pem(order.cert), key: pem(order.key) },
     credential: order.credential,
     compression: ['none', 'snappy', 'gzip', 'zlib'][order.compressType],
-    contentType: ['protobuf', 'json', 'proto-json'][order.contentType],
+    contentType: ['protobuf', 'json', 'proto-json'][given.contentType],
     checksum: [false, true, 'with-attachment'][order.checksum],
     timeoutMs: order.timeoutMs,
     deliverTimeout: true,

@@ -12,6 +12,7 @@ const {
   ca,
   concurrency,
   sharedMemory,
+  mappings,
   ...options
 } = JSON.parse(process.argv[2]);
 const server = new Server({
@@ -25,6 +26,6 @@ const server = new Server({
   authenticate: credential && ((given) => String(given) === credential && 'alice'),
   maxConcurrency: concurrency,
   sharedMemory,
-}).addService(Matrix, handlersFor(options));
+}).addService(Matrix, handlersFor(options), { restfulMappings: mappings });
 process.once('SIGINT', () => server.close());
 console.log(`listening on ${(await server.listen({ address, reusePort })).address}`);

@@ -57,7 +57,11 @@ export function handlersFor({ name = 'server', streams = true } = {}) {
       if (only === name && errorCode) throw rpcError(errorCode, errorText);
       const { peer, logId, traceId, requestId, timeoutMs, identity: user } = call;
       const onStream = streams ? (...all) => Promise.all(all.map(echoStream)) : undefined;
-      return { message: { server: name, peer, logId, traceId, requestId, timeoutMs, user }, onStream };
+      const unresolvedPath = call.http?.unresolvedPath;
+      return {
+        message: { server: name, peer, logId, traceId, requestId, timeoutMs, user, unresolvedPath },
+        onStream,
+      };
     },
     Scale(call) {
       const doubled = (tensor) =>
@@ -74,6 +78,10 @@ export function handlersFor({ name = 'server', streams = true } = {}) {
     Relay(call) {
       call.disposeAfterReply(...call.tensors.values());
       return { message: {}, tensors: call.tensors };
+    },
+    Bare(call) {
+      call.disposeAfterReply(call.attachment);
+      return { message: {}, attachment: call.attachment };
     },
   };
 }
