@@ -71,5 +71,6 @@ export function alwaysReading(socket: Socket, maxBodySize: number): Duplex {
   });
   socket.on('data', (chunk) => stream.push(chunk) || socket.pause());
   for (const event of ['end', 'close']) socket.on(event, () => stream.push(null));
-  return stream;
+  // Left open, it would be shut down by Node's wrapper, which ends the process if the session writes meanwhile.
+  return stream.once('end', () => stream.destroy());
 }
