@@ -169,6 +169,19 @@ export const TOOL_ROWS = [
       }
     },
   },
+  {
+    ...WITH_GRPCURL,
+    name: 'By reflection: the services, the `attachment` field and a call',
+    async run() {
+      const address = await OUR_GRPC.serve();
+      const shown = async (flags, ...args) =>
+        (await succeeded(GRPCURL, ['-plaintext', ...flags, address, ...args])).stdout;
+      assert.match(await shown([], 'list'), /^grpc\.testing\.Extras\ngrpc\.testing\.TestService$/m);
+      assert.match(await shown([], 'describe', 'grpc.testing.Tensors'), /bytes attachment = 536870911;/);
+      const reply = await shown(['-d', '{"responseSize":3}'], 'grpc.testing.TestService/UnaryCall');
+      assert.deepEqual(JSON.parse(reply), zerosOf(3));
+    },
+  },
   presses('http'),
   presses('h2:grpc'),
   {
