@@ -61,17 +61,7 @@ const MODELS = (process.env.TENSORWIRE_MODELS ?? '')
     ['push', 'fetch'].map((action) => wholeModel(model, index === 0 ? '' : `-${index + 1}`, action)),
   );
 
-/** brpc fails a message that does not fit the windows, so its own are raised. */
-const TUNED_GRPC = {
-  ...TUNED,
-  name: 'brpc-grpc',
-  command: [
-    ...TUNED.command,
-    '--protocol=h2:grpc',
-    `--h2_client_stream_window_size=${1024 * MiB}`,
-    `--h2_client_connection_window_size=${1024 * MiB}`,
-  ],
-};
+const TUNED_GRPC = { ...TUNED, name: 'brpc-grpc', command: [...TUNED.command, '--protocol=h2:grpc'] };
 const GRPC_TARGETS = { 'empty-1': 1.5, 'empty-64': 1.5, '1MiB': 3, '16MiB': 3 };
 
 export const CALLS = [
