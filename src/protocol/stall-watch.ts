@@ -1,6 +1,7 @@
 import { timerDelay } from '../core/time.js';
 
-const TICKS = 4;
+/** How often progress is looked at within one timeout. */
+export const LOOKS = 4;
 
 /**
  * Notices when work in progress stops moving. It counts quiet ticks, not time, so that a blocked event loop is
@@ -29,9 +30,9 @@ export class StallWatch {
       quiet = now === last ? quiet + 1 : 0;
       last = now;
       if (now === undefined) this.stop();
-      else if (quiet >= TICKS) this.#onStall();
+      else if (quiet >= LOOKS) this.#onStall();
     };
-    this.#timer = setInterval(tick, timerDelay(this.#timeoutMs / TICKS)).unref();
+    this.#timer = setInterval(tick, timerDelay(this.#timeoutMs / LOOKS)).unref();
   }
 
   stop(): void {

@@ -3,11 +3,10 @@ import { fieldError, inContext, type TensorwireError } from '../../core/errors.j
 import { RpcCode } from '../../core/rpc-codes.js';
 import type { ReceiveBudget, Share } from '../receive-budget.js';
 import type { ByteRun } from '../stream/byte-run.js';
+import type { Reading } from './reading.js';
 
 /** How far it reads beyond what has been asked for. */
 const AHEAD = 64 * 1024;
-/** Places are filled this much at a time, which stays in the cache and spares a wake-up for each small frame. */
-const STEP = 128 * 1024;
 
 /** One direction of one call: its bytes as they arrive, for one reader to wait on. */
 export abstract class ByteSource {
@@ -43,32 +42,16 @@ export abstract class ByteSource {
     return this.#messageStart !== undefined || this.bytes.length > 0;
   }
 
-  /** Resolves once `count` bytes are here, or with false if they never will be. Rejects if it has failed. */
-  async has(count: number): Promise<boolean> {
-    if (this.#ending === undefined && this.bytes.length < count) {
-      this.#needed = count;
-      this.#charge();
-      await new Promise<void>((resolve) => {
-        this.#wake = resolve;
-        this.#resumeIfWanted();
-      });
-      this.#needed = 0;
-    }
+  /** Waits until `count` bytes are here, or gives false if they never will be. Throws if it has failed. */
+  *has(count: number): Reading<boolean> {
+    if (this.#ending === undefined && this.bytes.length < count) yield this.#wait(count);
     this.check();
     return this.bytes.length >= count;
   }
 
   /** As `has`, for bytes that have been announced. */
-  async expect(count: number): Promise<void> {
-    if (await this.has(count)) return;
-    const rule = 'they end inside a message';
-    throw fieldError(
-      'BAD_FRAME',
-      'the bytes received',
-      this.received,
-      rule,
-      this.received - this.bytes.length + count,
-    );
+  *expect(count: number): Reading {
+    if (!(yield* this.has(count))) throw this.#truncation(count);
   }
 
   /** Throws if it has failed. */
@@ -83,17 +66,15 @@ export abstract class ByteSource {
   }
 
   /** Leads the next bytes into the run's places. */
-  async fill(run: ByteRun): Promise<void> {
+  *fill(run: ByteRun): Reading {
     this.#run = run;
     try {
-      for (let pause; (pause = run.pause) ?? run.remaining > 0;) {
-        if (pause) await pause;
-        else
-          await this.expect(Math.min(STEP, run.remaining)).then(() =>
-            run.copy(this.bytes.cut(run.remaining)),
-          );
+      for (let pause; (pause = run.pause) ?? run.remaining > 0; this.check()) {
+        if (pause) yield pause;
+        else if (this.bytes.length > 0) run.takeFrom(this.bytes);
+        else if (this.#ending === null) throw this.#truncation(run.remaining);
+        else if (!this.#ending) yield this.#wait(1);
       }
-      this.check();
     } finally {
       run.drop();
       this.#run = undefined;
@@ -106,6 +87,7 @@ export abstract class ByteSource {
 
   endMessage(): void {
     this.#messageStart = undefined;
+    this.#needed = 0;
     if (this.#share) this.#budget?.charge(this.#share, 0, true);
   }
 
@@ -128,7 +110,16 @@ export abstract class ByteSource {
   /** `wanted` may have become true. */
   protected abstract resume(): void;
 
-  /** Call after appending to `bytes`. */
+  /** Copies what it can of a chunk straight to the places that wait for it, and returns how much. The rest is for `bytes`. */
+  protected lead(chunk: Uint8Array): number {
+    const run = this.#run;
+    if (!run || !this.#wake || this.bytes.length > 0) return 0;
+    const count = run.take(chunk);
+    if (!run.open) this.#notify();
+    return count;
+  }
+
+  /** Call after `lead`, or after appending to `bytes`. */
   protected onBytes(count: number): void {
     this.received += count;
     if (this.#wake && this.bytes.length >= this.#needed) this.#notify();
@@ -138,6 +129,19 @@ export abstract class ByteSource {
   protected end(): void {
     this.#ending ??= null;
     this.#notify();
+  }
+
+  #wait(count: number): Promise<void> {
+    this.#needed = count;
+    const waiting = new Promise<void>((resolve) => (this.#wake = resolve));
+    this.#charge();
+    this.#resumeIfWanted();
+    return waiting;
+  }
+
+  #truncation(count: number): TensorwireError {
+    const limit = this.received - this.bytes.length + count;
+    return fieldError('BAD_FRAME', 'the bytes received', this.received, 'they end inside a message', limit);
   }
 
   #resumeIfWanted(): void {

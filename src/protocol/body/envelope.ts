@@ -1,6 +1,7 @@
 // gRPC's framing of a call's messages: a byte of flags and a length go before each.
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import type { ByteSource } from './byte-source.js';
+import type { Reading } from './reading.js';
 
 export interface Prefix {
   readonly flags: number;
@@ -16,9 +17,9 @@ export function enveloped(flags: number, body: IOBuf): IOBuf {
 }
 
 /** Undefined at the orderly end. */
-export async function readPrefix(source: ByteSource): Promise<Prefix | undefined> {
-  if (!(await source.has(prefix.length)) && source.bytes.length === 0) return undefined;
-  if (source.bytes.length < prefix.length) await source.expect(prefix.length);
+export function* readPrefix(source: ByteSource): Reading<Prefix | undefined> {
+  if (!(yield* source.has(prefix.length)) && source.bytes.length === 0) return undefined;
+  if (source.bytes.length < prefix.length) yield* source.expect(prefix.length);
   source.bytes.cutTo(prefix);
   return { flags: prefix.readUInt8(0), size: prefix.readUInt32BE(1) };
 }

@@ -9,6 +9,7 @@ import { jsonToBinary } from '../../schema/json-to-binary.js';
 import { inSlices } from '../../schema/payload/meter.js';
 import { Plan, type Field } from '../../schema/plan.js';
 import type { ByteSource } from './byte-source.js';
+import { settled, type Reading } from './reading.js';
 
 /** The source now has these, one after the other, and then whatever followed the body. */
 export interface Parts {
@@ -66,20 +67,20 @@ function scanWindow(scan: Scan, count: number, left: number): void {
  * For a binary message of `size` bytes. It waits only until the split is known, which is before the last field's value
  * has come. As in protobuf, the field may be anywhere, and its last occurrence counts.
  */
-export async function findAttachment(source: ByteSource, size: number): Promise<Parts> {
+export function* findAttachment(source: ByteSource, size: number): Reading<Parts> {
   const scan: Scan = { passed: 0, head: 0, length: 0, openGroups: 0 };
   const message = new IOBuf();
   let attachment: IOBuf | undefined;
   let left = size;
   try {
     for (let windows = 1; left > 0; windows++) {
-      if (windows % WINDOWS_A_LOOK === 0 && sliceIsOver()) await nextSlice();
-      await source.expect(Math.min(left, MAX_HEAD));
+      if (windows % WINDOWS_A_LOOK === 0 && sliceIsOver()) yield nextSlice();
+      yield* source.expect(Math.min(left, MAX_HEAD));
       scanWindow(scan, Math.min(left, source.bytes.copyTo(window)), left);
       const { passed, head, length } = scan;
       if (passed === left && attachment === undefined) break;
       const isLast = head > 0 && passed + head + length === left;
-      await source.expect(passed + head + (isLast ? 0 : length));
+      yield* source.expect(passed + head + (isLast ? 0 : length));
       message.appendMove(source.bytes.cut(passed));
       left -= passed + source.bytes.popFront(head);
       if (head === 0) continue;
@@ -117,14 +118,14 @@ const ATTACHMENT_ALONE = new Plan('the message').add({
 } as Field);
 
 /** The attachment of a message in JSON. The message's own reader passes over that member, as one that it does not know. */
-export async function attachmentInJson(json: Buffer): Promise<Uint8Array | undefined> {
+export function* attachmentInJson(json: Buffer): Reading<Uint8Array | undefined> {
   if (!json.includes(`"${ATTACHMENT_NAME}"`)) return undefined;
-  const found = await inSlices(function* (meter) {
+  const found = inSlices(function* (meter) {
     const binary = yield* jsonToBinary(ATTACHMENT_ALONE, json, meter, {
       mapping: 'json',
       ignoreUnknown: true,
     });
     return yield* decodeMessage(ATTACHMENT_ALONE, binary, meter);
   });
-  return found[ATTACHMENT_NAME] as Uint8Array | undefined;
+  return (yield* settled(found))[ATTACHMENT_NAME] as Uint8Array | undefined;
 }

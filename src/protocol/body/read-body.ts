@@ -10,6 +10,7 @@ import { unpack } from '../seal.js';
 import { ByteRun } from '../stream/byte-run.js';
 import type { ByteSource } from './byte-source.js';
 import { attachmentInJson, findAttachment, startsWithAttachment, type Parts } from './find-attachment.js';
+import { settled, type Reading } from './reading.js';
 
 export interface BodyFormat {
   readonly contentType: number;
@@ -27,54 +28,55 @@ const TAG_SIZE = 5;
 /** Well within the longest string. */
 const MAX_MARKED = 2 ** 28;
 
-async function partsOf(
+function* partsOf(
   source: ByteSource,
   size: number,
   { contentType, plain }: BodyFormat,
   { form }: Receiver,
-): Promise<Parts> {
+): Reading<Parts> {
   if (plain && form.fieldless) {
-    await source.expect(Math.min(size, TAG_SIZE));
+    yield* source.expect(Math.min(size, TAG_SIZE));
     // A gateway has no schema, and so always uses the field.
     if (contentType !== 0 || !startsWithAttachment(source)) return { message: 0, attachment: size };
   }
-  if (contentType === 0 && form.inBinary) return findAttachment(source, size);
+  if (contentType === 0 && form.inBinary) return yield* findAttachment(source, size);
   if (contentType === 0 || contentType > 2 || form === OPAQUE_FORM) return { message: size, attachment: 0 };
-  await source.expect(size);
+  yield* source.expect(size);
   const given = asBuffer(source.bytes.cutBytes(size));
   // What curl sends from a file may start with a byte-order mark, as no JSON does.
   const json = (given[0] ?? 0) >= 0xef && size <= MAX_MARKED ? Buffer.from(decodeText(given)) : given;
-  const attachment = (form.inJson ? await attachmentInJson(json) : undefined) ?? NO_BYTES;
+  const attachment = (form.inJson ? yield* attachmentInJson(json) : undefined) ?? NO_BYTES;
   source.unshift(new IOBuf().appendRef(json).appendRef(attachment));
   return { message: json.length, attachment: attachment.length };
 }
 
 /** Leads the next `size` bytes into the receiver. With no size, the body is all that the source has yet to give. */
-export async function readBody(
+export function* readBody(
   source: ByteSource,
   announced: number | undefined,
   format: BodyFormat,
   { maxBodySize, maxDecompressedSize }: Required<FrameLimits>,
   receiver: Receiver,
-): Promise<void> {
+): Reading {
   source.beginMessage();
-  if (announced === undefined) await source.has(maxBodySize + 1);
+  if (announced === undefined) yield* source.has(maxBodySize + 1);
   const body = announced ?? source.bytes.length;
   if (body > maxBodySize) throw limitError('body_size', body, maxBodySize, 'maxBodySize');
   let size = body;
   if (format.compressType !== 0 && size > 0) {
-    await source.expect(size);
-    const plain = await unpack(format.compressType, source.bytes.cutBytes(size), maxDecompressedSize, true);
+    yield* source.expect(size);
+    const plain = yield* settled(
+      unpack(format.compressType, source.bytes.cutBytes(size), maxDecompressedSize, true),
+    );
     source.unshift(new IOBuf().appendRef(plain));
     size = plain.length;
   }
-  if (size >= LARGE_MESSAGE) await source.expect(Math.ceil(EARNEST * size));
-  const { message, attachment } = await partsOf(source, size, format, receiver);
+  if (size >= LARGE_MESSAGE) yield* source.expect(Math.ceil(EARNEST * size));
+  const { message, attachment } = yield* partsOf(source, size, format, receiver);
   const tail = message >= LARGE_MESSAGE && receiver.takesMessageTail() ? message : 0;
-  await source.expect(message - tail);
-  source.check();
+  yield* source.expect(message - tail);
   const head = message > tail ? source.bytes.cutBytes(message) : NO_BYTES;
   const sink = receiver.read(head, { body, attachment, metaHeap: 0, warmBytes: Infinity }, tail);
-  await source.fill(new ByteRun(sink, tail + attachment));
+  yield* source.fill(new ByteRun(sink, tail + attachment));
   source.endMessage();
 }

@@ -8,6 +8,7 @@ import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import { enveloped, readPrefix } from '../body/envelope.js';
 import { packBody } from '../body/pack-body.js';
 import { readBody } from '../body/read-body.js';
+import { read, type Reading } from '../body/reading.js';
 import type { ClientStream, PackedMessage, Receiver } from '../call-stream.js';
 import type { ClientCall, ClientSettings } from '../client.js';
 import { HttpExchange } from '../http/exchange.js';
@@ -52,22 +53,26 @@ export class GrpcExchange extends HttpExchange implements ClientStream {
     this.addUserFields(headers);
     if (this.#trailers === undefined && (status !== 200 || contentType === undefined)) {
       // It is not gRPC's, but a proxy's, say.
-      void this.httpError(status, headers, body).then((error) => this.carrier?.fail(this, error));
+      this.failWithResponse(status, headers, body);
       return;
     }
     this.inflow.attach(body, () => (this.#trailers ? undefined : (verdict() ?? noStatus())));
     // Until now, a refusal could still have been retried.
     const refused = this.#trailers && refusalIn(this.#trailers);
     if (this.call.method.responseStream && !refused) this.#open();
-    if (!this.#opened) void this.receive(this.#readOnlyReply.bind(this));
+    if (!this.#opened) this.receive(this.#readOnlyReply.bind(this));
   }
 
   onTrailers(trailers: IncomingHttpHeaders): void {
     if (STATUS in trailers) this.#trailers = trailers;
   }
 
-  async read(receiver: Receiver): Promise<number | undefined> {
-    const prefix = await readPrefix(this.inflow);
+  read(receiver: Receiver): Promise<number | undefined> {
+    return read(this.#read(receiver));
+  }
+
+  *#read(receiver: Receiver): Reading<number | undefined> {
+    const prefix = yield* readPrefix(this.inflow);
     if (prefix === undefined) {
       this.#checkStatus();
       return undefined;
@@ -77,10 +82,10 @@ export class GrpcExchange extends HttpExchange implements ClientStream {
       compressType: compressTypeOf(prefix, this.#responseHeaders),
     };
     try {
-      await readBody(this.inflow, prefix.size, format, this.settings, receiver);
+      yield* readBody(this.inflow, prefix.size, format, this.settings, receiver);
     } catch (thrown) {
       // brpc sends an empty message ahead of a failure's status, and that need not be a valid reply.
-      if (prefix.size === 0 && !this.call.method.responseStream) await this.inflow.has(1);
+      if (prefix.size === 0 && !this.call.method.responseStream) yield* this.inflow.has(1);
       if (this.#trailers) this.#checkStatus();
       throw thrown;
     }
@@ -99,7 +104,7 @@ export class GrpcExchange extends HttpExchange implements ClientStream {
   }
 
   endWrites(): void {
-    this.outflow?.write(new IOBuf(), true).catch(ignore);
+    this.outflow?.write(new IOBuf(), true)?.catch(ignore);
   }
 
   close(): void {
@@ -112,10 +117,10 @@ export class GrpcExchange extends HttpExchange implements ClientStream {
     this.call.onOpened(this, this);
   }
 
-  async #readOnlyReply(receiver: Receiver): Promise<void> {
-    const compressType = await this.read(receiver);
+  *#readOnlyReply(receiver: Receiver): Reading {
+    const compressType = yield* this.#read(receiver);
     this.meta.compressType = compressType ?? 0;
-    const more = compressType !== undefined && (await this.inflow.has(1));
+    const more = compressType !== undefined && (yield* this.inflow.has(1));
     if (compressType === undefined || more)
       throw fieldError('BAD_FRAME', 'the number of replies', more ? 2 : 0, 'this method has one', 1);
     this.#checkStatus();

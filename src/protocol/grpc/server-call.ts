@@ -6,18 +6,19 @@ import type { AnyMethod } from '../../schema/service.js';
 import { enveloped, readPrefix } from '../body/envelope.js';
 import { packBody } from '../body/pack-body.js';
 import { readBody } from '../body/read-body.js';
+import { read, type Reading } from '../body/reading.js';
 import type { PackedMessage, Receiver, ServerStream } from '../call-stream.js';
 import { ACCEPTED_CODINGS, acceptedType, codingOf, headerOf, mediaTypeOf } from '../http/headers.js';
 import { HttpCall, type Carrier, type Transaction } from '../http/server-call.js';
 import { writeReplyHeaders, writeUserFields } from '../http/user-fields.js';
 import type { IncomingCall, ReplyOptions } from '../server.js';
-import { GrpcStatus, type Refusal } from '../status.js';
-import { ACCEPT_ENCODING, compressTypeOf, ENCODING, STATUS, statusHeaders } from './messages.js';
+import type { Refusal } from '../status.js';
+import { ACCEPT_ENCODING, compressTypeOf, ENCODING, statusHeaders } from './messages.js';
 
 const GZIP = 2;
 
 function successTrailers(userFields: ReadonlyMap<string, string> | undefined): OutgoingHttpHeaders {
-  const trailers = { [STATUS]: GrpcStatus.OK };
+  const trailers = { 'grpc-status': '0' };
   writeUserFields(trailers, userFields);
   return trailers;
 }
@@ -53,11 +54,11 @@ export class GrpcCall extends HttpCall {
     return true;
   }
 
-  protected override async readRequest(incoming: IncomingCall): Promise<void> {
+  protected override *readRequest(incoming: IncomingCall): Reading {
     const wrongCount = (count: number): Error =>
       fieldError('BAD_FRAME', 'the number of requests', count, 'this method takes one', 1);
-    if ((await this.#read(incoming, true)) === undefined) throw wrongCount(0);
-    if (await this.inflow.has(1)) throw wrongCount(2);
+    if ((yield* this.#read(incoming, true)) === undefined) throw wrongCount(0);
+    if (yield* this.inflow.has(1)) throw wrongCount(2);
   }
 
   protected override streamFor({ response }: AnyMethod): ServerStream {
@@ -68,7 +69,7 @@ export class GrpcCall extends HttpCall {
       this.#sentHeaders ? undefined : this.#headersFor(contentType, coding);
     return {
       contentType,
-      read: (receiver) => this.#read(receiver, false),
+      read: (receiver) => read(this.#read(receiver, false)),
       write: async (message, wanted) => {
         const format = { contentType, compressType: wanted && coding };
         const body = await packBody(
@@ -93,21 +94,16 @@ export class GrpcCall extends HttpCall {
   protected override sendRefusal(refusal: Refusal): void {
     const trailers = { ...this.fieldsOfRefusal(refusal, !this.#sentHeaders), ...statusHeaders(refusal) };
     if (this.#sentHeaders) this.#finish(undefined, trailers, new IOBuf());
-    else
-      this.transaction.respond(
-        200,
-        { ...this.commonHeaders, ...trailers, ...this.#ownHeaders(this.meta.contentType) },
-        false,
-      );
+    else this.transaction.respond(200, this.#withOwnHeaders(trailers, this.meta.contentType), false);
   }
 
-  async #read(receiver: Receiver, isRequest: boolean): Promise<number | undefined> {
-    const prefix = await readPrefix(this.inflow);
+  *#read(receiver: Receiver, isRequest: boolean): Reading<number | undefined> {
+    const prefix = yield* readPrefix(this.inflow);
     if (prefix === undefined) return undefined;
     const { meta } = this;
     const format = { contentType: meta.contentType, compressType: compressTypeOf(prefix, this.headers) };
     if (isRequest) meta.compressType = format.compressType;
-    await readBody(this.inflow, prefix.size, format, this.carrier.host.settings, receiver);
+    yield* readBody(this.inflow, prefix.size, format, this.carrier.host.settings, receiver);
     return format.compressType;
   }
 
@@ -119,15 +115,18 @@ export class GrpcCall extends HttpCall {
     );
   }
 
-  #ownHeaders(contentType: number): OutgoingHttpHeaders {
-    return { 'content-type': mediaTypeOf(contentType, true), [ACCEPT_ENCODING]: ACCEPTED_CODINGS };
+  /** Adds those that every response has. */
+  #withOwnHeaders(headers: OutgoingHttpHeaders, contentType: number): OutgoingHttpHeaders {
+    headers['content-type'] = mediaTypeOf(contentType, true);
+    if (ENCODING in this.headers) headers[ACCEPT_ENCODING] = ACCEPTED_CODINGS;
+    return this.commonHeaders ? Object.assign(headers, this.commonHeaders) : headers;
   }
 
   #headersFor(contentType: number, compressType: number): OutgoingHttpHeaders {
-    const headers = { ...this.commonHeaders };
+    const headers: OutgoingHttpHeaders = {};
     writeReplyHeaders(headers, this.meta.replyHeaders);
     if (compressType !== 0) headers[ENCODING] = codingOf(compressType);
-    return Object.assign(headers, this.#ownHeaders(contentType));
+    return this.#withOwnHeaders(headers, contentType);
   }
 
   #sendHeaders(headers: OutgoingHttpHeaders | undefined): void {

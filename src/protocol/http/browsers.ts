@@ -45,7 +45,7 @@ export function admitVisit(
   client: Client,
   { allowedOrigins, allowedHosts }: BrowserSettings,
   calls: boolean,
-): OutgoingHttpHeaders {
+): OutgoingHttpHeaders | undefined {
   const { origin } = headers;
   if (origin !== undefined) {
     if (!has(allowedOrigins, origin))
@@ -54,6 +54,7 @@ export function admitVisit(
   }
   // Only these come from a browser with no origin: as an image or a link, or from a page that has the server's name.
   const anonymous = method === 'GET' || method === 'HEAD';
+  if (!anonymous && !canBeRebound) return undefined;
   const site = headerOf(headers, 'sec-fetch-site');
   const fromBrowser = site !== undefined || /^Mozilla\//.test(headers['user-agent'] ?? '');
   const isAllowedSite = ['http', 'https'].some((scheme) => has(allowedOrigins, `${scheme}://${authority}`));
@@ -74,7 +75,7 @@ export function admitVisit(
   const name = suspect ? nameIn(authority) : '';
   if (!isOwnName(name) && !has(allowedHosts, name) && !isAllowedSite)
     throw forbidden('host', authority, "it is not among the server's allowedHosts");
-  return {};
+  return undefined;
 }
 
 /** What answers a browser that asks whether it may make a request. */

@@ -1,4 +1,6 @@
 import type { Socket } from 'node:net';
+// Not the global, which a user's fake timers would replace.
+import { setImmediate } from 'node:timers';
 import { invalid } from '../../core/checks.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
@@ -16,6 +18,8 @@ import { CALL_ENDED } from '../status.js';
 import type { Carrier, HttpExchange } from './exchange.js';
 import { headerValue } from './headers.js';
 
+/** Node writes only between turns of the event loop. With a burst sent in parts, the server works on one while we make the next. */
+const REQUESTS_A_TURN = 16;
 const NO_STREAMS = Object.freeze([]);
 
 /** The client's half of one connection, whichever version of HTTP it speaks. */
@@ -27,6 +31,8 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
   readonly #owner: ConnectionOwner;
   readonly #connecting = new AbortController();
   readonly #exchanges = new Set<HttpExchange>();
+  readonly #unsent = new Set<HttpExchange>();
+  #sentThisTurn = 0;
   #socket: Socket | undefined;
   #authorization: string | undefined;
   /** Why the connection broke, once it has. */
@@ -63,11 +69,13 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
     exchange.carrier = this;
     exchange.receivedBefore = this.receivedBytes;
     if (this.#exchanges.add(exchange).size === 1) this.#socket?.ref();
-    if (this.#socket) this.#send(exchange);
+    this.#unsent.add(exchange);
+    this.#sendSome();
   }
 
   abandon(exchange: HttpExchange, error: TensorwireError | undefined): boolean {
     if (!this.#exchanges.delete(exchange)) return false;
+    this.#unsent.delete(exchange);
     exchange.stop(error ?? CALL_ENDED);
     if (!this.#socket && this.#exchanges.size === 0) this.usable = false;
     if (error && ranOutOfTime(error) && this.receivedBytes === exchange.receivedBefore) {
@@ -149,12 +157,27 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
     if (this.#closed) return void socket.destroy();
     socket.on('error', this.broken.bind(this)).on('end', this.#onGone).on('close', this.#onGone);
     this.attach((this.#socket = socket));
-    for (const exchange of this.#exchanges) this.#send(exchange);
+    this.#sendSome();
   }
 
   /** Each exchange learns of it from its own stream, since a reply that has come whole may still be being read. */
   readonly #onGone = (): void => {
     this.retire();
+  };
+
+  #sendSome(): void {
+    if (this.#socket === undefined) return;
+    for (const exchange of this.#unsent) {
+      if (this.#sentThisTurn === REQUESTS_A_TURN) return;
+      if (this.#sentThisTurn++ === 0) setImmediate(this.#onTurn);
+      this.#unsent.delete(exchange);
+      this.#send(exchange);
+    }
+  }
+
+  readonly #onTurn = (): void => {
+    this.#sentThisTurn = 0;
+    this.#sendSome();
   };
 
   #send(exchange: HttpExchange): void {

@@ -9,6 +9,7 @@ import { asError, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import { packBody } from '../body/pack-body.js';
+import { read, type Reading } from '../body/reading.js';
 import type { ClientCall, ClientSettings, Exchange } from '../client.js';
 import type { MessageMeta, RequestMeta } from '../meta.js';
 import { replyError, ReplyReceiver } from '../reply-receiver.js';
@@ -55,6 +56,7 @@ export function sealBody(
 export abstract class HttpExchange implements Exchange {
   readonly call: ClientCall;
   readonly path: string;
+  /** Its connection adds those that name the server and the path. */
   readonly headers: OutgoingHttpHeaders = {};
   /** Of the reply. */
   readonly meta: MessageMeta = metaOf(0, undefined);
@@ -94,7 +96,9 @@ export abstract class HttpExchange implements Exchange {
     this.outflow = new Outflow(writable);
     this.call.onCommitted();
     if (this.body === undefined) return;
-    this.outflow.write(this.body, true).then(
+    const writing = this.outflow.write(this.body, true);
+    if (writing === undefined) this.carrier?.onWritten();
+    writing?.then(
       () => this.carrier?.onWritten(),
       (thrown: unknown) => this.carrier?.fail(this, asError(thrown)),
     );
@@ -124,11 +128,15 @@ export abstract class HttpExchange implements Exchange {
     this.cancel?.();
   }
 
-  /** Ends the exchange with the one reply that `read` leads into the receiver, or with what that throws. */
-  protected async receive(read: (receiver: ReplyReceiver) => Promise<void>): Promise<void> {
+  /** Ends the exchange with the one reply that `reading` leads into the receiver, or with what that throws. */
+  protected receive(reading: (receiver: ReplyReceiver) => Reading): void {
+    void read(this.#receive(reading));
+  }
+
+  *#receive(reading: (receiver: ReplyReceiver) => Reading): Reading {
     const receiver = (this.#receiver = new ReplyReceiver(this.call, this.meta, this.settings));
     try {
-      await read(receiver);
+      yield* reading(receiver);
       this.inflow.check();
     } catch (thrown) {
       this.carrier?.fail(this, this.readError(thrown));
@@ -148,8 +156,12 @@ export abstract class HttpExchange implements Exchange {
     return remoteError({ ...refusal, userFields: this.meta.userFields });
   }
 
-  /** The error for a response whose status is not one of success. As in brpc, it is 1010 unless the server gives its number. */
-  protected async httpError(
+  /** For a response that is no reply. As in brpc, the error is 1010 unless the server gives its number. */
+  protected failWithResponse(status: number, headers: IncomingHttpHeaders, body: Readable): void {
+    void this.#httpError(status, headers, body).then((error) => this.carrier?.fail(this, error));
+  }
+
+  async #httpError(
     httpStatus: number,
     headers: IncomingHttpHeaders,
     body: Readable,
@@ -157,7 +169,7 @@ export abstract class HttpExchange implements Exchange {
     // A stream's reader may be waiting on the exchange's own.
     const inflow = new Inflow(undefined);
     inflow.attach(body, ignore);
-    await inflow.has(MAX_ERROR_TEXT).catch(ignore);
+    await read(inflow.has(MAX_ERROR_TEXT)).catch(ignore);
     const text = asBuffer(inflow.bytes.cutBytes(MAX_ERROR_TEXT)).toString();
     inflow.fail(CALL_ENDED);
     const rpcCode = errorCodeIn(headers) ?? RpcCode.EHTTP;

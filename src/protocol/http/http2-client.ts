@@ -45,12 +45,11 @@ export class Http2Client extends HttpClientConnection {
       narrowWindows(session);
     }
     if (++this.#requests >= MAX_REQUESTS) this.usable = false;
-    const stream = session.request({
-      ':method': 'POST',
-      ':path': exchange.path,
-      ':authority': this.authority,
-      ...exchange.headers,
-    });
+    const { headers } = exchange;
+    headers[':method'] = 'POST';
+    headers[':path'] = exchange.path;
+    headers[':authority'] = this.authority;
+    const stream = session.request(headers);
     const verdict = (): TensorwireError | undefined => this.#faultOf(stream, exchange);
     let responded = false;
     stream

@@ -1,6 +1,7 @@
 import {
   performServerHandshake,
   type IncomingHttpHeaders,
+  type OutgoingHttpHeaders,
   type ServerHttp2Session,
   type ServerHttp2Stream,
 } from 'node:http2';
@@ -31,39 +32,63 @@ function stopRequest(stream: ServerHttp2Stream): void {
   });
 }
 
-function transactionOf(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): Transaction {
-  return {
-    version: 2,
-    method: headers[':method'] ?? '',
-    url: headers[':path'] ?? '',
-    authority: headers[':authority'] ?? headers.host ?? '',
-    headers,
-    canBeRebound: false,
-    body: stream,
-    response: stream,
-    // Node ends the body of a stream that has been reset, too.
-    isWhole: () => !stream.closed && !stream.destroyed,
-    proceed() {
-      if (headers.expect === '100-continue' && !stream.destroyed)
-        stream.additionalHeaders({ ':status': 100 });
-    },
-    respond(status, given, hasBody, trailers) {
-      if (stream.closed || stream.destroyed) return;
-      const options = { endStream: !hasBody, waitForTrailers: trailers !== undefined };
-      try {
-        stream.respond({ ':status': status, ...given }, options);
-      } catch {
-        cancel(stream);
-      }
-      stream.once(trailers ? 'wantTrailers' : 'finish', () => {
-        if (trailers) stream.sendTrailers(trailers());
-        stopRequest(stream);
-      });
-    },
-    reset() {
+class Http2Transaction implements Transaction {
+  readonly version = 2;
+  readonly canBeRebound = false;
+  readonly method: string;
+  readonly url: string;
+  readonly authority: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly body: ServerHttp2Stream;
+  readonly response: ServerHttp2Stream;
+
+  constructor(stream: ServerHttp2Stream, headers: IncomingHttpHeaders) {
+    this.method = headers[':method'] ?? '';
+    this.url = headers[':path'] ?? '';
+    this.authority = headers[':authority'] ?? headers.host ?? '';
+    this.headers = headers;
+    this.body = this.response = stream;
+  }
+
+  /** Node ends the body of a stream that has been reset, too. */
+  isWhole(): boolean {
+    return !this.body.closed && !this.body.destroyed;
+  }
+
+  proceed(): void {
+    if (this.headers.expect === '100-continue' && this.isWhole())
+      this.response.additionalHeaders({ ':status': 100 });
+  }
+
+  respond(
+    status: number,
+    headers: OutgoingHttpHeaders,
+    hasBody: boolean,
+    trailers?: () => OutgoingHttpHeaders,
+  ): void {
+    const stream = this.response;
+    if (!this.isWhole()) return;
+    // That is Node's default.
+    if (status !== 200) headers[':status'] = status;
+    const options = {
+      endStream: !hasBody,
+      waitForTrailers: trailers !== undefined,
+      sendDate: trailers === undefined,
+    };
+    try {
+      stream.respond(headers, options);
+    } catch {
       cancel(stream);
-    },
-  };
+    }
+    stream.on(trailers ? 'wantTrailers' : 'finish', () => {
+      if (trailers) stream.sendTrailers(trailers());
+      stopRequest(stream);
+    });
+  }
+
+  reset(): void {
+    cancel(this.response);
+  }
 }
 
 /** A connection for h2 and gRPC alike, since each request's content type says which it is. */
@@ -120,7 +145,7 @@ class Http2Connection extends HttpConnection {
   }
 
   #onStream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
-    const transaction = transactionOf(stream.on('error', ignore), headers);
+    const transaction = new Http2Transaction(stream.on('error', ignore), headers);
     stream.on('close', this.accept(new (isGrpc(headers) ? GrpcCall : PlainCall)(transaction, this)));
   }
 }

@@ -26,10 +26,11 @@ export class Inflow extends ByteSource implements Backlog {
       if (over) return;
       over = true;
       // A stream that is closed while paused still has its bytes, though it no longer announces them.
-      readable.off('data', this.#onData);
-      for (let chunk; (chunk = readable.read() as Buffer | null);) this.#add(chunk);
+      if (readable.readableLength > 0) readable.off('data', this.#onData);
+      for (let chunk; readable.readableLength > 0 && (chunk = readable.read() as Buffer | null);)
+        this.#add(chunk);
       this.#readable = undefined;
-      forgetUnread(this);
+      if (this.#backlog !== undefined) forgetUnread(this);
       const error = this.failure ?? verdict();
       if (error) this.fail(error);
       else this.end();
@@ -55,9 +56,14 @@ export class Inflow extends ByteSource implements Backlog {
 
   #add(chunk: Buffer): void {
     if (this.failure) return;
+    const led = this.lead(chunk);
+    if (led < chunk.length) this.#keep(led > 0 ? chunk.subarray(led) : chunk);
+    this.onBytes(chunk.length);
+  }
+
+  #keep(chunk: Buffer): void {
     if (worthKeeping(chunk)) this.bytes.appendRef(chunk);
     else this.bytes.appendCopy(chunk);
-    this.onBytes(chunk.length);
   }
 
   /** An HTTP/2 peer can still send a whole window, which Node keeps with no event. So `push` is watched, to charge that. */

@@ -29,10 +29,25 @@ export class Outflow {
   }
 
   /**
-   * Takes `bytes`, and resolves when there is room for more. With `last` it ends the stream. Any failure but `CLOSED`
+   * Takes `bytes`. Unless there is room for more at once, it gives a promise. With `last` it ends the stream. Any failure but `CLOSED`
    * is one of the memory, after which the stream has to be reset.
    */
-  async write(bytes: IOBuf, last: boolean): Promise<void> {
+  write(bytes: IOBuf, last: boolean): Promise<void> | undefined {
+    const small = bytes.length < LEAST_REUSED && !bytes.onDevice && !this.#closed && bytes.intact;
+    if (!small) return this.#writeAll(bytes, last);
+    const pause = this.#writeChunk(bytes, last);
+    bytes.dispose();
+    return pause;
+  }
+
+  /** Nothing more is read from the memory of the write in progress, which rejects. */
+  close(): void {
+    this.#closed = true;
+    this.#bytes?.dispose();
+    this.#wake?.();
+  }
+
+  async #writeAll(bytes: IOBuf, last: boolean): Promise<void> {
     this.#bytes = bytes;
     const download = bytes.onDevice ? new Download(bytes) : undefined;
     try {
@@ -48,18 +63,11 @@ export class Outflow {
     }
   }
 
-  /** Nothing more is read from the memory of the write in progress, which rejects. */
-  close(): void {
-    this.#closed = true;
-    this.#bytes?.dispose();
-    this.#wake?.();
-  }
-
   #writeChunk(
     bytes: IOBuf,
     last: boolean,
-    fromDevice: Uint8Array | undefined,
-    download: Download | undefined,
+    fromDevice?: Uint8Array,
+    download?: Download,
   ): Promise<void> | undefined {
     const size = Math.min(CHUNK, fromDevice?.length ?? bytes.hostPrefix);
     const reused = size < LEAST_REUSED ? undefined : (spare.pop() ?? Buffer.allocUnsafeSlow(CHUNK));

@@ -7,6 +7,7 @@ import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import type { AnyMethod } from '../../schema/service.js';
 import { packBody } from '../body/pack-body.js';
 import { readBody } from '../body/read-body.js';
+import type { Reading } from '../body/reading.js';
 import type { PackedMessage, ServerStream } from '../call-stream.js';
 import type { IncomingCall, Page, ReplyOptions, Target } from '../server.js';
 import { httpStatusOf, refusalOf, type Refusal } from '../status.js';
@@ -64,7 +65,7 @@ export class PlainCall extends HttpCall {
     return false;
   }
 
-  protected override async readRequest(incoming: IncomingCall): Promise<void> {
+  protected override *readRequest(incoming: IncomingCall): Reading {
     const { meta, headers, inflow } = this;
     const length = headerOf(headers, 'content-length');
     let size = length === undefined ? undefined : Number(length);
@@ -79,7 +80,7 @@ export class PlainCall extends HttpCall {
     const format = { contentType: meta.contentType, compressType: meta.compressType, plain: true };
     const { settings } = this.carrier.host;
     if ((size ?? 0) <= settings.maxBodySize) this.transaction.proceed();
-    await readBody(inflow, size, format, settings, incoming);
+    yield* readBody(inflow, size, format, settings, incoming);
   }
 
   protected override streamFor({ response }: AnyMethod): ServerStream {

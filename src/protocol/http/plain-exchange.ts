@@ -4,6 +4,8 @@ import { fieldError, type TensorwireError } from '../../core/errors.js';
 import { isStreaming } from '../../schema/service.js';
 import { readPrefix } from '../body/envelope.js';
 import { readBody } from '../body/read-body.js';
+import type { Reading } from '../body/reading.js';
+import type { Receiver } from '../call-stream.js';
 import type { ClientCall, ClientSettings } from '../client.js';
 import { refusalIn, STATUS } from '../grpc/messages.js';
 import type { RequestMeta } from '../meta.js';
@@ -35,28 +37,39 @@ export class PlainExchange extends HttpExchange {
     body: Readable,
     verdict: () => TensorwireError | undefined,
   ): void {
-    const { inflow, meta } = this;
     this.addUserFields(headers);
-    void this.receive(async (receiver) => {
-      if (status < 200 || status > 299) throw await this.httpError(status, headers, body);
-      inflow.attach(body, verdict);
-      if (isGrpc(headers)) throw await this.#grpcError(headers);
-      const length = status === 204 ? '0' : headers['content-length'];
-      const contentType = contentTypeIn(headers);
-      if (contentType === undefined && length !== '0' && this.call.method.response.form?.fieldless === false)
-        throw fieldError(
-          'UNSUPPORTED',
-          'content-type',
-          headers['content-type'],
-          'it names no encoding of a message',
-        );
-      meta.contentType = contentType ?? this.call.request.contentType ?? 0;
-      meta.compressType = compressTypeIn(headers, 'content-encoding');
-      const size = length === undefined ? undefined : Number(length);
-      await readBody(inflow, size, { ...meta, plain: true }, this.settings, receiver);
-      // Until the response has ended, its connection cannot be used again.
-      await inflow.has(1);
-    });
+    if (status < 200 || status > 299) {
+      this.failWithResponse(status, headers, body);
+      return;
+    }
+    this.inflow.attach(body, verdict);
+    this.receive((receiver) => this.#read(status, headers, receiver));
+  }
+
+  *#read(status: number, headers: IncomingHttpHeaders, receiver: Receiver): Reading {
+    const { inflow, meta } = this;
+    if (isGrpc(headers)) throw yield* this.#grpcError(headers);
+    const length = status === 204 ? '0' : headers['content-length'];
+    const contentType = contentTypeIn(headers);
+    if (contentType === undefined && length !== '0' && this.call.method.response.form?.fieldless === false)
+      throw fieldError(
+        'UNSUPPORTED',
+        'content-type',
+        headers['content-type'],
+        'it names no encoding of a message',
+      );
+    meta.contentType = contentType ?? this.call.request.contentType ?? 0;
+    meta.compressType = compressTypeIn(headers, 'content-encoding');
+    const size = length === undefined ? undefined : Number(length);
+    yield* readBody(
+      inflow,
+      size,
+      { contentType: meta.contentType, compressType: meta.compressType, plain: true },
+      this.settings,
+      receiver,
+    );
+    // Until the response has ended, its connection cannot be used again.
+    yield* inflow.has(1);
   }
 
   onTrailers(trailers: IncomingHttpHeaders): void {
@@ -64,9 +77,9 @@ export class PlainExchange extends HttpExchange {
   }
 
   /** On h2, brpc refuses a credential in gRPC's manner whoever calls: with status 200, and the failure in trailers. */
-  async #grpcError(headers: IncomingHttpHeaders): Promise<TensorwireError> {
+  *#grpcError(headers: IncomingHttpHeaders): Reading<TensorwireError> {
     // At most an empty message comes before them.
-    if (await readPrefix(this.inflow)) await this.inflow.has(1);
+    if (yield* readPrefix(this.inflow)) yield* this.inflow.has(1);
     const trailers = this.#trailers ?? headers;
     const refusal = STATUS in trailers && refusalIn(trailers);
     if (refusal) return this.refusedWith(refusal, trailers);

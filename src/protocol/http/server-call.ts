@@ -2,23 +2,21 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 import { performance } from 'node:perf_hooks';
 import type { Readable, Writable } from 'node:stream';
-// Not the globals, which a user's fake timers would replace.
-import { clearTimeout, setTimeout } from 'node:timers';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { built } from '../../core/protobuf/parts.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { timerDelay } from '../../core/time.js';
 import { ATTACHMENT_NAME, ATTACHMENT_NUMBER } from '../../schema/attachment-field.js';
 import type { AnyMethod } from '../../schema/service.js';
 import type { Client } from '../../transport/admission.js';
+import { settled, type Reading } from '../body/reading.js';
 import type { PackedMessage, ServerStream } from '../call-stream.js';
 import type { CallMeta, ProtocolName } from '../meta.js';
 import type { Host, IncomingCall, ReplyOptions, Session, Target } from '../server.js';
-import { StallWatch } from '../stall-watch.js';
+import { LOOKS } from '../stall-watch.js';
 import { CALL_ENDED, cancelledError, refusalOf, type Refusal } from '../status.js';
 import { admitVisit, type Visit } from './browsers.js';
-import { contentTypeIn, metaOf, readRequestMeta } from './headers.js';
+import { contentTypeIn, readRequestMeta } from './headers.js';
 import { Inflow } from './inflow.js';
 import { Outflow } from './outflow.js';
 import { readUserFields, writeReplyHeaders, writeUserFields } from './user-fields.js';
@@ -34,7 +32,7 @@ export interface Transaction extends Visit {
   isWhole(): boolean;
   /** Tells a client that has asked that it may send the body. */
   proceed(): void;
-  /** Without `hasBody` that is the whole response. Only HTTP/2 has `trailers`, which is asked after the last byte. */
+  /** It takes `headers`. Without `hasBody` that is the whole response. Only HTTP/2 has `trailers`, which is asked after the last byte. */
   respond(
     status: number,
     headers: OutgoingHttpHeaders,
@@ -54,6 +52,8 @@ export interface Carrier {
   room(): Promise<void> | undefined;
   /** The bytes of the replies that wait to be written have changed by this much. */
   onReplyBytes(change: number): void;
+  /** A call has a `deadline`. */
+  onDeadline(deadline: number): void;
   /** A call has begun to stream, and needs backpressure. */
   onStreaming(): void;
 }
@@ -70,59 +70,66 @@ function withHint(fault: TensorwireError): TensorwireError {
 }
 
 export abstract class HttpCall {
+  /** On the clock of `performance.now()`. Its connection is to call `expire` then. */
+  deadline = Infinity;
   protected readonly meta: HttpMeta;
   protected readonly transaction: Transaction;
   protected readonly carrier: Carrier;
   protected readonly inflow: Inflow;
   /** What every response to this request has. */
-  protected commonHeaders: OutgoingHttpHeaders = {};
+  protected commonHeaders: OutgoingHttpHeaders | undefined;
   /** Whether its outcome is decided, so that any other is ignored. */
   protected answered = false;
   protected streaming = false;
   readonly #outflow: Outflow;
-  readonly #stall: StallWatch;
   #incoming: IncomingCall | undefined;
-  #deadline: NodeJS.Timeout | undefined;
+  #timeoutMs = 0;
   #replyBytes = 0;
-  #ticks = 0;
+  /** How many bytes had moved when it was last looked at, and for how many looks that has been so. */
+  #moved = -1;
+  #quietLooks = 0;
   #closed = false;
 
   constructor(transaction: Transaction, carrier: Carrier, protocol: ProtocolName) {
     const { headers, body, response } = transaction;
-    // As in brpc, a body of any other type is read as JSON, which is what curl's `-d` needs.
-    this.meta = { ...metaOf(contentTypeIn(headers) ?? 1, undefined), protocol, call: this };
+    // Every member is there from the start, so that all metas have one shape in the engine.
+    this.meta = {
+      // As in brpc, a body of any other type is read as JSON, which is what curl's `-d` needs.
+      contentType: contentTypeIn(headers) ?? 1,
+      compressType: 0,
+      checksumType: 0,
+      checksumWithAttachment: false,
+      userFields: undefined,
+      request: undefined,
+      http: undefined,
+      identity: undefined,
+      replyHeaders: undefined,
+      protocol,
+      call: this,
+    };
     this.transaction = transaction;
     this.carrier = carrier;
     this.inflow = new Inflow(carrier.host.budget);
     this.inflow.attach(body, () => (transaction.isWhole() ? undefined : cancelledError()));
     this.#outflow = new Outflow(response);
-    const limit = carrier.host.settings.stallTimeoutMs;
-    this.#stall = new StallWatch(limit, this.#progress.bind(this), () => {
-      const text = `the call made no progress for ${limit} ms (stallTimeoutMs)`;
-      const details = { field: 'stallTimeoutMs', limit, rpcCode: RpcCode.ETIMEDOUT, httpStatus: 408 };
-      this.#interrupt(new TensorwireError('TIMEOUT', text, details));
-    });
   }
 
   protected get headers(): IncomingHttpHeaders {
     return this.transaction.headers;
   }
 
-  /** A call is `late` if it came after its connection was told to finish. It never rejects. */
-  async start(late: boolean): Promise<void> {
+  /** A call is `late` if it came after its connection was told to finish. It never throws. */
+  *serve(late: boolean): Reading {
     const { meta, carrier } = this;
-    const startedAt = performance.now();
-    this.#stall.start();
     let incoming: IncomingCall;
     try {
       const target = this.#admit();
       if (target === undefined) return;
-      const timeoutMs = meta.request?.timeoutMs;
-      if (timeoutMs)
-        this.#deadline = setTimeout(this.#expire.bind(this, timeoutMs), timerDelay(timeoutMs)).unref();
+      this.#timeoutMs = meta.request?.timeoutMs ?? 0;
+      if (this.#timeoutMs > 0) carrier.onDeadline((this.deadline = performance.now() + this.#timeoutMs));
       if (carrier.host.settings.authenticate && !target.open)
-        meta.identity = await carrier.session.identify(this.credential);
-      for (let full; (full = carrier.room());) await full;
+        meta.identity = yield* settled(carrier.session.identify(this.credential));
+      for (let full; (full = carrier.room());) yield full;
       this.inflow.check();
       incoming = this.#incoming = carrier.session.begin(meta, 0, late);
     } catch (thrown) {
@@ -132,18 +139,15 @@ export abstract class HttpCall {
     let fault: TensorwireError | undefined;
     try {
       const method = incoming.admitted();
-      if (!method.requestStream) await this.readRequest(incoming);
+      if (!method.requestStream) yield* this.readRequest(incoming);
       // Other calls' replies may have been queued meanwhile.
-      for (let full; (full = carrier.room());) await full;
+      for (let full; (full = carrier.room());) yield full;
       this.inflow.check();
     } catch (thrown) {
       fault = withHint(asError(thrown));
     }
-    if (meta.request?.timeoutMs)
-      meta.request.timeoutMs = Math.max(
-        1,
-        meta.request.timeoutMs - Math.floor(performance.now() - startedAt),
-      );
+    if (meta.request && this.deadline < Infinity)
+      meta.request.timeoutMs = Math.max(1, Math.ceil(this.deadline - performance.now()));
     incoming.end(fault);
   }
 
@@ -167,6 +171,29 @@ export abstract class HttpCall {
     else this.sendRefusal(refusal);
   }
 
+  /** For `LOOKS` times in each `stallTimeoutMs`. It has stalled if the client owes us bytes, or does not take its reply. */
+  checkProgress(): void {
+    const { inflow } = this;
+    // A stream may wait for as long as it likes, between two messages.
+    const waits = this.streaming ? inflow.starved && inflow.midMessage : inflow.starved || this.answered;
+    const moved = inflow.received + this.#outflow.written;
+    this.#quietLooks = waits && moved === this.#moved ? this.#quietLooks + 1 : 0;
+    this.#moved = moved;
+    if (this.#quietLooks < LOOKS) return;
+    const limit = this.carrier.host.settings.stallTimeoutMs;
+    const details = { field: 'stallTimeoutMs', limit, rpcCode: RpcCode.ETIMEDOUT, httpStatus: 408 };
+    this.#interrupt(
+      new TensorwireError('TIMEOUT', `the call made no progress for ${limit} ms (stallTimeoutMs)`, details),
+    );
+  }
+
+  expire(): void {
+    const details = { field: 'grpc-timeout', limit: this.#timeoutMs, rpcCode: RpcCode.ERPCTIMEDOUT };
+    this.#interrupt(
+      new TensorwireError('TIMEOUT', `the deadline of ${this.#timeoutMs} ms has passed`, details),
+    );
+  }
+
   /** Its response has gone, or never will. */
   onClosed(): void {
     if (this.#closed) return;
@@ -177,7 +204,6 @@ export abstract class HttpCall {
       this.markAnswered();
       this.#incoming?.cancel(error);
     }
-    this.#stall.stop();
     this.#outflow.close();
     this.carrier.onReplyBytes(-this.#replyBytes);
   }
@@ -190,7 +216,7 @@ export abstract class HttpCall {
   /** False if it has answered the request itself, which then is no call. */
   protected abstract isCall(target: Target): boolean;
 
-  protected abstract readRequest(incoming: IncomingCall): Promise<void>;
+  protected abstract readRequest(incoming: IncomingCall): Reading;
 
   protected abstract streamFor(method: AnyMethod): ServerStream;
 
@@ -199,7 +225,7 @@ export abstract class HttpCall {
 
   protected markAnswered(): void {
     this.answered = true;
-    clearTimeout(this.#deadline);
+    this.deadline = Infinity;
     this.inflow.fail(CALL_ENDED);
   }
 
@@ -233,7 +259,7 @@ export abstract class HttpCall {
   protected end(bytes: IOBuf): void {
     this.#replyBytes = this.#closed ? 0 : bytes.length;
     this.carrier.onReplyBytes(this.#replyBytes);
-    this.#outflow.write(bytes, true).catch((thrown: unknown) => {
+    this.#outflow.write(bytes, true)?.catch((thrown: unknown) => {
       if (this.#closed) return;
       this.#reset();
       this.carrier.session.onReplyLost(this.meta, asError(thrown));
@@ -257,19 +283,6 @@ export abstract class HttpCall {
     readRequestMeta(headers, (meta.request = { service: name?.service ?? '', method: name?.method ?? '' }));
     meta.userFields = readUserFields(headers);
     return target;
-  }
-
-  /** It stands still only while the client owes us bytes, or does not take its reply. A stream may wait for as long as it likes. */
-  #progress(): number {
-    const { inflow } = this;
-    const owed = inflow.starved && (!this.streaming || inflow.midMessage);
-    const unread = this.answered && !this.streaming;
-    return owed || unread ? inflow.received + this.#outflow.written : --this.#ticks;
-  }
-
-  #expire(limit: number): void {
-    const details = { field: 'grpc-timeout', limit, rpcCode: RpcCode.ERPCTIMEDOUT };
-    this.#interrupt(new TensorwireError('TIMEOUT', `the deadline of ${limit} ms has passed`, details));
   }
 
   /** Ends the call now, whatever its handler is doing. */

@@ -1,10 +1,13 @@
 import type { Socket } from 'node:net';
+import { performance } from 'node:perf_hooks';
 // Not the globals, which a user's fake timers would replace, leaving the server unable to close.
 import { clearTimeout, setTimeout } from 'node:timers';
 import { inContext, limitError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
+import { timerDelay } from '../../core/time.js';
 import type { AnyMethod } from '../../schema/service.js';
 import type { Client } from '../../transport/admission.js';
+import { read } from '../body/reading.js';
 import type { PackedMessage, ServerStream } from '../call-stream.js';
 import {
   LINGER_MS,
@@ -37,6 +40,8 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
   /** How much had been read when all of it was last known to belong to whole requests. */
   #accounted = 0;
   #ticks = 0;
+  #nextDeadline = Infinity;
+  #deadlineTimer: NodeJS.Timeout | undefined;
   #linger: NodeJS.Timeout | undefined;
   #error: TensorwireError | undefined;
 
@@ -51,7 +56,7 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
     const activity = (): number => (this.#calls.size > 0 ? --this.#ticks : socket.bytesRead);
     this.#watches = [
       new StallWatch(idleTimeoutMs, activity, this.finish.bind(this)),
-      new StallWatch(limit, this.#headerProgress.bind(this), () => {
+      new StallWatch(limit, this.#look.bind(this), () => {
         const text = `a request's headers were not finished within ${limit} ms (stallTimeoutMs)`;
         this.fail(new TensorwireError('TIMEOUT', text, { field: 'stallTimeoutMs', limit }));
       }),
@@ -97,6 +102,17 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
     for (const resolve of this.#waitingForRoom.splice(0)) resolve();
   }
 
+  /** The calls share one timer, since a timer for each is a large part of a small call's cost. */
+  onDeadline(deadline: number): void {
+    if (deadline >= this.#nextDeadline) return;
+    this.#nextDeadline = deadline;
+    clearTimeout(this.#deadlineTimer);
+    this.#deadlineTimer = setTimeout(
+      this.#expire.bind(this),
+      timerDelay(deadline - performance.now()),
+    ).unref();
+  }
+
   abstract onStreaming(): void;
 
   /** For the end of a subclass's constructor. */
@@ -120,7 +136,7 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
             'maxConcurrency and maxConnections',
           );
     if (busy) call.refuse(refusalOf(inContext('the server is busy', busy, { rpcCode: RpcCode.ELIMIT })));
-    else void call.start(this.finishing);
+    else void read(call.serve(this.finishing));
     return this.#onCallClosed.bind(this, call);
   }
 
@@ -140,14 +156,22 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
   /** Closes in a way that loses nothing that has been written. */
   protected abstract closeGracefully(): void;
 
+  #expire(): void {
+    const now = performance.now();
+    this.#nextDeadline = Infinity;
+    for (const call of this.#calls) if (call.deadline <= now) call.expire();
+    this.onDeadline([...this.#calls].reduce((next, { deadline }) => Math.min(next, deadline), Infinity));
+  }
+
   #countRequests(change: number): number {
     const count = (openRequests.get(this.host) ?? 0) + change;
     openRequests.set(this.host, count);
     return count;
   }
 
-  /** It stands still from a request's first byte until its headers are whole, however steadily they trickle. */
-  #headerProgress(): number {
+  /** What it gives stands still from a request's first byte until its headers are whole, however steadily they trickle. */
+  #look(): number {
+    for (const call of this.#calls) call.checkProgress();
     if (this.#calls.size > 0 || this.socket.bytesRead === this.#accounted) return --this.#ticks;
     this.onStrayBytes();
     return this.#accounted;
@@ -171,6 +195,7 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
 
   #onClosed(): void {
     clearTimeout(this.#linger);
+    clearTimeout(this.#deadlineTimer);
     for (const watch of this.#watches) watch.stop();
     for (const call of this.#calls) this.#onCallClosed(call);
     this.session.onClientGone();

@@ -22,7 +22,22 @@ const FRAMING =
 const MEANINGFUL =
   /^(content-|accept|access-control-|sec-|cross-origin-|x-content-type-|x-accel-|x-sendfile|(authorization|cookie|set-cookie|user-agent|origin|referer|expect|date|vary|location|refresh|link|alt-svc|cache-control|pragma|priority|clear-site-data|strict-transport-security|www-authenticate|last-event-id|log-id|x-request-id)$)/;
 
-const isField = (name: string): boolean => NAME.test(name) && !FRAMING.test(name) && !MEANINGFUL.test(name);
+/** Most requests have only these, which spares them the patterns. */
+const USUAL = new Set([
+  ':method',
+  ':path',
+  ':scheme',
+  ':authority',
+  ':status',
+  'content-type',
+  'te',
+  'grpc-timeout',
+  'grpc-accept-encoding',
+  'grpc-status',
+]);
+
+const isField = (name: string): boolean =>
+  !USUAL.has(name) && NAME.test(name) && !FRAMING.test(name) && !MEANINGFUL.test(name);
 
 function checkSize(field: string, size: number): void {
   if (size > MAX_SIZE) throw limitError(`the size of ${field} as headers`, size, MAX_SIZE);

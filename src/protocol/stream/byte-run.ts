@@ -71,14 +71,31 @@ export class ByteRun {
           left,
         );
       while (message.length > 0) {
-        const window = this.#window();
-        if (window instanceof Promise) await window;
-        else this.#reader.advance(message.cutTo(window));
+        this.takeFrom(message);
+        if (message.length > 0 && this.#reader.waiting) await this.pause;
       }
     } finally {
       this.copying = false;
       message.dispose();
     }
+  }
+
+  /** Whether it can take bytes now. */
+  get open(): boolean {
+    return this.#reader.remaining > 0 && !this.#reader.waiting && !this.#reader.fault;
+  }
+
+  /** Copies from the front of `bytes` for as long as it is `open`, and returns how many. */
+  take(bytes: Uint8Array): number {
+    let count = 0;
+    while (count < bytes.length && this.open) count += this.#reader.take(bytes, count, bytes.length);
+    return count;
+  }
+
+  /** Moves what the current place can take from the front of `bytes`. */
+  takeFrom(bytes: IOBuf): void {
+    const window = this.#window();
+    if (!(window instanceof Promise)) this.#reader.advance(bytes.cutTo(window));
   }
 
   /** Nothing more is written to the sink. */

@@ -70,6 +70,12 @@ function repeatability(
   return settings.repeatable ?? (implied || idempotent ? true : undefined);
 }
 
+/** Spelt out, since V8 gives each object that is spread and then extended a shape of its own. */
+function withTimeout(meta: RequestMeta, timeoutMs: number): RequestMeta {
+  const { service, method, logId, traceId, spanId, parentSpanId, requestId } = meta;
+  return { service, method, logId, traceId, spanId, parentSpanId, requestId, timeoutMs };
+}
+
 /** Makes a call's result from what its method's reader gave. */
 export type Finish<T> = (
   method: AnyMethod,
@@ -294,7 +300,7 @@ export class Call implements Pending, ClientCall {
     const { settings } = this.#connections;
     const left = now === this.#startedAt ? this.settings.timeoutMs : this.deadline - now;
     const delivered = (this.settings.deliverTimeout || settings.protocol.deliversTimeout) && left < Infinity;
-    const method = delivered ? { ...this.#meta, timeoutMs: timerDelay(left) } : this.#meta;
+    const method = delivered ? withTimeout(this.#meta, timerDelay(left)) : this.#meta;
     let exchange: Exchange;
     try {
       exchange = settings.protocol.newExchange(this, method, this.#connections.nextId(), settings);

@@ -28,6 +28,8 @@ export class ServerHost implements Host, ServerState {
   readonly #connections = new Map<ServerConnection, OpenConnection>();
   readonly #stop = new AbortController();
   #forced = false;
+  /** It is likely to be asked for next, and holds until the services change. */
+  #lastRoute: { readonly path: string; readonly named: unknown; readonly target: Target } | undefined;
 
   constructor(settings: ServerSettings) {
     this.settings = settings;
@@ -78,7 +80,10 @@ export class ServerHost implements Host, ServerState {
   }
 
   route(path: string): Target {
-    return routeOf(path, this.services, (parts) => pageAt(parts, this));
+    const { named } = this.services;
+    if (this.#lastRoute?.path !== path || this.#lastRoute.named !== named)
+      this.#lastRoute = { path, named, target: routeOf(path, this.services, (parts) => pageAt(parts, this)) };
+    return this.#lastRoute.target;
   }
 
   /** Each connection closes when its work is done. */

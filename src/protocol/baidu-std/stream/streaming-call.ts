@@ -11,6 +11,7 @@ import { ByteSource } from '../../body/byte-source.js';
 import { enveloped, readPrefix } from '../../body/envelope.js';
 import { packBody } from '../../body/pack-body.js';
 import { readBody } from '../../body/read-body.js';
+import { read, type Reading } from '../../body/reading.js';
 import type { ClientStream, PackedMessage, Receiver, ServerStream } from '../../call-stream.js';
 import type { MessageMeta } from '../../meta.js';
 import type { ReceiveBudget } from '../../receive-budget.js';
@@ -81,13 +82,17 @@ abstract class StreamingCall {
     this.#form = form;
   }
 
-  async read(receiver: Receiver): Promise<number | undefined> {
+  read(receiver: Receiver): Promise<number | undefined> {
+    return read(this.#read(receiver));
+  }
+
+  *#read(receiver: Receiver): Reading<number | undefined> {
     const { source, contentType } = this;
     const { settings } = this.end.connection;
-    for (let prefix; (prefix = await readPrefix(source));) {
+    for (let prefix; (prefix = yield* readPrefix(source));) {
       const { flags, size } = prefix;
       if (flags < HEADERS) {
-        await readBody(source, size, { contentType, compressType: flags }, settings, receiver);
+        yield* readBody(source, size, { contentType, compressType: flags }, settings, receiver);
         return flags;
       }
       if (flags !== HEADERS && flags !== END)
@@ -99,7 +104,7 @@ abstract class StreamingCall {
         );
       if (size > settings.maxMetaSize)
         throw limitError('meta_size', size, settings.maxMetaSize, 'maxMetaSize');
-      await source.expect(size);
+      yield* source.expect(size);
       this.onMeta(readMeta(new ProtoReader('RpcMeta', source.bytes.cutBytes(size))), flags === END);
       if (flags === END) break;
     }
