@@ -16,6 +16,8 @@ Napi::Value allocate(Args args) {
 
 void dispose_buffer(Args args) { dispose(args.Env(), args[0]); }
 
+void detach_buffer(Args args) { Environment::of(args.Env())->detach(args[0]); }
+
 void set_pool_limit(Args args) { Pool::shared().set_limit(size_arg(args[0])); }
 
 Napi::Value checksum(Args args) {
@@ -37,6 +39,7 @@ Napi::Value stats(Args args) {
 void define_memory(Napi::Object exports) {
   define<allocate>(exports, "allocate");
   define<dispose_buffer>(exports, "dispose");
+  define<detach_buffer>(exports, "detach");
   define<set_pool_limit>(exports, "setPoolLimit");
   define<stats>(exports, "stats");
   if (has_crc32c()) define<checksum>(exports, "crc32c");

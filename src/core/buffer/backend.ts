@@ -18,6 +18,8 @@ export interface BufferBackend<Handle> {
   /** Undefined where the runtime forbids external buffers. `contents` is a `Pool::Contents`. */
   allocate(byteLength: number, contents: number): ArrayBuffer | undefined;
   dispose(buffer: ArrayBufferLike): void;
+  /** Frees a buffer of the engine's now. The fallback leaves it to the collector. */
+  detach(buffer: ArrayBufferLike): void;
   setPoolLimit(bytes: number): void;
   stats(): HostStats;
 

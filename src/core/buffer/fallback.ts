@@ -120,6 +120,7 @@ function readFrom({ queue }: Handle, fd: number, limit: number): number {
 const backend: BufferBackend<Handle> = {
   allocate: allocateBuffer,
   dispose: disposeBuffer,
+  detach: () => undefined,
   setPoolLimit: (bytes) => void (counters.poolLimit = bytes),
   stats: () => counters,
 

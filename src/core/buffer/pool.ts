@@ -7,6 +7,9 @@ import { addon } from './native.js';
 /** Below this, the engine's own allocator beats an external buffer and its finalizer. */
 const POOL_FROM = 16 * 1024;
 
+/** Freeing a smaller one is not worth a call. */
+const DISCARD_FROM = 4096;
+
 /** The longest typed array that this Node can make. */
 export const MAX_BYTES = constants.MAX_LENGTH;
 
@@ -39,6 +42,14 @@ export function allocate(byteLength: number, contents: Contents): Uint8Array {
  */
 export function free(bytes: Uint8Array, native = false): void {
   if (bytes.length >= POOL_FROM || native) addon.dispose(bytes.buffer);
+}
+
+/**
+ * For a buffer that Node has allocated for I/O, and that nothing uses any more. Left to the collector, such buffers cost a
+ * full collection for every 64 MiB, and their pages are faulted in anew.
+ */
+export function discard(bytes: Uint8Array): void {
+  if (bytes.length >= DISCARD_FROM && bytes.length === bytes.buffer.byteLength) addon.detach(bytes.buffer);
 }
 
 export function countCopy(byteLength: number): void {

@@ -3,6 +3,7 @@ import type { Http2Session, Http2Stream, SessionOptions, Settings } from 'node:h
 import type { Socket } from 'node:net';
 import { addAbortSignal, Duplex } from 'node:stream';
 import { NO_BYTES } from '../../core/buffer/bytes.js';
+import { discard } from '../../core/buffer/pool.js';
 import { MAX_BODY_SIZE } from '../limits.js';
 import { MAX_HEADER_SIZE } from './headers.js';
 
@@ -58,8 +59,12 @@ export function alwaysReading(socket: Socket, maxBodySize: number): Duplex {
       for (const { chunk } of parts) socket.write(chunk as Buffer);
       socket.uncork();
       // A failure shows as the end of what is read, so that the replies which have come are not lost.
-      if (socket.writableLength === 0) done();
-      else socket.write(NO_BYTES, done.bind(undefined, null));
+      const onWritten = (error?: Error | null): void => {
+        if (!error && !socket.destroyed) for (const { chunk } of parts) discard(chunk as Buffer);
+        done();
+      };
+      if (socket.writableLength === 0) onWritten();
+      else socket.write(NO_BYTES, onWritten);
     },
     final(done) {
       socket.end(done.bind(undefined, null));
@@ -69,7 +74,11 @@ export function alwaysReading(socket: Socket, maxBodySize: number): Duplex {
       done(error);
     },
   });
-  socket.on('data', (chunk) => stream.push(chunk) || socket.pause());
+  socket.on('data', (chunk: Buffer) => {
+    if (!stream.push(chunk)) socket.pause();
+    // The session copies what it is given, in both directions.
+    if (stream.readableLength === 0) discard(chunk);
+  });
   for (const event of ['end', 'close']) socket.on(event, () => stream.push(null));
   // Left open, it would be shut down by Node's wrapper, which ends the process if the session writes meanwhile.
   return stream.once('end', () => stream.destroy());

@@ -1,7 +1,8 @@
 // Gives a call's error the stack of the code that made the call, in place of that of the socket event that ended it.
 
-/** Taking a stack costs as much as a whole small call, so only so many are taken: a burst, and then one a millisecond. */
+/** Taking a stack costs as much as a whole small call, so only so many are taken: a burst, and then a hundred a second. */
 const BURST = 200;
+const INTERVAL_MS = 10;
 
 let allowance = BURST;
 let allowanceAt = 0;
@@ -12,7 +13,7 @@ export interface CallSite {
 
 /** The current stack, unless calls are too frequent. `now` is on the clock of `performance.now()`. */
 export function callSiteAt(now: number): CallSite | undefined {
-  allowance = Math.min(BURST, allowance + now - allowanceAt);
+  allowance = Math.min(BURST, allowance + (now - allowanceAt) / INTERVAL_MS);
   allowanceAt = now;
   if (allowance < 1) return undefined;
   allowance--;
