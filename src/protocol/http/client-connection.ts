@@ -1,12 +1,13 @@
-import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 // Not the global, which a user's fake timers would replace.
 import { setImmediate } from 'node:timers';
 import { invalid } from '../../core/checks.js';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { addressText } from '../../transport/address.js';
-import { connectLink, toNodeSocket, type Destination } from '../../transport/connect.js';
+import { connectLink, type Destination } from '../../transport/connect.js';
 import { streamError } from '../../transport/errors.js';
+import type { Link } from '../../transport/link.js';
 import {
   closedError,
   ranOutOfTime,
@@ -22,6 +23,14 @@ import { headerValue } from './headers.js';
 const REQUESTS_A_TURN = 16;
 const NO_STREAMS = Object.freeze([]);
 
+/** As much of a socket as a connection needs. */
+export interface Wire extends Duplex {
+  readonly bytesRead: number;
+  readonly bytesWritten: number;
+  ref(): unknown;
+  unref(): unknown;
+}
+
 /** The client's half of one connection, whichever version of HTTP it speaks. */
 export abstract class HttpClientConnection implements ClientConnection, Carrier {
   usable = true;
@@ -33,7 +42,7 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
   readonly #exchanges = new Set<HttpExchange>();
   readonly #unsent = new Set<HttpExchange>();
   #sentThisTurn = 0;
-  #socket: Socket | undefined;
+  #socket: Wire | undefined;
   #authorization: string | undefined;
   /** Why the connection broke, once it has. */
   #error: TensorwireError | undefined;
@@ -120,8 +129,8 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
     this.#close(this.#error ?? closedError());
   }
 
-  /** The socket has connected. */
-  protected abstract attach(socket: Socket): void;
+  /** Takes the link, once that has connected. */
+  protected abstract attach(link: Link): Wire;
 
   /** Sends the exchange's headers, and sees to it that it hears of its response or of the lack of one. */
   protected abstract request(exchange: HttpExchange): void;
@@ -130,6 +139,7 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
   protected broken(cause?: NodeJS.ErrnoException): TensorwireError {
     this.usable = false;
     if (this.#error) return this.#error;
+    if (cause instanceof TensorwireError) return (this.#error = cause);
     if (cause?.syscall !== undefined) return (this.#error = streamError('use the connection', cause));
     if (cause && cause.code !== 'ECONNRESET')
       return (this.#error = inContext("the server's HTTP", asError(cause, 'BAD_FRAME'), {
@@ -153,10 +163,12 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
       { ...settings, tls, sharedMemory: false, lendPages: false },
       this.#connecting.signal,
     );
-    const socket = toNodeSocket(link) as Socket;
-    if (this.#closed) return void socket.destroy();
-    socket.on('error', this.broken.bind(this)).on('end', this.#onGone).on('close', this.#onGone);
-    this.attach((this.#socket = socket));
+    if (this.#closed) {
+      link.close();
+      return;
+    }
+    this.#socket = this.attach(link);
+    this.#socket.on('error', this.broken.bind(this)).on('end', this.#onGone).on('close', this.#onGone);
     this.#sendSome();
   }
 

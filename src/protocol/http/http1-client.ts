@@ -1,6 +1,7 @@
 import { Agent, request } from 'node:http';
 import type { Socket } from 'node:net';
-import type { Destination } from '../../transport/connect.js';
+import { toNodeSocket, type Destination } from '../../transport/connect.js';
+import type { Link } from '../../transport/link.js';
 import type { ClientSettings, ConnectionOwner } from '../client.js';
 import { HttpClientConnection } from './client-connection.js';
 import type { HttpExchange } from './exchange.js';
@@ -19,8 +20,10 @@ export class Http1Client extends HttpClientConnection {
     super(destination, settings, owner, 'http/1.1');
   }
 
-  protected override attach(socket: Socket): void {
+  protected override attach(link: Link): Socket {
+    const socket = toNodeSocket(link) as Socket;
     this.#agent = agentOf(socket);
+    return socket;
   }
 
   protected override request(exchange: HttpExchange): void {

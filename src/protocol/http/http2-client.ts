@@ -1,14 +1,15 @@
 import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } from 'node:http2';
-import type { Socket } from 'node:net';
 import { ignore } from '../../core/abort.js';
 import { TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { isStreaming } from '../../schema/service.js';
 import type { Destination } from '../../transport/connect.js';
+import type { Link } from '../../transport/link.js';
 import type { ClientSettings, ConnectionOwner } from '../client.js';
 import { HttpClientConnection } from './client-connection.js';
 import type { HttpExchange } from './exchange.js';
-import { alwaysReading, cancel, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
+import { cancel, mostUnread, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
+import { LinkStream } from './link-stream.js';
 
 const { NGHTTP2_NO_ERROR, NGHTTP2_REFUSED_STREAM } = constants;
 /** A connection has ids for 2^30 streams. */
@@ -16,7 +17,7 @@ const MAX_REQUESTS = 2 ** 30 - 1;
 
 export class Http2Client extends HttpClientConnection {
   #session: ClientHttp2Session | undefined;
-  #socket: Socket | undefined;
+  #stream: LinkStream | undefined;
   #requests = 0;
   #narrowed = false;
 
@@ -24,18 +25,16 @@ export class Http2Client extends HttpClientConnection {
     super(destination, settings, owner, 'h2');
   }
 
-  protected override attach(socket: Socket): void {
+  protected override attach(link: Link): LinkStream {
     const { maxBodySize, tls } = this.settings;
-    const options = {
-      ...sessionOptions(maxBodySize, { enablePush: false }),
-      createConnection: () => alwaysReading(socket, maxBodySize),
-    };
-    this.#socket = socket;
+    const stream = (this.#stream = new LinkStream(link, mostUnread(maxBodySize), this.broken.bind(this)));
+    const options = { ...sessionOptions(maxBodySize, { enablePush: false }), createConnection: () => stream };
     // Each request names the server itself, in forms that a URL may not take.
     this.#session = connect(`${tls ? 'https' : 'http'}://localhost`, options)
       .on('error', this.broken.bind(this))
       .on('goaway', this.retire.bind(this));
     openWindow(this.#session, maxBodySize);
+    return stream;
   }
 
   protected override request(exchange: HttpExchange): void {
@@ -76,7 +75,7 @@ export class Http2Client extends HttpClientConnection {
     if (rstCode === NGHTTP2_NO_ERROR) return undefined;
     // So are the streams that a server's GOAWAY leaves out.
     if (rstCode === NGHTTP2_REFUSED_STREAM) exchange.mayHaveArrived = false;
-    else if (this.#session?.destroyed || this.#socket?.destroyed) return this.broken();
+    else if (this.#session?.destroyed || this.#stream?.destroyed) return this.broken();
     return resetError(rstCode);
   }
 }
