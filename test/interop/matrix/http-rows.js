@@ -5,7 +5,7 @@ import { certificates } from '../../support/certificates.js';
 import { pattern } from '../../support/samples.js';
 import { tapped } from '../tap.js';
 import { calls, codeOf, EVERYTHING, LISTED, oneCall, successes, tensorsRow } from './calls.js';
-import { BRPC, OURS } from './peers.js';
+import { BRPC, OURS, OURS_SHARED } from './peers.js';
 
 const ALL = ['http', 'h2', 'h2:grpc'];
 const PLAIN = ['http', 'h2'];
@@ -18,7 +18,8 @@ export function speaking(protocol, row) {
   return {
     ...row,
     name: `${protocol}: ${row.name}`,
-    run: ({ client, server }) => row.run({ client: obeying(client), server, protocol }),
+    run: ({ client, server }) =>
+      row.run({ client: obeying(client), server: server === OURS ? OURS_SHARED : server, protocol }),
   };
 }
 
@@ -97,7 +98,7 @@ export const HTTP_ROWS = [
       const codes = async (order) =>
         (await calls(client, address, 'Act', {}, order)).map(({ errorCode }) => errorCode);
       assert.deepEqual(await codes({ credential, count: 3, repeatCredential: true }), [0, 0, 0]);
-      assert.deepEqual(await codes({ credential, count: 2 }), [0, server === OURS ? 1004 : 0]);
+      assert.deepEqual(await codes({ credential, count: 2 }), [0, server === BRPC ? 0 : 1004]);
       // Over HTTP/1.1, brpc's refusal has no number.
       const refused = server === BRPC && protocol === 'http' ? 1010 : 1004;
       for (const order of [{}, { credential: 'wrong' }]) assert.deepEqual(await codes(order), [refused]);

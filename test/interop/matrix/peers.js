@@ -100,11 +100,21 @@ async function obeyOurselves(given) {
   return Promise.all(results);
 }
 
+const SERVE = join(import.meta.dirname, 'serve.js');
+
 export const OURS = {
   name: 'tensorwire',
-  serve: (options = {}) =>
-    started(process.execPath, [join(import.meta.dirname, 'serve.js'), JSON.stringify(options)]),
+  serve: (options = {}) => started(process.execPath, [SERVE, JSON.stringify(options)]),
   obey: obeyOurselves,
+};
+
+let shared;
+
+/** For rows that neither stop nor count on their server: those that give it no options share one, to save its start. */
+export const OURS_SHARED = {
+  ...OURS,
+  serve: (options) =>
+    options ? OURS.serve(options) : (shared ??= startServer(process.execPath, [SERVE, '{}'])),
 };
 
 export const BRPC_PEER = join(root, 'build/Release/matrix_peer');
