@@ -1,4 +1,4 @@
-import type { Readable } from 'node:stream';
+import { Readable } from 'node:stream';
 import { inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { ByteSource } from '../body/byte-source.js';
@@ -21,6 +21,7 @@ export class Inflow extends ByteSource implements Backlog {
   /** Once the stream has ended or closed, `verdict` says why it is not whole, if it is not. */
   attach(readable: Readable, verdict: () => TensorwireError | undefined): void {
     this.#readable = readable;
+    readable.push = this.#push.bind(this, readable);
     let over = false;
     const onOver = (): void => {
       if (over) return;
@@ -51,7 +52,7 @@ export class Inflow extends ByteSource implements Backlog {
 
   readonly #onData = (chunk: Buffer): void => {
     this.#add(chunk);
-    if (!this.wanted && this.#readable) this.#pause(this.#readable);
+    if (!this.wanted) this.#backlog = this.#readable?.pause().readableLength;
   };
 
   #add(chunk: Buffer): void {
@@ -66,15 +67,17 @@ export class Inflow extends ByteSource implements Backlog {
     else this.bytes.appendCopy(chunk);
   }
 
-  /** An HTTP/2 peer can still send a whole window, which Node keeps with no event. So `push` is watched, to charge that. */
-  #pause(readable: Readable): void {
-    this.#backlog = readable.pause().readableLength;
-    if (Object.hasOwn(readable, 'push')) return;
-    const push = readable.push.bind(readable);
-    readable.push = (chunk: Buffer | null) => {
-      if (chunk === null || this.#backlog === undefined) return push(chunk);
+  /**
+   * Stands in for the stream's own `push`. While it flows, that spares each frame the stream's work. While it is paused, an
+   * HTTP/2 peer can still send a whole window, which Node keeps with no event and which has to be charged.
+   */
+  #push(readable: Readable, chunk: Buffer | null): boolean {
+    if (chunk !== null && this.#backlog !== undefined) {
       chargeUnread(this, (this.#backlog += chunk.length + CHUNK_COST));
-      return push(worthKeeping(chunk) ? chunk : Buffer.from(chunk));
-    };
+      return Readable.prototype.push.call(readable, worthKeeping(chunk) ? chunk : Buffer.from(chunk));
+    }
+    if (chunk === null || readable.readableLength > 0) return Readable.prototype.push.call(readable, chunk);
+    this.#onData(chunk);
+    return true;
   }
 }

@@ -22,7 +22,8 @@ export class LinkStream extends Duplex implements LinkListener {
   readonly #link: Link;
   readonly #onBroken: (error: TensorwireError) => void;
   readonly #unwritten = new IOBuf();
-  #onWritten: (() => void) | undefined;
+  /** Of the write in progress. */
+  readonly #parts: [chunk: Buffer, done: () => void][] = [];
   #reading = true;
   #ended = false;
 
@@ -71,15 +72,16 @@ export class LinkStream extends Duplex implements LinkListener {
     this.#watch();
   }
 
-  override _writev(parts: { chunk: Buffer }[], done: () => void): void {
-    for (const { chunk } of this.#ended ? [] : parts) {
-      if (chunk.length < SMALL_PART) this.#unwritten.appendCopy(chunk);
-      else this.#unwritten.appendRef(chunk);
-    }
-    this.#onWritten = () => {
-      for (const { chunk } of parts) discard(chunk);
-      done();
-    };
+  /** Node's wrapper corks, writes each part of each frame, and uncorks. A Writable's own queue would only add to the cost of each. */
+  override write(chunk: Buffer, done?: unknown): boolean {
+    this.#parts.push([chunk, done as () => void]);
+    if (!this.#ended) this.#unwritten[chunk.length < SMALL_PART ? 'appendCopy' : 'appendRef'](chunk);
+    if (this.writableCorked === 0) this.onWritable();
+    return true;
+  }
+
+  override uncork(): void {
+    super.uncork();
     this.onWritable();
   }
 
@@ -111,9 +113,10 @@ export class LinkStream extends Duplex implements LinkListener {
   }
 
   #finishWrite(): void {
-    const onWritten = this.#onWritten;
-    this.#onWritten = undefined;
-    onWritten?.();
+    for (const [chunk, done] of this.#parts.splice(0)) {
+      discard(chunk);
+      done();
+    }
   }
 
   #end(): void {

@@ -3,7 +3,7 @@ import { checkSignal, throwIfAborted } from '../../core/abort.js';
 import type { Link } from '../../core/collections.js';
 import { asError, inContext, TensorwireError, type ErrorCode } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { timerDelay } from '../../core/time.js';
+import { TIMER_SLACK_MS, timerDelay } from '../../core/time.js';
 import type { ClientStream } from '../../protocol/call-stream.js';
 import {
   closedError,
@@ -34,8 +34,6 @@ import {
 } from './options.js';
 
 const MAX_BACKOFF_MS = 1000;
-/** How early a timer can fire. */
-const TIMER_SLACK_MS = 2;
 /** These say nothing about a server. */
 const OWN_FAULTS: readonly ErrorCode[] = ['BUFFER_DETACHED', 'DEVICE', 'OUT_OF_MEMORY'];
 /** A server answers with these in place of running a handler. */

@@ -11,21 +11,22 @@ const FAULT_TEXT = 'the server failed to handle the call; its log says why';
 const MAX_WRITTEN = 10;
 const PERIOD_MS = 10_000;
 
+const HIDDEN = {
+  errorText: FAULT_TEXT,
+  userFields: undefined,
+  remote: undefined,
+  grpcStatus: undefined,
+  httpStatus: undefined,
+};
+
 export function fault(context: string, thrown: unknown, rpcCode: number): TensorwireError {
-  const hidden = {
-    errorText: FAULT_TEXT,
-    userFields: undefined,
-    remote: undefined,
-    grpcStatus: undefined,
-    httpStatus: undefined,
-  };
-  return inContext(context, asError(thrown), { ...hidden, rpcCode, cause: thrown });
+  return inContext(context, asError(thrown), { ...HIDDEN, rpcCode, cause: thrown });
 }
 
 export const isFault = ({ errorText }: TensorwireError): boolean => errorText === FAULT_TEXT;
 
 /** For what a handler or an interceptor throws. The error of a call that it made in turn has that call's text and number. */
-export function handlerError(thrown: unknown, clientHasGone: boolean): TensorwireError {
+export function handlerError(thrown: unknown, abandonedWith: number | undefined): TensorwireError {
   if (thrown instanceof TensorwireError && thrown.errorText !== undefined && thrown.endpoint === undefined)
     return thrown;
   const error = fault('the handler failed', thrown, RpcCode.EINTERNAL);
@@ -33,7 +34,13 @@ export function handlerError(thrown: unknown, clientHasGone: boolean): Tensorwir
     thrown instanceof Error &&
     (thrown.name === 'AbortError' || ['ABORTED', 'TIMEOUT'].includes(asError(thrown).code));
   // Stopping when the call's signal fires, or when a call that inherited its deadline expires, is no fault.
-  return clientHasGone && aborted ? Object.assign(error, { errorText: 'the call was abandoned' }) : error;
+  if (abandonedWith === undefined || !aborted) return error;
+  return inContext('the call was abandoned', asError(thrown), {
+    ...HIDDEN,
+    rpcCode: abandonedWith,
+    errorText: 'the call was abandoned',
+    endpoint: undefined,
+  });
 }
 
 /** Whether an error from reading a call quotes what a layout of the user's threw, or a bug of ours. */

@@ -1,8 +1,9 @@
 import { performance } from 'node:perf_hooks';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import { TensorwireError } from '../../core/errors.js';
+import { RpcCode } from '../../core/rpc-codes.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
-import { timerDelay } from '../../core/time.js';
+import { TIMER_SLACK_MS, timerDelay } from '../../core/time.js';
 import { COMPRESSIONS, type Compression } from '../../protocol/compression.js';
 import {
   checksumOf,
@@ -238,9 +239,10 @@ export class ServerCall<M = unknown> {
     return this.startedAt + (this.timeoutMs ?? Infinity);
   }
 
-  /** @internal Whether its signal has fired, or is about to. */
-  get abandoned(): boolean {
-    return this.#aborted || performance.now() >= this.deadline - 1;
+  /** @internal Once its signal has fired or is about to, the number that says why. */
+  get abandonedWith(): number | undefined {
+    if (performance.now() >= this.deadline - TIMER_SLACK_MS) return RpcCode.ERPCTIMEDOUT;
+    return this.#aborted ? RpcCode.ECANCELED : undefined;
   }
 
   /** @internal */

@@ -44,7 +44,7 @@ interface Run {
 
 /** A handler that only lets its stream's own failure through has done nothing wrong. */
 function failureOf({ call, stream }: Run, thrown: unknown): TensorwireError {
-  const error = stream?.fault ?? handlerError(thrown, call.abandoned);
+  const error = stream?.fault ?? handlerError(thrown, call.abandonedWith);
   return isFault(error) ? error : (call.cancelled ?? error);
 }
 
