@@ -2,6 +2,7 @@
 // own, so that a crash or a hang is one file's failure and the block counters start at zero. With --install it runs
 // each *.install.js instead: those need a registry, and compile the addon several times. The files that need no
 // socket run a second time under --no-addons, on the JavaScript fallback.
+import { availableParallelism } from 'node:os';
 import { parseArgs, stripVTControlCharacters } from 'node:util';
 import { fail, filesUnder, root } from '../scripts/tools.js';
 import { run } from './support/processes.js';
@@ -24,7 +25,8 @@ const runs = [
 ];
 
 const totals = { passed: 0, failed: 0, skipped: 0 };
-for (const [file, flag] of runs) {
+
+async function runFile([file, flag]) {
   const start = performance.now();
   const result = await run(process.execPath, ['--expose-gc', file], {
     cwd: root,
@@ -48,6 +50,14 @@ for (const [file, flag] of runs) {
   totals.failed += failed;
   totals.skipped += skips.length;
 }
+
+// Most files spend much of their time waiting. The installs share a build folder.
+const lanes = values.install ? 1 : Math.min(2, availableParallelism());
+await Promise.all(
+  Array.from({ length: lanes }, async () => {
+    while (runs.length > 0) await runFile(runs.shift());
+  }),
+);
 console.log(
   `${totals.passed} passed, ${totals.failed} failed${totals.skipped ? `, ${totals.skipped} skipped` : ''}`,
 );

@@ -30,12 +30,18 @@ export function examplesIn(pages) {
   );
 }
 
-export async function assertPrints({ source, output, schemas }) {
+/** An empty project with these `[name, text]` files. */
+export function projectWith(files) {
   const cwd = scratchFolder();
   mkdirSync(join(cwd, 'node_modules'));
   symlinkSync(root, join(cwd, 'node_modules/tensorwire'));
   symlinkSync(join(root, 'node_modules/fast-check'), join(cwd, 'node_modules/fast-check'));
-  for (const [name, text] of [...schemas, ['example.mjs', source]]) writeFileSync(join(cwd, name), text);
+  for (const [name, text] of files) writeFileSync(join(cwd, name), text);
+  return cwd;
+}
+
+export async function assertPrints({ source, output, schemas }) {
+  const cwd = projectWith([...schemas, ['example.mjs', source]]);
   // A reader has the default transports, whichever the suite is run with.
   const env = { ...process.env, TENSORWIRE_SHM: undefined };
   const { code, stdout, stderr } = await run(process.execPath, ['example.mjs'], { cwd, env });
