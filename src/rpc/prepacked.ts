@@ -8,20 +8,27 @@ import type { Codec } from '../schema/service.js';
  */
 export class Prepacked {
   readonly attachment: IOBuf;
+  readonly #codec: Codec;
   readonly #message: unknown;
   #packed: Packed | undefined;
 
   constructor(codec: Codec, message: unknown, earlier?: Prepacked) {
+    this.#codec = codec;
     this.#message = message;
-    this.#packed = earlier?.share(message) ?? codec.packShared(message as never, {}, 0);
+    this.#packed = earlier?.share(message, 0) ?? codec.packShared(message as never, {}, 0);
     this.attachment = this.#packed.attachment;
   }
 
-  /** The same bytes, for one sending. Undefined if an interceptor has changed the message, or this has been disposed of. */
-  share(message: unknown): Packed | undefined {
+  /**
+   * The same bytes, for one sending. Undefined if an interceptor has changed the message, this has been disposed of, or the
+   * codec cannot convert them.
+   */
+  share(message: unknown, contentType: number): Packed | undefined {
     if (this.#packed === undefined || message !== this.#message) return undefined;
+    if (contentType !== 0 && !this.#codec.convert) return undefined;
     const { message: bytes, messageTail } = this.#packed;
-    return { message: bytes, attachment: this.attachment.slice(), messageTail };
+    const packed = { message: bytes, attachment: this.attachment.slice(), messageTail };
+    return this.#codec.convert?.(packed, contentType) ?? packed;
   }
 
   dispose(): void {

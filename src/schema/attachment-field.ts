@@ -1,5 +1,6 @@
 // HTTP and gRPC have no attachment, so there it travels as a field of its message. proto/tensorwire.proto tells users.
 import type protobuf from 'protobufjs';
+import type { IOBuf } from '../core/buffer/iobuf.js';
 
 /** The largest number that protobuf allows, so that encoders write the field last, after all that describes it. */
 export const ATTACHMENT_NUMBER = 2 ** 29 - 1;
@@ -13,6 +14,8 @@ export interface MessageForm {
   readonly inBinary: boolean;
   /** False if it uses the field's name for something else, or is unknown. */
   readonly inJson: boolean;
+  /** For a type that has fields of its own for the attachment: moves it there, after the message's other fields. */
+  readonly appendAttachment?: (out: IOBuf, attachment: IOBuf) => void;
 }
 
 /** For a message that has no schema. */

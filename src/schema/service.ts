@@ -16,6 +16,8 @@ export interface Codec<Output = unknown, Input = never> {
   reader(contentType: number, request?: AnsweredRequest): PayloadReader<Payload<Output> | Output>;
   /** Its tensors are members of the message. So its reader gives the message alone, and it is packed before any interceptor runs. */
   readonly selfContained?: boolean;
+  /** Takes a self-contained message that was packed as protobuf, and gives it in this content type. */
+  convert?(packed: Packed, contentType: number): Packed;
   /** Unset if it has no schema. */
   readonly form?: MessageForm | undefined;
   /** Checks a call's `into`, where that is not tensors by name. */
@@ -50,6 +52,8 @@ export interface Method<Request = MessageType, Response = MessageType> {
   readonly shares?: boolean;
   /** @internal The only content type that its calls are made with. */
   readonly contentType?: number;
+  /** @internal Whether a gRPC call that succeeds with no message at all has an empty one for its reply. */
+  readonly mayOmitReply?: boolean;
   /** @internal What its errors call it, if not by its name. */
   readonly label?: string;
   /** @internal Unset if it was written by hand. */

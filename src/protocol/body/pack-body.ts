@@ -61,7 +61,9 @@ function joined(
   return built(new IOBuf(), (out) => {
     out.appendCopy(message);
     if (attachment && messageTail > 0) out.appendMove(attachment.cut(messageTail));
-    if (attachment && size > 0) appendField(out, ATTACHMENT_NUMBER, attachment);
+    if (!attachment || size === 0) return;
+    if (form.appendAttachment) form.appendAttachment(out, attachment);
+    else appendField(out, ATTACHMENT_NUMBER, attachment);
   });
 }
 

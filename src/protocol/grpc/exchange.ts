@@ -118,7 +118,11 @@ export class GrpcExchange extends HttpExchange implements ClientStream {
   }
 
   *#readOnlyReply(receiver: Receiver): Reading {
-    const compressType = yield* this.#read(receiver);
+    let compressType = yield* this.#read(receiver);
+    if (compressType === undefined && this.call.method.mayOmitReply) {
+      compressType = 0;
+      yield* readBody(this.inflow, 0, { contentType: 0, compressType }, this.settings, receiver);
+    }
     this.meta.compressType = compressType ?? 0;
     const more = compressType !== undefined && (yield* this.inflow.has(1));
     if (compressType === undefined || more)

@@ -66,7 +66,8 @@ export function requestOf(
   const reply: PackedRequest['reply'] = (type) => response.reader(type, answered);
   const { message, attachment, messageTail } = method.requestStream
     ? noRequest(given, options)
-    : (options.prepacked?.share(given) ?? request.packShared(given as never, options, contentType));
+    : (options.prepacked?.share(given, contentType) ??
+      request.packShared(given as never, options, contentType));
   return { message, attachment, messageTail, shares, contentType, streams, into, reply, httpPath };
 }
 

@@ -22,7 +22,7 @@ export function packReply(
   request: AnsweredRequest | undefined,
 ): Packed & PackedMessage {
   const { message, attachment, messageTail } =
-    (contentType === 0 ? reply.prepacked?.share(reply.message) : undefined) ??
+    reply.prepacked?.share(reply.message, contentType) ??
     response.packShared(reply.message as never, reply, contentType, request);
   return { message, attachment, messageTail, shares };
 }

@@ -17,6 +17,13 @@ export interface Run {
   readonly pooled: boolean;
 }
 
+/** Asked about a large run that does not end the message, with the message up to its handle. It may give the run's memory. */
+export type EarlyPlace = (
+  leaf: Leaf,
+  byteLength: number,
+  before: Uint8Array,
+) => Fills<Uint8Array | undefined>;
+
 /** How far the scanner reads ahead, and so the most of a large run that is copied. */
 const WINDOW = 4096;
 /** A tag and a varint. */
@@ -62,6 +69,7 @@ export class FieldScanner {
   readonly runs: Run[] = [];
   readonly #name: string;
   readonly #placer: Placer;
+  readonly #earlyPlace: EarlyPlace | undefined;
   readonly #size: number;
   readonly #rest = new Output();
   /** Never written again once it is full, so that a run can be a view of it. */
@@ -71,7 +79,8 @@ export class FieldScanner {
   #base = 0;
 
   /** `head` is the start of the message, and the placer's `messageTail` is the rest. */
-  constructor(name: string, head: Uint8Array, placer: Placer) {
+  constructor(name: string, head: Uint8Array, placer: Placer, earlyPlace?: EarlyPlace) {
+    this.#earlyPlace = earlyPlace;
     this.#name = name;
     this.#placer = placer;
     this.#size = head.length + placer.messageTail;
@@ -150,7 +159,8 @@ export class FieldScanner {
     return length;
   }
 
-  *#run({ name, type, handleSize }: Leaf, byteLength: number): Fills<Run> {
+  *#run(leaf: Leaf, byteLength: number): Fills<Run> {
+    const { name, type, handleSize } = leaf;
     if (type.array && byteLength % handleSize !== 0)
       throw this.#error(
         `the ${byteLength} bytes of ${name} are not a multiple of ${handleSize}`,
@@ -162,12 +172,13 @@ export class FieldScanner {
     if (bytes.length === byteLength) return { bytes, byteLength, pooled: false };
     this.#moveTo(end, NO_BYTES);
     if (end === this.#size) return { bytes, byteLength, pooled: false };
+    const given = this.#earlyPlace && (yield* this.#earlyPlace(leaf, byteLength, this.#rest.written));
     // A later field may yet say what these are, or change what was said.
-    const whole = this.#placer.undescribed(byteLength);
+    const whole = given ?? this.#placer.undescribed(byteLength);
     whole.set(bytes);
     countCopy(bytes.length);
     yield whole.subarray(bytes.length);
-    return { bytes: whole, byteLength, pooled: true };
+    return { bytes: whole, byteLength, pooled: given === undefined };
   }
 
   /** Values that each have a tag, as proto2 writes them by default. The first tag has been read. */
