@@ -41,7 +41,9 @@ export function toBrpcJson(plan: Plan, message: Message): string {
     const text = value === undefined ? '[]' : fieldText(field, value);
     const absent =
       text === '[]' ||
-      (field.form === 'single' ? !field.hasPresence && Object.is(value, field.fallback) : text === '{}');
+      (field.form === 'single'
+        ? !field.hasPresence && (text === '""' || Object.is(value, field.fallback))
+        : text === '{}');
     return absent ? [] : [`${keyText(plan, field)}:${text}`];
   });
   return `{${members.join(',')}}`;
