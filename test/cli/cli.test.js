@@ -170,6 +170,7 @@ test('the demo checks its own tensors, or a file', async () => {
     /lod \[\[[^]*selected rows[^]*GB\/s, +\d+ bytes copied[^]*all 3 tensors, 36.0 MiB, came back bit for bit/,
   );
   await succeeds(['demo', saved(HALF)], /all 2 tensors, 10 B, came back bit for bit/);
+  await succeeds(['demo', '--protocol', 'grpc'], /all 3 tensors, 36.0 MiB, came back bit for bit/);
 });
 
 test('npm start carries a float16 model with a tensor over the default limit, from where it was typed', async () => {

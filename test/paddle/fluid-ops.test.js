@@ -1,4 +1,4 @@
-// Our trainer and our server with each other: Fluid over brpc has no peer that can be installed.
+// Our trainer and our server with each other, over baidu_std, for which Fluid has no peer that can be installed.
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -253,10 +253,11 @@ test('a sync step waits for every trainer, and applies the mean of dense and spa
   await pending(early);
   await b.complete();
   await early;
-  assert.deepEqual(await fetched(a), [8, 16]);
+  // As in Paddle, the divisor stays 2.
+  assert.deepEqual(await fetched(a), [8.5, 16.5]);
   await a.complete();
   await server.finished;
-  assert.deepEqual([await fetched(b), server.step], [[8, 16], 2]);
+  assert.deepEqual([await fetched(b), server.step], [[8.5, 16.5], 2]);
 });
 
 test('a repeated barrier, gradient or completion is refused, and counts for nothing', async () => {

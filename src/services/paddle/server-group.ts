@@ -49,6 +49,11 @@ export abstract class ServerGroup {
     this.close();
   }
 
+  /** @internal */
+  protected endpointOf(rank: number): string {
+    return this.#at(rank).connections.name;
+  }
+
   /** @internal Where a call with these options is to place its result. */
   protected deviceFor({ device }: { readonly device?: Device }): Device {
     return checkDevice(device ?? this.#at(0).defaults.device);

@@ -12,6 +12,7 @@ import { openTensorFile } from '../../files/tensor-file.js';
 import { VariableClient } from '../../services/paddle/variable-client.js';
 import { StoreClient } from '../../services/store/client/client.js';
 import type { ModelTensor } from '../../services/store/manifest.js';
+import { protocolFlags } from './client-flags.js';
 import { columns, command } from './command.js';
 import { deviceFlag, portFlag } from './flags.js';
 import { print, printError, rateText, sum, tensorsText } from './output.js';
@@ -105,7 +106,12 @@ export const demo = command({
   name: 'demo',
   summary: 'Push tensors to a second process, fetch them back and compare',
   operands: ['[FILE_OR_FOLDER]'],
-  flags: { port: portFlag(0), device: deviceFlag('both sides keep the tensors'), ...clientSecurityFlags },
+  flags: {
+    port: portFlag(0),
+    device: deviceFlag('both sides keep the tensors'),
+    protocol: protocolFlags.protocol,
+    ...clientSecurityFlags,
+  },
   notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
 The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
   async run([path], values) {
@@ -128,6 +134,7 @@ The server gets --cert, --key and the credential, and the client verifies it as 
       );
       const client = new StoreClient(address, {
         device,
+        protocol: values.protocol,
         // The demo is of a brpc connection.
         sharedMemory: false,
         ...security,

@@ -8,7 +8,7 @@ import { asError, inContext, type TensorwireError } from '../../../core/errors.j
 import { checkRegularLod, NO_LOD } from '../../../core/tensor/lod.js';
 import { dtypeOfPaddleCode } from '../../../core/tensor/paddle-dtype.js';
 import { checkRowCount, checkRowRange, SelectedRows } from '../../../core/tensor/selected-rows.js';
-import { byteLengthOf, typeText } from '../../../core/tensor/shape.js';
+import { byteLengthOf, sameShape, typeText } from '../../../core/tensor/shape.js';
 import { Tensor, type TensorLike, type TensorSpec } from '../../../core/tensor/tensor.js';
 import { NcclId, type Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
@@ -19,10 +19,12 @@ import { sealLod } from '../../../schema/payload/paced-lod.js';
 import { decodeWith } from '../../../schema/payload/raw.js';
 import { badVariable } from './errors.js';
 import type { VariableFields } from './fluid-encode.js';
+import { fillFromRun, scanVariableMessage, wholeRun, type Inline } from './fluid-inline.js';
 import {
   LOD_TENSOR,
   NCCL_ID,
   readVariableMessage,
+  refuseInline,
   SELECTED_ROWS,
   type VariableMessage,
 } from './fluid-message.js';
@@ -52,17 +54,18 @@ export interface DecodedVariable extends VariableFields {
   readonly value: Variable | undefined;
 }
 
+export interface ReceivedVariable extends DecodedVariable {
+  /** Tells a `trainerId` of 0 from none. */
+  readonly namesTrainer: boolean;
+}
+
 type SizedSpec = TensorSpec & { byteLength: number };
 
-/** A bool scalar has every field at its default too, so only the attachment tells the two apart. */
-function isControl(message: VariableMessage, attachmentSize: number): boolean {
+/** A bool scalar has every field at its default too, so only its bytes tell the two apart. */
+function isControl(message: VariableMessage, byteLength: number): boolean {
   const { type, dataType, dims, lodLevel, lod, height } = message;
   return (
-    attachmentSize + dims.length + lod.length === 0 &&
-    type === LOD_TENSOR &&
-    !dataType &&
-    !lodLevel &&
-    !height
+    byteLength + dims.length + lod.length === 0 && type === LOD_TENSOR && !dataType && !lodLevel && !height
   );
 }
 
@@ -87,6 +90,24 @@ export function describeVariable(message: VariableMessage, strictLod: boolean): 
   return { dtype, shape, lod, byteLength };
 }
 
+function checkLength(field: string, { dtype, shape, byteLength }: SizedSpec, length: number | bigint): void {
+  if (Number(length) !== byteLength)
+    throw badVariable(field, length, `${typeText(dtype, shape)} takes ${byteLength} bytes`, byteLength);
+}
+
+function checkRowsLength(field: string, { shape: [count = 0] }: SizedSpec, length: number | bigint): number {
+  if (length === 8 * count) return length;
+  throw badVariable(field, length, `the ids of ${count} rows take ${8 * count} bytes`, 8 * count);
+}
+
+function selectedRows(values: Tensor, rowBytes: Uint8Array, height: bigint): SelectedRows {
+  const rows = new BigInt64Array(rowBytes.buffer);
+  checkRowRange(rows, height, 'BAD_VARIABLE');
+  // A destination may still have the LoD of what it last held.
+  values.setLod(NO_LOD);
+  return new SelectedRows(values, rows, height);
+}
+
 /** Returns the tensor that a record's elements fill, having checked the record's length. */
 export function placeValues(
   placer: Placer,
@@ -95,9 +116,8 @@ export function placeValues(
   length: number | bigint,
   name?: string,
 ): Tensor {
-  const { dtype, shape, byteLength } = spec;
-  if (Number(length) === byteLength) return placer.tensor(field, spec, byteLength, name);
-  throw badVariable(field, length, `${typeText(dtype, shape)} takes ${byteLength} bytes`, byteLength);
+  checkLength(field, spec, length);
+  return placer.tensor(field, spec, spec.byteLength, name);
 }
 
 /** Returns memory for the next record's header, having checked that one is coming. */
@@ -147,11 +167,9 @@ function* readTensor(message: VariableMessage, attachment: Placer, strictLod: bo
       yield values.elements;
     } else if (tag === ROWS_TAG && sparse && rowBytes === undefined) {
       const field = "the rows record's length";
-      const count = spec.shape[0] ?? 0;
-      if (length !== 8 * count)
-        throw badVariable(field, length, `the ids of ${count} rows take ${8 * count} bytes`, 8 * count);
-      attachment.expect(field, length);
-      rowBytes = plainBytes(length);
+      const size = checkRowsLength(field, spec, length);
+      attachment.expect(field, size);
+      rowBytes = plainBytes(size);
       yield rowBytes;
     } else {
       throw wrongTag(tag, tag === VALUES_TAG || (tag === ROWS_TAG && sparse), wanted);
@@ -160,38 +178,117 @@ function* readTensor(message: VariableMessage, attachment: Placer, strictLod: bo
   const { remaining } = attachment;
   if (remaining > 0)
     throw badVariable('the rest of the attachment', remaining, 'no bytes may follow the last record', 0);
-  if (rowBytes === undefined) return values;
-  const rows = new BigInt64Array(rowBytes.buffer);
-  checkRowRange(rows, message.height, 'BAD_VARIABLE');
-  // A destination may still have the LoD of what it last held.
-  values.setLod(spec.lod);
-  return new SelectedRows(values, rows, message.height);
+  return rowBytes === undefined ? values : selectedRows(values, rowBytes, message.height);
 }
 
-function readerFor(strictLod: boolean): PayloadReader<DecodedVariable> {
-  return function* (bytes, attachment) {
-    const { meter } = attachment;
-    const message = yield* readVariableMessage(meter.open('VariableMessage', bytes), meter);
-    const { varname: name, outVarname: outName, trainerId, tableName, profile } = message;
+const SERIALIZED = 'the length of serialized';
+
+interface Placed {
+  readonly tensor: Tensor;
+  readonly host: Tensor;
+}
+
+/** `early` was placed by the fields that came before the elements. */
+function* readInline(
+  message: VariableMessage,
+  { values, rows, early }: Inline & { readonly early?: Placed | undefined },
+  placer: Placer,
+  strictLod: boolean,
+): Fills<Variable> {
+  const { meter } = placer;
+  const sparse = message.type === SELECTED_ROWS;
+  if (!sparse && rows.byteLength > 0)
+    throw badVariable('the length of rows', rows.byteLength, 'only selected rows have row ids', 0);
+  if (message.type === NCCL_ID) {
+    placer.refuseDestination('an NCCL id');
+    const bytes = plainBytes(values.byteLength);
+    yield* fillFromRun(bytes, values, meter);
+    return new NcclId(bytes);
+  }
+  if (message.lod.length > 0) yield* sealLod(message.lod, 'BAD_VARIABLE', meter);
+  const spec = describeVariable(message, strictLod);
+  checkLength(SERIALIZED, spec, values.byteLength);
+  if (sparse) checkRowsLength('the length of rows', spec, rows.byteLength);
+  if (early && !(sparse && early.tensor.dtype === spec.dtype && sameShape(early.tensor.shape, spec.shape))) {
+    const placed = typeText(early.tensor.dtype, early.tensor.shape);
+    const rule = `the fields before the elements made it selected rows of ${placed}`;
+    throw badVariable('the type', typeText(spec.dtype, spec.shape), rule, placed);
+  }
+  const { tensor, host } =
+    early ?? placer.onHost(spec, spec.byteLength, '', values.pooled ? values.bytes : undefined);
+  yield* fillFromRun(host.bytes, values, meter);
+  if (!sparse) return tensor;
+  const rowBytes = plainBytes(rows.byteLength);
+  yield* fillFromRun(rowBytes, rows, meter);
+  return selectedRows(tensor, rowBytes, message.height);
+}
+
+/**
+ * For a message that is read as it arrives. Elements that other fields follow are held to the description before them,
+ * if there is one. Those of selected rows, which their ids always follow, are then placed at once.
+ */
+function* scanAhead(
+  head: Uint8Array,
+  placer: Placer,
+): Fills<Inline & { readonly message: VariableMessage; readonly early: Placed | undefined }> {
+  let early: Placed | undefined;
+  const scanned = yield* scanVariableMessage(head, placer, (before, byteLength) => {
+    if (before.dataType === 0 || before.dims.length === 0 || before.type === NCCL_ID) return undefined;
+    try {
+      const spec = describeVariable({ ...before, lodLevel: 0, lod: NO_LOD }, false);
+      checkLength(SERIALIZED, spec, byteLength);
+      if (before.type === SELECTED_ROWS) early = placer.onHost(spec, byteLength, '');
+    } catch (thrown) {
+      throw inContext(`variable ${show(before.varname)}`, asError(thrown));
+    }
+    return early?.host.bytes;
+  });
+  return { ...scanned, early };
+}
+
+/** Encoders of proto3 leave out the fields of a tensor that has no elements. */
+const isEmptyTensor = ({ type, dims }: VariableMessage): boolean =>
+  type !== NCCL_ID && dims.includes(0) && (type !== SELECTED_ROWS || dims[0] === 0);
+
+/** It takes either form over any protocol, since a gateway passes messages on as they are. */
+function readerFor(strictLod: boolean): PayloadReader<ReceivedVariable> {
+  const read: PayloadReader<ReceivedVariable> = function* (bytes, placer) {
+    const { meter, messageTail } = placer;
+    const attachmentSize = placer.remaining - messageTail;
+    const scanned = messageTail > 0 ? yield* scanAhead(bytes, placer) : undefined;
+    const message =
+      scanned?.message ?? (yield* readVariableMessage(meter.open('VariableMessage', bytes), meter));
+    const { varname: name, outVarname: outName, trainerId, namesTrainer, tableName, profile } = message;
+    const valuesSize = scanned?.values.byteLength ?? message.serialized.length;
+    const rowsSize = scanned?.rows.byteLength ?? message.rows.length;
     let value: Variable | undefined;
-    if (!isControl(message, attachment.remaining)) {
+    if (!isControl(message, attachmentSize + valuesSize + rowsSize)) {
       if (name === '') throw badVariable('varname', name, 'a variable with a value needs a name');
       try {
-        value = yield* message.type === NCCL_ID
-          ? readNcclId(attachment)
-          : readTensor(message, attachment, strictLod);
+        if (attachmentSize === 0 && (valuesSize + rowsSize > 0 || isEmptyTensor(message))) {
+          const inline = scanned ?? { values: wholeRun(message.serialized), rows: wholeRun(message.rows) };
+          value = yield* readInline(message, inline, placer, strictLod);
+        } else {
+          refuseInline('serialized', valuesSize);
+          refuseInline('rows', rowsSize);
+          value = yield* message.type === NCCL_ID
+            ? readNcclId(placer)
+            : readTensor(message, placer, strictLod);
+        }
       } catch (thrown) {
         throw inContext(`variable ${show(name)}`, asError(thrown));
       }
     }
-    return { name, value, outName, trainerId, tableName, profile };
+    placer.freeUndescribed();
+    return { name, value, outName, trainerId, namesTrainer, tableName, profile };
   };
+  return Object.assign(read, { takesMessageTail: true });
 }
 
 const LAX = readerFor(false);
 const STRICT = readerFor(true);
 
-export const fluidReader = (strictLod = false): PayloadReader<DecodedVariable> => (strictLod ? STRICT : LAX);
+export const fluidReader = (strictLod = false): PayloadReader<ReceivedVariable> => (strictLod ? STRICT : LAX);
 
 export const voidReader: PayloadReader<void> = function* (message, { meter }) {
   if (message.length === 0) return;
@@ -204,6 +301,7 @@ export const voidReader: PayloadReader<void> = function* (message, { meter }) {
 
 /**
  * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.
+ * With no attachment, the elements are in the message, as they are over gRPC.
  * The attachment is left as it is, and stays the caller's. A copy to a GPU is queued: see `Tensor.ready`.
  */
 export function decodeVariable(
@@ -213,5 +311,13 @@ export function decodeVariable(
 ): DecodedVariable {
   checkObject('options', options);
   const into = options.into === undefined ? undefined : Tensor.from(options.into);
-  return decodeWith(fluidReader(options.strictLod), message, attachment, options, into);
+  const reader = fluidReader(options.strictLod);
+  const { name, value, outName, trainerId, tableName, profile } = decodeWith(
+    reader,
+    message,
+    attachment,
+    options,
+    into,
+  );
+  return { name, value, outName, trainerId, tableName, profile };
 }

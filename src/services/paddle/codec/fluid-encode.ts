@@ -30,6 +30,8 @@ export interface EncodeOptions extends Partial<VariableFields> {
   readonly anyDtype?: boolean;
   /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
   readonly strictLod?: boolean;
+  /** @internal Writes `trainerId` even if it is 0. */
+  readonly namesTrainer?: boolean;
 }
 
 export interface EncodedVariable {
@@ -88,6 +90,7 @@ export function encodeFluid(
   const message = newVariableMessage(checkName('name', name));
   if (outName !== undefined) message.outVarname = checkName('outName', outName);
   if (trainerId !== undefined) message.trainerId = checkInteger('trainerId', trainerId);
+  if (options.namesTrainer) message.namesTrainer = true;
   if (tableName !== undefined) message.tableName = checkName('tableName', tableName);
   if (profile !== undefined) message.profile = checkInteger('profile', profile, 0, 2);
   const attachment = new IOBuf();

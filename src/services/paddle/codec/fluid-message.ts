@@ -6,7 +6,7 @@ import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import type { Lod } from '../../../core/tensor/lod.js';
 import { MAX_RANK, type Shape } from '../../../core/tensor/shape.js';
 import type { Meter, Paced } from '../../../schema/payload/meter.js';
-import { copyOf, readName, skipField } from '../../../schema/payload/paced-fields.js';
+import { copyOf, PIECE, readName, shortCopy, skipField } from '../../../schema/payload/paced-fields.js';
 import { readLodLevel } from '../../../schema/payload/paced-lod.js';
 import { badVariable } from './errors.js';
 
@@ -24,9 +24,14 @@ export interface VariableMessage {
   height: bigint;
   /** In Paddle 2.x, field 8 has the row ids. This is a copy of it. */
   inlineRows: Uint8Array;
+  /** Fields 8 and 9, which have Fluid's elements and row ids over gRPC. They last until the reader yields a place. */
+  serialized: Uint8Array;
+  rows: Uint8Array;
   outVarname: string;
   profile: number;
   trainerId: number;
+  /** Whether `trainerId` is on the wire even if it is 0. */
+  namesTrainer: boolean;
   tableName: string;
 }
 
@@ -42,9 +47,12 @@ export function newVariableMessage(varname: string): VariableMessage {
     lod: NONE,
     height: 0n,
     inlineRows: NO_BYTES,
+    serialized: NO_BYTES,
+    rows: NO_BYTES,
     outVarname: '',
     profile: 0,
     trainerId: 0,
+    namesTrainer: false,
     tableName: '',
   };
 }
@@ -56,11 +64,16 @@ function readDims(reader: ProtoReader, dims: number[]): void {
   });
 }
 
-/** Fields 8 and 9 carry the tensor over gRPC. Skipping them here would lose it without a word. */
-function refuseInline(reader: ProtoReader, field: string): void {
-  const { length } = reader.view();
+/** For a field whose bytes belong in the attachment. Skipping them would lose them without a word. */
+export function refuseInline(field: string, length: number): void {
   if (length === 0) return;
-  throw badVariable(`the length of ${field}`, length, 'over brpc those bytes go in the attachment', 0);
+  throw badVariable(`the length of ${field}`, length, 'those bytes go in the attachment, if there is one', 0);
+}
+
+/** Bytes that outlast a pause. */
+function lastingView(reader: ProtoReader, meter: Meter): Uint8Array {
+  const bytes = reader.view();
+  return bytes.length > PIECE ? bytes : shortCopy(bytes, meter);
 }
 
 /** Reads up to the reader's end. Its LoD is still to be sealed. */
@@ -82,13 +95,15 @@ export function* readVariableMessage(
     else if (field === 6) yield* readLodLevel(reader, meter, (message.lod = lod ??= []));
     else if (field === 7) message.height = reader.int64();
     else if (field === 8 && rowsInline) message.inlineRows = yield* copyOf(reader.view(), meter);
-    else if (field === 8) refuseInline(reader, 'serialized');
-    else if (field === 9) refuseInline(reader, 'rows');
+    else if (field === 9 && rowsInline) refuseInline('rows', reader.view().length);
+    else if (field === 8) message.serialized = lastingView(reader, meter);
+    else if (field === 9) message.rows = lastingView(reader, meter);
     else if (field === 10) message.outVarname = readName(reader, meter, 'out_varname');
     else if (field === 11) message.profile = reader.safeInteger('profile');
     else if (field === 12) message.trainerId = reader.safeInteger('trainer_id');
     else if (field === 13) message.tableName = readName(reader, meter, 'table_name');
     else yield* skipField(reader, meter);
+    message.namesTrainer ||= field === 12;
     if (meter.due()) yield;
   }
   return message;
@@ -111,7 +126,7 @@ export function writeVariableMessage(message: VariableMessage): Uint8Array {
   if (message.height) writer.integer(7, message.height);
   if (message.outVarname) writer.text(10, message.outVarname);
   if (message.profile) writer.integer(11, message.profile);
-  if (message.trainerId) writer.integer(12, message.trainerId);
+  if (message.trainerId || message.namesTrainer) writer.integer(12, message.trainerId);
   if (message.tableName) writer.text(13, message.tableName);
   return writer.finish();
 }

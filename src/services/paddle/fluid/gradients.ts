@@ -13,7 +13,7 @@ export interface Update {
   readonly name: string;
   /** To be changed in place. */
   readonly parameter: Tensor;
-  /** In sync mode the mean over the step's trainers, with no row twice. It is on the parameter's device, and is disposed of afterwards. */
+  /** In sync mode the step's sum over the job's number of trainers, with no row twice. It is on the parameter's device, and is disposed of afterwards. */
   readonly gradient: Gradient;
   /** From 0. In async mode each gradient is a step. */
   readonly step: number;

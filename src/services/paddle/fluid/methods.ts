@@ -6,7 +6,7 @@ import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import type { VariableLike } from '../../../core/tensor/variable.js';
 import type { PayloadReader } from '../../../schema/payload/filling.js';
 import type { Packed } from '../../../schema/payload/raw.js';
-import type { Codec, MethodName } from '../../../schema/service.js';
+import type { Codec, Method, MethodName } from '../../../schema/service.js';
 import { fluidReader, voidReader } from '../codec/fluid-decode.js';
 import {
   encodeFluid,
@@ -14,6 +14,7 @@ import {
   type EncodeOptions,
   type RowSelection,
 } from '../codec/fluid-encode.js';
+import { FLUID_FORM } from '../codec/fluid-inline.js';
 import { dialect, paddleMethod } from '../dialect.js';
 import { FLUID_SERVICE, GET_VARIABLE, SEND_VARIABLE } from '../services.js';
 
@@ -42,7 +43,11 @@ function encode(message: FluidMessage): Packed {
 export function fluidDialect<Output>(
   readerFor: (request: FluidMessage) => PayloadReader<Output>,
 ): Codec<Output, FluidMessage> {
-  return { ...dialect(encode, readerFor), destinationsOf: (into: TensorLike) => Tensor.from(into) };
+  return {
+    ...dialect(encode, readerFor),
+    form: FLUID_FORM,
+    destinationsOf: (into: TensorLike) => Tensor.from(into),
+  };
 }
 
 const VOID = dialect(packNothing, () => voidReader);
@@ -51,10 +56,19 @@ export const FETCHED = fluidDialect(({ strictLod }) => fluidReader(strictLod));
 
 const named = (method: string): MethodName => ({ service: FLUID_SERVICE, method });
 
-export const SEND = paddleMethod(SEND_VARIABLE, REQUEST, VOID);
-export const GET = paddleMethod(GET_VARIABLE, REQUEST, FETCHED, true);
+/** Over gRPC, Paddle's server sends no message at all for a fetch barrier or a name that it lacks. */
+function fluidMethod<Response>(
+  name: MethodName,
+  response: Response,
+  idempotent = false,
+): Method<typeof REQUEST, Response> {
+  return { ...paddleMethod(name, REQUEST, response, idempotent), mayOmitReply: true };
+}
+
+export const SEND = fluidMethod(SEND_VARIABLE, VOID);
+export const GET = fluidMethod(GET_VARIABLE, FETCHED, true);
 /** Fluid sends its fetch barrier as a fetch, but a server counts it, so it must not run twice. */
-export const GET_AS_BARRIER = paddleMethod(GET_VARIABLE, REQUEST, FETCHED);
-export const GET_NO_BARRIER = paddleMethod(named('GetVariableNoBarrier'), REQUEST, FETCHED, true);
-export const PREFETCH = paddleMethod(named('PrefetchVariable'), REQUEST, FETCHED, true);
-export const CHECKPOINT_NOTIFY = paddleMethod(named('CheckpointNotify'), REQUEST, VOID);
+export const GET_AS_BARRIER = fluidMethod(GET_VARIABLE, FETCHED);
+export const GET_NO_BARRIER = fluidMethod(named('GetVariableNoBarrier'), FETCHED, true);
+export const PREFETCH = fluidMethod(named('PrefetchVariable'), FETCHED, true);
+export const CHECKPOINT_NOTIFY = fluidMethod(named('CheckpointNotify'), VOID);

@@ -23,13 +23,14 @@ import { refusal } from '../../../rpc/message-options.js';
 import type { ServerOptions } from '../../../rpc/server/options.js';
 import type { ServerCall, ServerReply } from '../../../rpc/server/server-call.js';
 import { Server, type CloseOptions } from '../../../rpc/server/server.js';
-import type { DecodedVariable } from '../codec/fluid-decode.js';
+import type { ReceivedVariable } from '../codec/fluid-decode.js';
 import { selectRows } from '../rows.js';
 import { StoreBudget, type Cost, type StoreLimits } from '../../store/server/budget.js';
 import { checkGradient, meanOf, type Gradient, type Optimize } from './gradients.js';
 import { CHECKPOINT_NOTIFY, EMPTY_REPLY, FETCHED, GET, GET_NO_BARRIER, PREFETCH, SEND } from './methods.js';
 import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
 import { badRequest, SyncLoop } from './sync-loop.js';
+import { TrainerIds } from './trainer-ids.js';
 
 export interface FluidServerOptions extends ServerOptions, StoreLimits {
   /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
@@ -46,7 +47,7 @@ export interface FluidServerOptions extends ServerOptions, StoreLimits {
   readonly checkpointDir?: string;
 }
 
-type FluidCall = ServerCall<DecodedVariable>;
+type FluidCall = ServerCall<ReceivedVariable>;
 
 const GRADIENT_NAME = /^(.*)@GRAD(\.block\d+)?(?:\.trainer_(\d+))?$/s;
 
@@ -66,8 +67,7 @@ export class FluidServer extends Server {
   /** This step's gradients, by parameter and then by trainer. */
   readonly #gradients = new Map<string, Map<number, Gradient>>();
   readonly #completed = new Set<number>();
-  /** Paddle's barriers name no trainer, but its other calls on the same connection do. */
-  readonly #trainerOn = new WeakMap<object, number>();
+  readonly #ids: TrainerIds;
   #onFinished = (): void => undefined;
   #onFailed: (thrown: unknown) => void = ignore;
   /** Updates and checkpoints run one at a time. */
@@ -97,6 +97,7 @@ export class FluidServer extends Server {
     this.#loop = checkBoolean('sync', sync)
       ? new SyncLoop(trainers, waitTimeoutMs, this.#applyStep.bind(this))
       : undefined;
+    this.#ids = new TrainerIds(trainers, (a, b) => this.#loop?.swap(a, b));
     this.finished = new Promise((resolve, reject) => {
       [this.#onFinished, this.#onFailed] = [resolve, reject];
     });
@@ -129,12 +130,14 @@ export class FluidServer extends Server {
     this.#dropGradients();
   }
 
-  #trainerOf({ trainerId, name, value }: DecodedVariable, { session }: ServerCall): number {
-    const anonymous = trainerId === 0 && !value && [SEND_BARRIER, FETCH_BARRIER, COMPLETE].includes(name);
-    const id = anonymous ? (this.#trainerOn.get(session) ?? 0) : trainerId;
+  #trainerOf({ trainerId, namesTrainer, name, value }: ReceivedVariable, { session }: ServerCall): number {
+    const signal = namesTrainer || value ? undefined : name;
+    if (signal === SEND_BARRIER || signal === FETCH_BARRIER)
+      return this.#ids.guess(session, signal === FETCH_BARRIER);
+    const id = signal === COMPLETE ? (this.#ids.known(session) ?? 0) : trainerId;
     if (id < 0 || id >= this.#trainers)
       throw badRequest(`trainer_id is ${id}; this job has ${this.#trainers} trainers`);
-    this.#trainerOn.set(session, id);
+    this.#ids.confirm(session, id);
     return id;
   }
 
@@ -206,7 +209,8 @@ export class FluidServer extends Server {
           .flatMap((id) => byTrainer.get(id) ?? [])
           .map((part) => checkGradient(name, part, parameter));
         if (parts.length === 0) continue;
-        await this.#update(name, meanOf(parts, trainers.length, parameter));
+        // As in Paddle, the divisor stays when trainers complete.
+        await this.#update(name, meanOf(parts, this.#trainers, parameter));
       }
       this.#dropGradients();
       this.#steps++;

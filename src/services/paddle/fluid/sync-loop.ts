@@ -74,6 +74,13 @@ export class SyncLoop {
     this.#advance();
   }
 
+  /** The barriers that were counted for each of these were the other's. */
+  swap(a: number, b: number): void {
+    const [first, second] = [this.#trainers[a] as Trainer, this.#trainers[b] as Trainer];
+    [first.fetched, second.fetched] = [second.fetched, first.fetched];
+    [first.sent, second.sent] = [second.sent, first.sent];
+  }
+
   /** Fails the calls that wait, and all later ones. */
   fail(error: TensorwireError): void {
     this.#failure ??= error;

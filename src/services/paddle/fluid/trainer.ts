@@ -7,6 +7,7 @@ import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import { variableMap, type NamedVariables, type Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
 import type { Channel } from '../../../rpc/client/channel.js';
+import type { PayloadReader } from '../../../schema/payload/filling.js';
 import { fluidReader } from '../codec/fluid-decode.js';
 import type { EncodeOptions } from '../codec/fluid-encode.js';
 import { keyWords, type Keys } from '../ps/keys.js';
@@ -57,16 +58,16 @@ function wholeShape(name: string, variable: Variable): Shape {
 }
 
 /** The reply to a fetch of a dense tensor. Paddle answers a name that it lacks with an empty success. */
-const DENSE = fluidDialect(
-  (request) =>
-    function* (message, placer) {
-      const { value } = yield* fluidReader(false)(message, placer);
-      if (value?.kind === 'dense') return value;
-      const name = request.tableName ?? request.outName;
-      const text = `the server has no dense variable ${show(name)}`;
-      throw new TensorwireError(value ? 'MISMATCH' : 'NOT_FOUND', text, { field: 'name', value: name });
-    },
-);
+const DENSE = fluidDialect((request) => {
+  const read: PayloadReader<Tensor> = function* (message, placer) {
+    const { value } = yield* fluidReader(false)(message, placer);
+    if (value?.kind === 'dense') return value;
+    const name = request.tableName ?? request.outName;
+    const text = `the server has no dense variable ${show(name)}`;
+    throw new TensorwireError(value ? 'MISMATCH' : 'NOT_FOUND', text, { field: 'name', value: name });
+  };
+  return Object.assign(read, { takesMessageTail: true });
+});
 
 /**
  * Fluid's send and recv operators, for one trainer. A step is: `recv`, `fetchBarrier`, compute, `send`, `sendBarrier`.
@@ -77,6 +78,7 @@ export class FluidTrainer extends ServerGroup {
   readonly #fields: EncodeOptions;
   readonly #gradientSuffix: string;
   readonly #sync: boolean;
+  readonly #alone: boolean;
   /** By server, the last barrier that it acknowledged. A fetch barrier is due first, and after each send barrier. */
   readonly #lastBarrier = new Map<number, string>();
 
@@ -88,7 +90,8 @@ export class FluidTrainer extends ServerGroup {
     this.#assigner = new BlockAssigner(endpoints.length, options, options.placement);
     this.#fields = { trainerId, anyDtype: options.anyDtype };
     this.#sync = checkBoolean('sync', options.sync ?? true);
-    this.#gradientSuffix = this.#sync && trainers > 1 ? `.trainer_${trainerId}` : '';
+    this.#alone = trainers === 1;
+    this.#gradientSuffix = this.#sync && !this.#alone ? `.trainer_${trainerId}` : '';
   }
 
   get placement(): Placement {
@@ -153,9 +156,9 @@ export class FluidTrainer extends ServerGroup {
       server,
       method: { ...PREFETCH, response: DENSE },
       message: {
-        name: `${name}@IDS`,
+        name: `prefetch_send@${this.endpointOf(server)}`,
         value: Tensor.wrap(rebased, [rebased.length, 1]),
-        outName: `${name}@ROWS`,
+        outName: `prefetch_recv@${this.endpointOf(server)}`,
         tableName: name,
       },
     }));
@@ -233,14 +236,14 @@ export class FluidTrainer extends ServerGroup {
     });
   }
 
-  /** Paddle's own barriers name no trainer. Ours do, which our server uses to notice a repeat. */
   #part(server: number, method: FluidPart['method'], message: FluidMessage): FluidPart {
     return { server, method, message: { ...this.#fields, ...message } };
   }
 
+  /** Paddle's own barriers name no trainer. Ours do, even trainer 0's, which our server uses to notice a repeat. */
   async #barrier(server: number, name: string, options: TrainerCallOptions): Promise<void> {
     const method = name === FETCH_BARRIER ? GET_AS_BARRIER : SEND;
-    await this.callAll([this.#part(server, method, { name })], options);
+    await this.callAll([this.#part(server, method, { name, namesTrainer: !this.#alone })], options);
     this.#lastBarrier.set(server, name);
   }
 
