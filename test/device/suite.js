@@ -181,6 +181,17 @@ export function deviceSuite(device, register) {
     await same(server.store.get('large'), all.get('large'));
   });
 
+  test('Fluid over gRPC: the elements are in the message', async () => {
+    const { client } = await serverWithClient({ device }, { anyDtype: true, protocol: 'h2:grpc' });
+    const rows = new SelectedRows(Tensor.wrap(floats(3 * MiB).data, [3, MiB / 4]), [7, 1, 7], 10);
+    for (const [name, variable] of [...everyKind(), ['rows', rows], ['large', floats(5 * MiB + 4)]]) {
+      await client.send(name, await placed(variable));
+      await same(await client.get(name, { device }), variable);
+    }
+    const into = await placed(floats(5 * MiB + 4, 3));
+    await same(await client.get('large', { into }), floats(5 * MiB + 4));
+  });
+
   test('more transfers at once than there are staging chunks', async () => {
     const { address } = await serverWithClient({ device });
     const trip = async (index) => {
@@ -279,7 +290,7 @@ export function deviceSuite(device, register) {
     await same(back.get('dense'), floats(3 * MiB));
   });
 
-  test('Serving: floats and varints, plain and compressed', async () => {
+  test('Serving: floats and varints, plain, compressed and in JSON', async () => {
     const inputs = {
       x: floats(3 * MiB),
       ids: Tensor.wrap(BigInt64Array.of(-1n, 2n ** 62n), [2, 1], { lod: [[0, 2]] }),
@@ -289,9 +300,13 @@ export function deviceSuite(device, register) {
       call.disposeAfterReply(...inputs.values());
       return inputs;
     };
-    const client = closing(
-      new paddle.ServingClient(await listening(new paddle.ServingServer(predict, { device })), { device }),
-    );
+    const address = await listening(new paddle.ServingServer(predict, { device }));
+    const client = closing(new paddle.ServingClient(address, { device }));
+    const x = Tensor.wrap(Float32Array.of(1, 2.5));
+    const inJson = closing(new paddle.ServingClient(address, { device, protocol: 'http' }));
+    const { outputs: texts } = await inJson.predict({ ids: await placed(inputs.ids), x: await placed(x) });
+    await same(texts.get('x'), x);
+    await same(texts.get('ids'), inputs.ids);
     for (const options of [{}, { compression: 'snappy' }, { checksum: true }]) {
       const { outputs } = await client.predict(
         { x: await placed(inputs.x), ids: await placed(inputs.ids) },

@@ -191,6 +191,101 @@ test("our server refuses what is inconsistent, and takes a batch that Paddle's c
   }
 });
 
+test('sizes that an exported config leaves out may be anywhere, on either side', async () => {
+  for (const [declared, shape, fits] of [
+    ['shape: 3', [1, 3, 8, 6], true],
+    ['shape: [3, 48]', [2, 3, 48, 5], true],
+    ['shape: [3, 4]', [1, 3, 9, 4], true],
+    ['shape: -1 is_lod_tensor: true', [5, 2, 2], true],
+    ['', [2, 7], true],
+    ['shape: 3', [1, 4, 8, 6], false],
+    ['shape: [3, 4]', [1, 4, 3], false],
+    ['shape: [3, -1]', [1, 3], false],
+  ]) {
+    const config = `feed_var { name: "x" feed_type: 1 ${declared} } fetch_var { name: "x" fetch_type: 1 shape: 1 }`;
+    for (const [server, client] of [
+      [{ config }, {}],
+      [{}, { config }],
+    ]) {
+      const address = await listening(new ServingServer(echo, { onError() {}, ...server }));
+      const reply = clientOf(address, client).predict({ x: kept(Tensor.zeros('float32', shape)) });
+      if (fits) assert.deepEqual(kept((await reply).outputs.get('x')).shape, shape);
+      else await assert.rejects(reply, /the shape of "x" is .*the model's fixed sizes/);
+    }
+  }
+});
+
+test("inputs are found by name, as Paddle's server finds them, and otherwise by alias", async () => {
+  const config = `feed_var { name: "in_0" alias_name: "a" } feed_var { name: "in_1" alias_name: "b" }
+    fetch_var { name: "out" }`;
+  const predict = ({ inputs }) => ({
+    out: Tensor.wrap(BigInt64Array.from(['a', 'b'], (alias) => inputs.get(alias).data[0])),
+  });
+  const address = await listening(new ServingServer(predict, { config }));
+  const [one, two] = [1n, 2n].map((value) => Tensor.wrap(BigInt64Array.of(value)));
+  const swapped = config.replace('"a"', '"B"').replace('"b"', '"a"').replace('"B"', '"b"');
+  for (const [inputs, options] of [
+    [{ in_1: two, in_0: one }],
+    [{ b: two, a: one }],
+    [{ b: one, a: two }, { config: swapped }],
+  ])
+    assert.deepEqual(
+      [...(await clientOf(address, options).predict(inputs)).outputs.get('out').data],
+      [1n, 2n],
+    );
+  await assert.rejects(
+    clientOf(address).predict({ a: one, in_0: one, b: two }),
+    failure('REMOTE', /"a"; it comes twice/),
+  );
+});
+
+test('a prediction is the same over every protocol, in the content type that each names', async () => {
+  const seen = [];
+  const address = await listening(
+    new ServingServer((request, call) => (seen.push(call.contentType), echo(request, call))),
+  );
+  const odd = Tensor.wrap(Float32Array.of(0.1, -0, Infinity, 1e-45));
+  const { text, ...tensors } = {
+    ...SERVING_FEED,
+    odd,
+    large: Tensor.wrap(new Float32Array(50_000).fill(0.3)),
+  };
+  for (const protocol of ['http', 'http:proto', 'h2:json', 'h2:grpc', 'h2:grpc+json']) {
+    // An interceptor has the request packed ahead of the call.
+    const interceptors = protocol === 'h2:json' ? [(call, next) => next(call)] : [];
+    const { outputs } = await clientOf(address, { protocol, interceptors }).predict({ text, ...tensors });
+    for (const [alias, tensor] of Object.entries(tensors))
+      assert.ok(kept(outputs.get(alias)).equals(tensor), alias);
+    assert.deepEqual(outputs.get('text').data, [text]);
+  }
+  assert.deepEqual(seen, ['json', 'protobuf', 'json', 'protobuf', 'json']);
+});
+
+test("JSON is taken at Paddle's path, and meets the same checks", async () => {
+  const address = await listening(
+    new ServingServer(({ inputs }) => ({ y: inputs.get('x') }), { config: XY }),
+  );
+  const post = (tensor) =>
+    fetch(`http://${address}/GeneralModelService/inference`, {
+      method: 'POST',
+      headers: { 'content-type': 'application/json', 'accept-encoding': 'gzip', connection: 'close' },
+      body: JSON.stringify({ tensor: [{ name: 'x', elem_type: 1, shape: [1, 2], ...tensor }] }),
+    });
+  const reply = await post({ float_data: [1, 2.5] });
+  assert.equal(reply.headers.get('content-encoding'), 'gzip');
+  assert.deepEqual((await reply.json()).outputs, [
+    { tensor: [{ float_data: [1, 2.5], elem_type: 1, shape: [1, 2], name: 'y', alias_name: 'y' }] },
+  ]);
+  for (const [tensor, text] of [
+    [{ float_data: [1], shape: [2 ** 30, 2] }, /the number of elements is 1; the shape is/],
+    [{ float_data: ['one', 2] }, /the JSON for Request.*float_?[dD]ata/],
+  ]) {
+    const refusal = await post(tensor);
+    assert.equal(refusal.status, 400);
+    assert.match(await refusal.text(), text);
+  }
+});
+
 test('predict takes tensor files, and encode and decode know the dialects', async () => {
   const address = await listening(
     new ServingServer(({ inputs }) => ({ y: inputs.get('x') }), { config: XY }),

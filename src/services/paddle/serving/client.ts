@@ -11,7 +11,7 @@ import { inferenceMethod, type InferenceMethod, type Prediction } from './method
 export const SERVING_BODY_SIZE = 512 * 1024 * 1024;
 
 export interface ServingClientOptions extends ChannelOptions {
-  /** The text of the model's .prototxt. Without it nothing is checked, and inputs go in the order given. */
+  /** The text of the model's .prototxt. Without it nothing is checked, and each input's key must be the model's own name for it. */
   readonly config?: string | ModelConfig;
   /** Allows dtypes that Paddle's server drops: float64, bool, int16, bfloat16 and the complex ones. */
   readonly anyDtype?: boolean;
@@ -22,7 +22,7 @@ export interface PredictOptions extends BaseCallOptions {
   readonly fetch?: readonly string[];
 }
 
-/** A channel that calls Paddle Serving 0.7 to 0.9. */
+/** A channel that calls Paddle Serving 0.7 to 0.9, in the content type of its protocol. */
 export class ServingClient extends Channel {
   readonly config: ModelConfig | undefined;
   readonly #method: InferenceMethod;
@@ -33,14 +33,15 @@ export class ServingClient extends Channel {
     const { maxBodySize = SERVING_BODY_SIZE, timeoutMs = 200_000 } = options;
     super(target, target instanceof Channel ? options : { ...options, maxBodySize, timeoutMs });
     this.config = config;
-    this.#method = inferenceMethod(config, options.anyDtype);
+    const { contentType } = this.connections.settings.protocol;
+    this.#method = { ...inferenceMethod(config, options.anyDtype), contentType };
   }
 
   /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
   async predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
     const given = isMap(inputs) ? [...inputs.values()] : Object.values(Object(inputs) as object);
     if (!given.some(onGpu)) return this.#predict(inputs, options);
-    return withEncodable(tensorsOf(inputs, this.config?.feed), (tensors) =>
+    return withEncodable(tensorsOf(inputs, this.config?.feed), this.#method.contentType !== 0, (tensors) =>
       this.#predict(new Map(tensors.map(({ alias, value }) => [alias, value])), options),
     );
   }

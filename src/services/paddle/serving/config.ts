@@ -24,7 +24,7 @@ export interface ModelVariable {
   /** What callers call it. */
   readonly alias: string;
   readonly type: ServingType;
-  /** Without the batch. -1 stands for any size, and no sizes for any shape. */
+  /** The sizes that are fixed, in their order: exporters leave out the batch and the others that vary. -1 is any size. */
   readonly shape: Shape;
   readonly hasLod: boolean;
 }
@@ -67,8 +67,15 @@ export function configOf(config: string | ModelConfig | undefined): ModelConfig 
   throw invalid('config', config, 'it must be the text of a .prototxt, or what parseModelConfig gives');
 }
 
-const fits = (shape: Shape, declared: Shape): boolean =>
-  shape.length === declared.length && declared.every((size, axis) => size < 0 || size === shape[axis]);
+/** A config does not say where the sizes that it leaves out were, so they may be anywhere. */
+function fits(shape: Shape, declared: Shape): boolean {
+  let found = 0;
+  for (const size of shape) {
+    const wanted = declared[found];
+    if (wanted !== undefined && (wanted < 0 || wanted === size)) found++;
+  }
+  return found === declared.length;
+}
 
 /** Bare strings are a batch of the declared shape. One item of a batch has that shape itself, as from Paddle's client. */
 function batchOf(data: readonly string[], declared: Shape): StringTensor {
@@ -102,12 +109,12 @@ export function checkValue(
   const field = (part: string): string => `the ${part} of ${show(alias)}`;
   if (given !== type) throw fieldError('MISMATCH', field('dtype'), given, `the model has ${type}`, type);
   if (!checkShape) return;
-  if (shape.length > 0 && !fits(value.dims.slice(1), shape) && !fits(value.dims, shape)) {
+  if (!fits(value.dims, shape)) {
     throw fieldError(
       'MISMATCH',
       field('shape'),
       value.dims,
-      `the model has a batch of ${show(shape)}`,
+      `it must have the model's fixed sizes, ${show(shape)}, in that order`,
       shape,
     );
   }
@@ -134,26 +141,39 @@ export function tensorsOf(
 ): ServingTensor[] {
   if (typeof inputs !== 'object' || (inputs as unknown) === null || isList(inputs))
     throw invalid('tensors', inputs, 'it must be a Map or an object of tensors by alias');
-  const entries = (isMap(inputs) ? [...inputs] : Object.entries(inputs));
+  const entries = isMap(inputs) ? [...inputs] : Object.entries(inputs);
   return entries.map(([alias, input]) => {
     const variable = variables?.find((known) => known.alias === alias);
     return { name: variable?.name ?? alias, alias, value: valueOf(alias, input, variable?.shape) };
   });
 }
 
-/** Gives `use` the tensors, with host copies of those on a GPU whose elements travel as varints. */
+/** Gives `use` the tensors, with host copies of those on a GPU whose elements travel as varints, or as text. */
 export function withEncodable<R>(
   tensors: readonly ServingTensor[],
+  asJson: boolean,
   use: (tensors: ServingTensor[]) => R | Promise<R>,
 ): Promise<R> {
   return withHostCopies(
     tensors.map(({ value }) => value),
     (values) => use(tensors.map((tensor, index) => ({ ...tensor, value: values[index] ?? tensor.value }))),
-    isVarintCoded,
+    (value) => asJson || isVarintCoded(value),
   );
 }
 
-/** All of a model's inputs and no others, checked, and in its order, which is how Paddle's server tells them apart. */
+/** Paddle's server finds an input by its `name` alone. The alias serves here too, for a client that has no config. */
+export function underAliases(tensors: readonly ServingTensor[], { feed }: ModelConfig): ServingTensor[] {
+  const aliases = new Set<string>();
+  return tensors.map((tensor) => {
+    const named = feed.filter(({ name }) => name === tensor.name);
+    const { alias } = named.find((variable) => variable.alias === tensor.alias) ?? named[0] ?? tensor;
+    if (aliases.has(alias)) throw fieldError('BAD_VARIABLE', 'input', alias, 'it comes twice');
+    aliases.add(alias);
+    return { ...tensor, alias };
+  });
+}
+
+/** All of a model's inputs and no others, checked, and in its order, as Paddle's client sends them. */
 export function checkedFeed(tensors: readonly ServingTensor[], { feed }: ModelConfig): ServingTensor[] {
   for (const tensor of tensors) checkValue(tensor, variableNamed(tensor.alias, feed, 'input'), true);
   return feed.map(({ alias }) => {

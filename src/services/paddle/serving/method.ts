@@ -14,12 +14,14 @@ import {
   type ServingReply,
   type ServingRequest,
 } from '../codec/serving.js';
+import { withJson } from '../codec/serving-json.js';
 import { dialect, paddleMethod } from '../dialect.js';
 import { INFERENCE } from '../services.js';
 import {
   checkedFeed,
   checkValue,
   tensorsOf,
+  underAliases,
   variableNamed,
   type ModelConfig,
   type ModelVariable,
@@ -92,7 +94,7 @@ export function inferenceMethod(config: ModelConfig | undefined, anyDtype = fals
     const read = yield* servingRequestReader(message, placer);
     if (config === undefined) return read;
     for (const alias of read.fetch) variableNamed(alias, config.fetch, 'output');
-    return { ...read, tensors: checkedFeed(read.tensors, config) };
+    return { ...read, tensors: checkedFeed(underAliases(read.tensors, config), config) };
   };
   const request = dialect(
     (message: InferenceRequest) => predictRequest(message, config, anyDtype),
@@ -102,5 +104,5 @@ export function inferenceMethod(config: ModelConfig | undefined, anyDtype = fals
     (reply: ServingReply) => encodeServingReply(reply, anyDtype),
     ({ fetch = [] }: InferenceRequest) => predictionReader(config, fetch),
   );
-  return paddleMethod(INFERENCE, request, response);
+  return paddleMethod(INFERENCE, withJson('Request', request), withJson('Response', response));
 }

@@ -43,6 +43,9 @@ export interface ServingServerOptions extends ServerOptions {
 
 const micros = (): number => Math.round(1000 * (performance.timeOrigin + performance.now()));
 
+/** As Paddle's HttpClient does after `set_response_compress`. Most clients list gzip among others, and gain little from it. */
+const asksForGzip = ({ http }: ServerCall): boolean => http?.headers['accept-encoding'] === 'gzip';
+
 /** Each model's outputs that were asked for, in that order. */
 function modelsOf(
   result: PredictResult,
@@ -84,12 +87,13 @@ export class ServingServer extends Server {
       const inputs = new Map(tensors.map(({ alias, value }) => [alias, value]));
       const models = modelsOf(await predict({ inputs, fetch, logId }, call), fetch, config);
       const outputs = models.flatMap((model) => model.tensors);
-      return withEncodable(outputs, (all) =>
+      const reply = await withEncodable(outputs, call.contentType !== 'protobuf', (all) =>
         call.prepackedReply(method.response, {
           models: models.map((model) => ({ ...model, tensors: all.splice(0, model.tensors.length) })),
           profileTimes: [start, micros()],
         }),
       );
+      return asksForGzip(call) ? { ...reply, compression: 'gzip' } : reply;
     };
     this.serve([
       { ...method, handle },
