@@ -20,6 +20,7 @@ export const NO_PADDLE =
   (!pythonOf('3.11') && !hasCommand('micromamba') && 'it needs Python 3.11 with venv, or micromamba');
 export const NO_SERVING =
   platform || (!hasCommand('micromamba') && 'it needs micromamba, for Python 3.8 and OpenSSL 1.0');
+export const NO_FLUID = platform || (!hasCommand('micromamba') && 'it needs micromamba, for Python 3.7');
 /** Paddle's trainer listens on the host's address, and so gets a network with nothing but loopback. */
 export const NO_NAMESPACE =
   !works('unshare', '-rn', 'ip', 'link', 'set', 'lo', 'up') && 'it needs "unshare -rn" and "ip"';
@@ -46,6 +47,15 @@ export function paddlePython() {
     else conda(prefix, 'python=3.11', 'pip');
     // Fleet fails on protobuf 3.20 and on 7.
     pip(prefix, 'paddlepaddle==2.6.2', 'numpy<2', 'protobuf==4.25.*', 'setuptools');
+  });
+  return { python: join(folder, 'bin/python'), env: process.env };
+}
+
+/** The last release of Fluid. Its wheel speaks gRPC, and not baidu_std. */
+export function fluidPython() {
+  const folder = cached('paddle-1.8.5', (prefix) => {
+    conda(prefix, 'python=3.7', 'pip');
+    pip(prefix, 'paddlepaddle==1.8.5', 'protobuf<3.21');
   });
   return { python: join(folder, 'bin/python'), env: process.env };
 }

@@ -39,14 +39,16 @@ async function accepts(port) {
   );
 }
 
+export async function untilListening({ child }, port) {
+  while (!(await accepts(port)))
+    assert.equal(await sleep(100, child.exitCode), null, `the server for port ${port} has exited`);
+}
+
 /** Starts one server of `script` for each rank, and waits until all listen. */
 export async function startCluster(paddle, count, script, ...leading) {
   const ports = [];
   while (ports.length < count) ports.push(...[await freePort()].filter((port) => !ports.includes(port)));
   const servers = ports.map((_, rank) => startScript(paddle, script, ...leading, rank, ...ports));
-  for (const [rank, port] of ports.entries()) {
-    while (!(await accepts(port)))
-      assert.equal(await sleep(100, servers[rank].child.exitCode), null, `server ${rank} has exited`);
-  }
+  for (const [rank, port] of ports.entries()) await untilListening(servers[rank], port);
   return { servers, ports, addresses: ports.map((port) => `127.0.0.1:${port}`) };
 }

@@ -20,7 +20,16 @@ import { PIPELINE_VARIABLES, SERVING_CONFIG, SERVING_FEED } from '../../support/
 import { run, startServer } from '../../support/processes.js';
 import { seeded } from '../../support/random.js';
 import { gate, listening } from '../../support/rpc.js';
-import { NO_NAMESPACE, NO_PADDLE, NO_SERVING, paddlePython, servingPython } from './environment.js';
+import {
+  fluidPython,
+  NO_FLUID,
+  NO_NAMESPACE,
+  NO_PADDLE,
+  NO_SERVING,
+  paddlePython,
+  servingPython,
+} from './environment.js';
+import { fluidJob } from './fluid-job.js';
 import { runScript, startCluster, startScript } from './processes.js';
 
 const portOf = (address) => address.split(':')[1];
@@ -63,8 +72,54 @@ const servingRow = (name, run, more) => ({
   run,
   ...more,
 });
+const fluidRow = (name, job) => ({
+  name,
+  peer: 'paddlepaddle 1.8.5',
+  obstacle: NO_FLUID,
+  prepare: fluidPython,
+  run: () => fluidJob(job),
+});
+
+/** As Serving exports one: `image` is [-1, 3, -1, -1], and `words` has a LoD. */
+const HTTP_CONFIG = ['feed', 'fetch']
+  .map(
+    (side) => `
+      ${side}_var { name: "${side}_0" alias_name: "image" ${side}_type: 1 shape: 3 }
+      ${side}_var { name: "${side}_1" alias_name: "words" ${side}_type: 0 shape: -1 is_lod_tensor: true }
+      ${side}_var { name: "${side}_2" alias_name: "count" ${side}_type: 2 shape: 1 }
+      ${side}_var { name: "${side}_3" alias_name: "text" ${side}_type: 20 shape: 1 }`,
+  )
+  .join('');
 
 export const PADDLE_ROWS = [
+  fluidRow("Our trainer on Fluid's server: dense", { trainers: ['ours'], servers: ['paddle'] }),
+  fluidRow("Two of our trainers on two of Fluid's servers: sparse and split", {
+    trainers: ['ours', 'ours'],
+    servers: ['paddle', 'paddle'],
+    sparse: true,
+    split: true,
+  }),
+  fluidRow("Fluid's trainer on our server: sparse", {
+    trainers: ['paddle'],
+    servers: ['ours'],
+    sparse: true,
+  }),
+  fluidRow("Two of Fluid's trainers on two of our servers: sparse, with nothing to fetch from one server", {
+    trainers: ['paddle', 'paddle'],
+    servers: ['ours', 'ours'],
+    sparse: true,
+  }),
+  fluidRow("Fluid's trainer and ours on Fluid's server and ours: sparse and split", {
+    trainers: ['paddle', 'ours'],
+    servers: ['paddle', 'ours'],
+    sparse: true,
+    split: true,
+  }),
+  fluidRow("Our trainer and Fluid's on our server and Fluid's: dense and split", {
+    trainers: ['ours', 'paddle'],
+    servers: ['ours', 'paddle'],
+    split: true,
+  }),
   paddleRow(
     'On two parameter servers, dense and sparse pushes give what SGD predicts; save, load, statistics, shrink, clear, barrier, stop',
     async () => {
@@ -216,6 +271,42 @@ export const PADDLE_ROWS = [
         [ours, theirs].map(async ({ relayed }) => hex(parseFrames((await relayed).client)[0].message)),
       );
       assert.equal(a, b);
+    },
+  ),
+  servingRow(
+    "Serving's `HttpClient` gets right answers from our server in protobuf and JSON, plain and with gzip, and over gRPC",
+    async () => {
+      const calls = [];
+      const echo = ({ inputs }, { protocol, contentType }) => (
+        calls.push(`${protocol} ${contentType}`),
+        inputs
+      );
+      const address = await listening(new ServingServer(echo, { config: HTTP_CONFIG }));
+      const printed = await runScript(servingPython(), 'serving_http.py', [
+        portOf(address),
+        fileOf(HTTP_CONFIG),
+      ]);
+      const outputs = {
+        image: [Array.from({ length: 144 }, (_, index) => index / 4).join(' '), '1 3 8 6'],
+        words: ['-1 9007199254740993 5', '3 1', '0 1 3'],
+        count: ['-2 7', '2 1'],
+        text: ['你好', '1'],
+      };
+      const [plain, gzip] = [null, 'gzip'].map((coding) => ({ outputs, codings: [coding, coding] }));
+      assert.deepEqual(JSON.parse(printed), {
+        protobuf: plain,
+        'protobuf, gzip': gzip,
+        JSON: plain,
+        'JSON, gzip': gzip,
+        gRPC: { outputs, codings: [] },
+      });
+      assert.deepEqual(calls, [
+        'http protobuf',
+        'http protobuf',
+        'http json',
+        'http json',
+        'h2:grpc protobuf',
+      ]);
     },
   ),
   servingRow(
