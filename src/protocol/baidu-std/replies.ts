@@ -50,11 +50,13 @@ export class ReplyWriter {
       meta.userFields = new Map([...request.replyHeaders, ...(meta.userFields ?? [])]);
     meta.response = { errorCode: 0 };
     const body = seal(meta, reply, reply.attachment);
-    const send = (sealed: Body): undefined => {
+    const send = (sealed: Body): void => {
       const ends = this.#send(request, meta, sealed, reply, options.streams?.settings);
       if (ends.length > 0) options.streams?.onOpen([...ends]);
     };
-    return body instanceof Promise ? body.then(send) : send(body);
+    if (body instanceof Promise) return body.then(send);
+    send(body);
+    return undefined;
   }
 
   /** Accepts the one stream that a call offers, with a reply that is empty. */

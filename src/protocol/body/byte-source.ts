@@ -69,11 +69,12 @@ export abstract class ByteSource {
   *fill(run: ByteRun): Reading {
     this.#run = run;
     try {
-      for (let pause; (pause = run.pause) ?? run.remaining > 0; this.check()) {
+      for (let pause; (pause = run.pause) ?? run.remaining > 0;) {
         if (pause) yield pause;
         else if (this.bytes.length > 0) run.takeFrom(this.bytes);
         else if (this.#ending === null) throw this.#truncation(run.remaining);
         else if (!this.#ending) yield this.#wait(1);
+        this.check();
       }
     } finally {
       run.drop();

@@ -18,7 +18,11 @@ import type { BodyFormat } from './read-body.js';
 /** Its receiver finds the attachment by walking the message's fields. */
 function checkProtobuf(message: Uint8Array): void {
   try {
-    for (const reader = new ProtoReader('message', message); reader.more; reader.skip()) reader.field();
+    const reader = new ProtoReader('message', message);
+    while (reader.more) {
+      reader.field();
+      reader.skip();
+    }
   } catch (thrown) {
     const context = 'over this protocol, a message that has an attachment must be protobuf';
     throw inContext(context, asError(thrown), { code: 'INVALID_ARGUMENT' });

@@ -39,11 +39,13 @@ export class GrpcCall extends HttpCall {
     const compressType = this.#accepted(wanted);
     const [headers, trailers] = [this.#headersFor(contentType, compressType), successTrailers(userFields)];
     const body = packBody(reply, { contentType, compressType }, form, this.carrier.host.settings.maxBodySize);
-    const send = (bytes: IOBuf): undefined => {
+    const send = (bytes: IOBuf): void => {
       if (this.answered) bytes.dispose();
       else this.#finish(headers, trailers, enveloped(Number(compressType !== 0), bytes));
     };
-    return body instanceof Promise ? body.then(send) : send(body);
+    if (body instanceof Promise) return body.then(send);
+    send(body);
+    return undefined;
   }
 
   checkStreams(): void {

@@ -52,15 +52,20 @@ export class Outflow {
     const download = bytes.onDevice ? new Download(bytes) : undefined;
     try {
       do {
-        if (this.#closed) throw CALL_ENDED;
+        this.#checkOpen();
         const front = download?.front();
         const pause = front instanceof Promise ? front : this.#writeChunk(bytes, last, front, download);
         if (pause) await pause;
-      } while (bytes.length > 0 || this.#closed);
+      } while (bytes.length > 0);
+      this.#checkOpen();
     } finally {
       download?.cancel();
       bytes.dispose();
     }
+  }
+
+  #checkOpen(): void {
+    if (this.#closed) throw CALL_ENDED;
   }
 
   #writeChunk(

@@ -44,11 +44,13 @@ export class PlainCall extends HttpCall {
     writeReplyHeaders(headers, this.meta.replyHeaders);
     const format = { contentType, compressType, plain: true };
     const body = packBody(reply, format, form, this.carrier.host.settings.maxBodySize);
-    const send = (bytes: IOBuf): undefined => {
+    const send = (bytes: IOBuf): void => {
       if (this.answered) bytes.dispose();
       else this.#respond(httpStatus, headers, bytes);
     };
-    return body instanceof Promise ? body.then(send) : send(body);
+    if (body instanceof Promise) return body.then(send);
+    send(body);
+    return undefined;
   }
 
   checkStreams({ name, requestStream }: AnyMethod): void {

@@ -143,7 +143,7 @@ export class ServedStream {
         if (thrown === CALL_ENDED && !this.#call.cancelled) return;
         throw (this.fault ??= this.#call.cancelled ?? asError(thrown));
       }
-      if (compressType === undefined || (this.#closed as boolean)) break;
+      if (compressType === undefined || this.#closed) break;
       const { message, attachment = new IOBuf(), tensors = new Map<never, never>() } = request.take();
       yield { message, attachment, tensors, compression: COMPRESSIONS[compressType] ?? 'none' };
     }

@@ -55,7 +55,7 @@ function checkNested({ request, response, chunkInfo, streamSettings }: RpcMeta):
 function checkMeta(given: Partial<RpcMeta>): RpcMeta {
   checkObject('meta', given);
   const meta = newMeta(0n);
-  for (const [key, value] of Object.entries(given) as [string, unknown][]) {
+  for (const [key, value] of Object.entries<unknown>(given)) {
     if (!(key in meta)) throw invalid('meta', key, `its fields are ${Object.keys(meta).join(', ')}`);
     if (value !== undefined) Reflect.set(meta, key, value);
   }
