@@ -94,6 +94,7 @@ export class ServedStream {
   close(): void {
     this.#closed = true;
     this.#current?.abandon();
+    this.#current = undefined;
   }
 
   #opened(): ServerStream {
@@ -143,7 +144,7 @@ export class ServedStream {
         if (thrown === CALL_ENDED && !this.#call.cancelled) return;
         throw (this.fault ??= this.#call.cancelled ?? asError(thrown));
       }
-      if (compressType === undefined || this.#closed) break;
+      if (compressType === undefined || this.#current !== request) break;
       const { message, attachment = new IOBuf(), tensors = new Map<never, never>() } = request.take();
       yield { message, attachment, tensors, compression: COMPRESSIONS[compressType] ?? 'none' };
     }
