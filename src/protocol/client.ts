@@ -24,6 +24,7 @@ export interface PackedRequest<T = unknown> extends Body {
   readonly reply: ReaderFor<T>;
   readonly into?: Destinations | undefined;
   readonly httpPath?: string | undefined;
+  readonly httpMethod?: string | undefined;
   readonly streams?: { readonly count: number; readonly settings: StreamSettings } | undefined;
 }
 

@@ -104,6 +104,8 @@ export interface Target {
   readonly unresolvedPath: string;
   /** It is for probes, which have no credential. */
   readonly open?: boolean;
+  /** The JSON that tells a failure over plain HTTP, where that is not brpc's line of text. */
+  readonly refusalJson?: (errorText: string) => object;
 }
 
 export interface HostSettings extends ConnectionSettings, BrowserSettings {

@@ -8,6 +8,7 @@ import type { Destinations, PayloadReader } from './payload/filling.js';
 import type { AnsweredRequest, Packed, Payload } from './payload/raw.js';
 import type { Message } from './plan.js';
 import type { Protos } from './proto-files.js';
+import type { Signature } from './signature.js';
 
 /** How a request or a reply is packed from an `Input` and read as an `Output`. A `MessageType` is one. */
 export interface Codec<Output = unknown, Input = never> {
@@ -48,6 +49,10 @@ export interface Method<Request = MessageType, Response = MessageType> {
   /** Whether its requests, or its replies, are declared as a `stream`. */
   readonly requestStream?: boolean;
   readonly responseStream?: boolean;
+  /** The tensors that it takes and gives, where a server has been told them. */
+  readonly signature?: Signature;
+  /** @internal Its servers compress whatever a request lets them, so only a compressed call over HTTP does. */
+  readonly compressesEagerly?: boolean;
   /** @internal With false, its tensors are copied both ways even at a `shm://` address, so no peer can reach them later. */
   readonly shares?: boolean;
   /** @internal The only content type that its calls are made with. */

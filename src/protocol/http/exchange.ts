@@ -56,6 +56,7 @@ export function sealBody(
 export abstract class HttpExchange implements Exchange {
   readonly call: ClientCall;
   readonly path: string;
+  verb = 'POST';
   /** Its connection adds those that name the server and the path. */
   readonly headers: OutgoingHttpHeaders = {};
   /** Of the reply. */

@@ -31,7 +31,7 @@ export class Http1Client extends HttpClientConnection {
     const headers = { ...exchange.headers, host: this.authority };
     const sending = request({
       agent: this.#agent,
-      method: 'POST',
+      method: exchange.verb,
       path,
       headers,
       maxHeaderSize: MAX_HEADER_SIZE,

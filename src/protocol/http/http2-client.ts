@@ -45,10 +45,11 @@ export class Http2Client extends HttpClientConnection {
     }
     if (++this.#requests >= MAX_REQUESTS) this.usable = false;
     const { headers } = exchange;
-    headers[':method'] = 'POST';
+    headers[':method'] = exchange.verb;
     headers[':path'] = exchange.path;
     headers[':authority'] = this.authority;
-    const stream = session.request(headers);
+    // Node would end a GET's stream at once, ahead of its body.
+    const stream = session.request(headers, exchange.verb === 'POST' ? undefined : { endStream: false });
     const verdict = (): TensorwireError | undefined => this.#faultOf(stream, exchange);
     let responded = false;
     stream

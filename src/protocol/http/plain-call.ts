@@ -123,8 +123,12 @@ export class PlainCall extends HttpCall {
       );
       return;
     }
-    const headers = { ...this.fieldsOfRefusal(refusal, true), 'content-type': TEXT, [ERROR_CODE]: rpcCode };
-    this.#respond(httpStatusOf(refusal), headers, new IOBuf().appendCopy(`[E${rpcCode}]${errorText}`));
+    const json = this.target?.refusalJson?.(errorText);
+    const [type, text] = json
+      ? ['application/json', JSON.stringify(json)]
+      : [TEXT, `[E${rpcCode}]${errorText}`];
+    const headers = { ...this.fieldsOfRefusal(refusal, true), 'content-type': type, [ERROR_CODE]: rpcCode };
+    this.#respond(httpStatusOf(refusal), headers, new IOBuf().appendCopy(text));
   }
 
   #beginEvents(): void {

@@ -24,10 +24,11 @@ export class PlainExchange extends HttpExchange {
     }
     const { headers } = this;
     const { compressType } = call.settings;
+    this.verb = call.request.httpMethod ?? this.verb;
     this.body = call.request.attachment.slice();
     headers['content-type'] = mediaTypeOf(call.request.contentType ?? 0, false);
     headers['content-length'] = this.body.length;
-    headers['accept-encoding'] = ACCEPTED_CODINGS;
+    if (compressType !== 0 || !call.method.compressesEagerly) headers['accept-encoding'] = ACCEPTED_CODINGS;
     if (compressType !== 0) headers['content-encoding'] = codingOf(compressType);
   }
 

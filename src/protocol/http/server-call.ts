@@ -81,6 +81,8 @@ export abstract class HttpCall {
   /** Whether its outcome is decided, so that any other is ignored. */
   protected answered = false;
   protected streaming = false;
+  /** Set once its path has been looked up. */
+  protected target: Target | undefined;
   readonly #outflow: Outflow;
   #incoming: IncomingCall | undefined;
   #timeoutMs = 0;
@@ -273,7 +275,7 @@ export abstract class HttpCall {
     const { method, url } = transaction;
     const mark = url.indexOf('?');
     const [path, query] = mark < 0 ? [url, ''] : [url.slice(0, mark), url.slice(mark + 1)];
-    const target = host.route(path);
+    const target = (this.target = host.route(path));
     const { name, unresolvedPath } = target;
     meta.http = { method, path, query, unresolvedPath, headers };
     // A probe tells nothing, and comes under any name.

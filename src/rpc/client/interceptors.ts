@@ -7,12 +7,16 @@ import type { Payload } from '../../schema/payload/raw.js';
 import type { Stream } from '../stream.js';
 import type { BaseCallOptions } from './options.js';
 
+export const HTTP_METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
+
 export interface CallOptions extends BaseCallOptions, Attachments {
   readonly contentType?: ContentType;
   /** By name, tensors for the reply to fill in place of pooled memory. Such a call gets no backup request. */
   readonly into?: Tensors;
   /** Over HTTP: the path and query to post to in place of the method's own, as for a RESTful mapping. */
   readonly httpPath?: string;
+  /** Over HTTP, in place of POST. */
+  readonly httpMethod?: (typeof HTTP_METHODS)[number];
   /** Opens streams with the call: a count, or options with a `count` of 1 unless set. */
   readonly streams?: number | (StreamOptions & { readonly count?: number });
 }

@@ -1,7 +1,7 @@
 // From a method and a call's options to its request, and from what was read to its reply.
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { IOBuf } from '../../core/buffer/iobuf.js';
-import { checkFunction, checkInteger, checkText, invalid } from '../../core/checks.js';
+import { checkChoice, checkFunction, checkInteger, checkText, invalid } from '../../core/checks.js';
 import { asError } from '../../core/errors.js';
 import type { PackedRequest } from '../../protocol/client.js';
 import { checkStreamOptions, MAX_STREAMS } from '../../protocol/stream/options.js';
@@ -11,7 +11,7 @@ import type { Packed } from '../../schema/payload/raw.js';
 import { isStreaming, payloadOf, type AnyMethod } from '../../schema/service.js';
 import type { Prepacked } from '../prepacked.js';
 import { callError, type Finish } from './call.js';
-import type { CallOptions, Reply } from './interceptors.js';
+import { HTTP_METHODS, type CallOptions, type Reply } from './interceptors.js';
 import { checkPath } from './options.js';
 
 export interface RequestOptions extends Omit<CallOptions, 'into'> {
@@ -62,13 +62,28 @@ export function requestOf(
   if (streams && isStreaming(method))
     throw invalid('streams', options.streams, 'the method is declared with a stream of its own');
   const httpPath = options.httpPath === undefined ? undefined : checkPath('httpPath', options.httpPath);
+  const httpMethod =
+    options.httpMethod === undefined
+      ? undefined
+      : checkChoice('httpMethod', options.httpMethod, HTTP_METHODS);
   const answered = method.requestStream ? undefined : { message: given, tensors: options.tensors };
   const reply: PackedRequest['reply'] = (type) => response.reader(type, answered);
   const { message, attachment, messageTail } = method.requestStream
     ? noRequest(given, options)
     : (options.prepacked?.share(given, contentType) ??
       request.packShared(given as never, options, contentType));
-  return { message, attachment, messageTail, shares, contentType, streams, into, reply, httpPath };
+  return {
+    message,
+    attachment,
+    messageTail,
+    shares,
+    contentType,
+    streams,
+    into,
+    reply,
+    httpPath,
+    httpMethod,
+  };
 }
 
 /** The call that opens a stream of requests carries none. */

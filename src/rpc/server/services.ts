@@ -5,6 +5,7 @@ import { RpcCode } from '../../core/rpc-codes.js';
 import { suggestion } from '../../core/suggest.js';
 import { show } from '../../core/text.js';
 import type { RequestMeta } from '../../protocol/meta.js';
+import type { Target } from '../../protocol/server.js';
 import { GrpcStatus } from '../../protocol/status.js';
 import type { AnyMethod, Service } from '../../schema/service.js';
 import { rpcError } from '../message-options.js';
@@ -22,6 +23,7 @@ export interface Route extends AnyMethod {
   readonly open?: boolean;
   /** The URLs that it has beside its own. */
   readonly urls?: readonly UrlPattern[];
+  readonly refusalJson?: Target['refusalJson'];
   /** Where the tensors of its calls are placed, if not where the server places others. */
   readonly device?: Device | undefined;
 }
@@ -38,7 +40,7 @@ function served(route: Route, fullName: string, maxConcurrency = Infinity): Serv
   return { ...route, fullName, maxConcurrency, stats: new MethodStats() };
 }
 
-function checkNames(field: string, given: object, service: string, names: readonly string[]): void {
+export function checkNames(field: string, given: object, service: string, names: readonly string[]): void {
   const unknown = Object.keys(given).find((name) => !names.includes(name));
   if (unknown !== undefined)
     throw invalid(field, unknown, `${service} has no such method; ${suggestion(unknown, names)}`);

@@ -10,11 +10,11 @@ const DEFAULT_METHOD = 'default_method';
 
 function mapped(path: string, { named }: Services): (Target & { readonly pattern: UrlPattern }) | undefined {
   let best;
-  for (const { name, urls } of named) {
+  for (const { name, urls, open, refusalJson } of named) {
     for (const pattern of urls ?? []) {
       const unresolvedPath = match(pattern, path);
       if (unresolvedPath !== undefined && (!best || outranks(pattern, best.pattern)))
-        best = { name, unresolvedPath, pattern };
+        best = { name, unresolvedPath, pattern, open, refusalJson };
     }
   }
   return best;

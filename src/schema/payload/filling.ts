@@ -38,8 +38,9 @@ export interface Placer {
   readonly meter: Meter;
   /** The attachment's bytes that no yield has covered yet. */
   readonly remaining: number;
-  /** As the placement gave it. */
+  /** This and the next are as the placement gave them. */
   readonly messageTail: number;
+  readonly userFields: ReadonlyMap<string, string> | undefined;
   readonly limits: Required<MessageLimits>;
   /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
   expect(field: string, byteLength: number): void;
@@ -60,6 +61,7 @@ export interface Placer {
     byteLength: number,
     name: string,
     filled?: Uint8Array,
+    device?: Device,
   ): { tensor: Tensor; host: Tensor };
   /** Memory for elements that come before the message has said what they are. */
   undescribed(byteLength: number): Uint8Array;
@@ -87,6 +89,8 @@ export interface Target {
 export interface Placement extends Target {
   /** How many bytes of the message are still to come, ahead of the attachment. Only for a reader that `takesMessageTail`. */
   readonly messageTail?: number | undefined;
+  /** Those of the call or the reply, for a body that its headers describe. */
+  readonly userFields?: ReadonlyMap<string, string> | undefined;
   readonly limits: Required<MessageLimits>;
   /**
    * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
@@ -148,6 +152,10 @@ export class Filling<T> implements Sink, Placer {
     return this.#placement.messageTail ?? 0;
   }
 
+  get userFields(): ReadonlyMap<string, string> | undefined {
+    return this.#placement.userFields;
+  }
+
   expect(field: string, byteLength: number): void {
     if (byteLength <= this.remaining) return;
     throw fieldError(
@@ -204,8 +212,9 @@ export class Filling<T> implements Sink, Placer {
     byteLength: number,
     name: string,
     filled?: Uint8Array,
+    device = this.#placement.device,
   ): { tensor: Tensor; host: Tensor } {
-    const tensor = this.#place(spec, byteLength, name, this.#placement.device, filled);
+    const tensor = this.#place(spec, byteLength, name, device, filled);
     const target = tensor.elements;
     if (!(target instanceof DeviceSpan)) return { tensor, host: tensor };
     const host = this.#allocate(spec, byteLength, 'cpu', filled);

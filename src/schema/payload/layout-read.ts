@@ -127,7 +127,7 @@ function* readField({ part, runs, values }: Contents, placer: Placer): Fills<Ten
   // As an attachment is, bytes that have only been announced are charged once they have come.
   const missing = runs.reduce((sum, run) => sum + run.byteLength - run.bytes.length, 0);
   meter.holdBytes(spec.byteLength - missing);
-  const { tensor, host } = placer.onHost(spec, spec.byteLength, spec.name, filled);
+  const { tensor, host } = placer.onHost(spec, spec.byteLength, spec.name, filled, spec.device);
   if (host.bytes === filled) return tensor;
   if (values.length > 0) yield* copyValues(host, values, path, meter);
   let at = 0;

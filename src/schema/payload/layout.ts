@@ -30,6 +30,8 @@ export interface TensorDescription {
    * a key after each map. Either `'inputs.0.data'` or `['inputs', 0, 'data']`.
    */
   readonly field?: string | readonly (string | number | bigint | boolean)[] | undefined;
+  /** @internal For a field whose bytes its codec goes on to parse: they stay off the call's device. */
+  readonly device?: 'cpu' | undefined;
 }
 
 /** Bytes that hold nothing: zeros when sent, and ignored when received. */
@@ -80,6 +82,7 @@ export interface CheckedTensor extends TensorSpec {
   readonly name: string;
   readonly byteLength: number;
   readonly lengthPrefix: LengthPrefix | undefined;
+  readonly device?: 'cpu' | undefined;
 }
 
 /** A bigint as a number, if that loses nothing. */
@@ -111,5 +114,5 @@ export function checkDescription(
     );
   }
   if (lengthPrefix !== undefined) checkChoice('lengthPrefix', lengthPrefix, PREFIXES);
-  return { name, dtype, shape, lod, byteLength, lengthPrefix };
+  return { name, dtype, shape, lod, byteLength, lengthPrefix, device: description.device };
 }
