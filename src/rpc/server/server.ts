@@ -13,6 +13,7 @@ import { timerDelay } from '../../core/time.js';
 import { protocolOf } from '../../protocol/protocols.js';
 import { LINGER_MS } from '../../protocol/server.js';
 import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
+import type { Signature } from '../../schema/signature.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
 import { Admission } from '../../transport/admission.js';
 import type { Acceptor } from '../../transport/link.js';
@@ -23,6 +24,7 @@ import { serverSettings, type ServerOptions, type ServerSettings } from './optio
 import { withUrls } from './restful.js';
 import type { Handler, StreamHandler } from './server-call.js';
 import { routesOf, type Route } from './services.js';
+import { withSignatures } from './signatures.js';
 
 export interface ListenOptions {
   /** 127.0.0.1 unless set. Without TLS and `authenticate`, open it to trusted networks only. */
@@ -61,6 +63,8 @@ export interface ServiceOptions<Methods> {
   readonly maxConcurrency?: { readonly [Name in keyof Methods]?: number };
   /** More URLs for its methods, in brpc's form: `/v1/items => List, /v1/items/* => Get`. */
   readonly restfulMappings?: string;
+  /** By method, the tensors that it takes and gives. A call with others gets 1003, and its handler does not run. */
+  readonly signatures?: { readonly [Name in keyof Methods]?: Signature };
 }
 
 type AnyServiceOptions = ServiceOptions<Record<string, unknown>>;
@@ -111,6 +115,11 @@ export class Server {
     return this.#parent?.settings ?? this.#host.settings;
   }
 
+  /** @internal What `/health` says, here or on the server that it has been added to. */
+  isReady(): Promise<boolean> {
+    return this.#parent?.isReady() ?? this.#host.isReady();
+  }
+
   /** Answers for a service of a loaded schema. A method with no handler fails with 2001. */
   addService<Methods>(
     service: Service<Methods>,
@@ -125,7 +134,7 @@ export class Server {
     if (service instanceof Server) return this.#addServer(service, options);
     checkService(service);
     this.#host.services.add(
-      withUrls(routesOf(service, rest[0]), options.restfulMappings),
+      withUrls(withSignatures(routesOf(service, rest[0]), options.signatures), options.restfulMappings),
       options.maxConcurrency,
     );
     return this;
@@ -181,7 +190,8 @@ export class Server {
     return this.close();
   }
 
-  #addServer(other: Server, { maxConcurrency, restfulMappings }: AnyServiceOptions): this {
+  #addServer(other: Server, { maxConcurrency, restfulMappings, signatures }: AnyServiceOptions): this {
+    if (signatures) throw invalid('signatures', signatures, 'they must be given with a service of a schema');
     const { device, ...options } = other.#options;
     refuseOptions(options, other.settings, 'the server that it is added to');
     if (!this.#onClose || !other.#onClose) throw new TensorwireError('CLOSED', 'the server was closed');

@@ -1,0 +1,376 @@
+import { performance } from 'node:perf_hooks';
+import {
+  checkBoolean,
+  checkDuration,
+  checkObject,
+  checkText,
+  invalid,
+  isList,
+} from '../../../core/checks.js';
+import { checkDevice } from '../../../core/device/device.js';
+import { asError, inContext, type TensorwireError } from '../../../core/errors.js';
+import { RpcCode } from '../../../core/rpc-codes.js';
+import { show } from '../../../core/text.js';
+import { clientProtocolOf, PROTOCOLS } from '../../../protocol/protocols.js';
+import { GrpcStatus, remoteError } from '../../../protocol/status.js';
+import { Channel, type ChannelOptions } from '../../../rpc/client/channel.js';
+import type { Replies, Requests } from '../../../rpc/client/client-types.js';
+import type { CallOptions } from '../../../rpc/client/interceptors.js';
+import type { BaseCallOptions } from '../../../rpc/client/options.js';
+import type { Target } from '../../../rpc/cluster/naming.js';
+import { userFieldMap } from '../../../rpc/message-options.js';
+import type { Tensors } from '../../../schema/payload/layout.js';
+import type { Method } from '../../../schema/service.js';
+import {
+  checkTensors,
+  expectDeclared,
+  tensorText,
+  type Role,
+  type Signature,
+  type TensorSignatures,
+} from '../../../schema/signature.js';
+import { dtypeOf } from '../datatypes.js';
+import {
+  checkParameters,
+  FAILS_STREAM,
+  IS_FINAL,
+  WANTS_EMPTY_FINAL,
+  type Inference,
+  type ListedModel,
+  type ModelMetadataResponse,
+  type ModelName,
+  type Parameters,
+  type ServerMetadata,
+} from '../messages.js';
+import { protobufMethod } from '../methods.js';
+import { valuesOf, type Value, type Values } from '../values.js';
+import { protobufDialect, restDialect, type Dialect } from './dialects.js';
+import { SharedRegion } from './region.js';
+
+export interface InferenceClientOptions extends ChannelOptions {
+  /** Over REST, false sends and asks for plain JSON, in place of Triton's binary extension. */
+  readonly binary?: boolean;
+}
+
+/** The options of any call but `onRelease`, since one request may take several. */
+export type QueryOptions = Omit<BaseCallOptions, 'onRelease'>;
+
+export interface ModelOptions extends QueryOptions {
+  /** The server chooses unless it is set. */
+  readonly version?: string;
+}
+
+export interface RequestOptions extends Pick<ModelOptions, 'version'> {
+  /** The names of the outputs to send back: all of them. */
+  readonly outputs?: readonly string[];
+  readonly parameters?: Parameters;
+  /** It comes back in the reply. */
+  readonly id?: string;
+}
+
+export interface InferOptions extends RequestOptions, QueryOptions {
+  /** By name, tensors for the outputs to fill in place of new memory. */
+  readonly into?: Tensors;
+  /** From `createRegion`. The tensors pass through it, and not over the connection. */
+  readonly region?: SharedRegion;
+}
+
+/** One of the requests of a stream. Its `id` is its index unless set. */
+export interface InferRequest extends RequestOptions {
+  readonly model: string;
+  readonly inputs: Values;
+}
+
+export interface InferReply {
+  readonly outputs: Map<string, Value>;
+  readonly parameters: Parameters;
+  readonly id: string;
+  readonly modelName: string;
+  readonly modelVersion: string;
+  /** The server that answered. */
+  readonly endpoint: string;
+}
+
+export interface StreamedInferReply extends InferReply {
+  /** Whether it is the last for its request. Such a reply may have no outputs. */
+  readonly final: boolean;
+  /** Why its request has failed. The others go on. */
+  readonly error: TensorwireError | undefined;
+}
+
+export interface ModelMetadata extends Signature {
+  readonly name: string;
+  readonly versions: readonly string[];
+  readonly platform: string;
+}
+
+/** Signatures are kept for this many models. */
+const MAX_CACHED = 1024;
+
+const speaksRest = ({ connections }: Channel): boolean =>
+  PROTOCOLS.some(
+    (name) => /^(http|h2(?!:grpc))/.test(name) && clientProtocolOf(name) === connections.settings.protocol,
+  );
+
+function withProtocol(target: Target | Channel, options: InferenceClientOptions): ChannelOptions {
+  checkObject('options', options);
+  if (target instanceof Channel) return options;
+  const isUrl = typeof target === 'string' && /^\s*https?:\/\//.test(target);
+  return { ...options, protocol: options.protocol ?? (isUrl ? 'http' : 'h2:grpc') };
+}
+
+function modelNamed(name: unknown, options: Pick<ModelOptions, 'version'>): ModelName {
+  checkObject('options', options);
+  if (name === '') throw invalid('model', name, 'it must be the name of a model');
+  return { name: checkText('model', name), version: checkText('version', options.version ?? '') };
+}
+
+/** Metadata does not say which inputs are optional, so it is the server that finds one missing. */
+function requestOf(
+  { name, version }: ModelName,
+  inputs: Values,
+  options: RequestOptions,
+  signature: Signature | undefined,
+): Inference {
+  const { outputs = [], parameters, id = '' } = options;
+  try {
+    if (!isList(outputs)) throw invalid('outputs', outputs, 'it must be an array of names');
+    const chosen = new Map(outputs.map((output) => [checkText('outputs', output), {}]));
+    const tensors = valuesOf('inputs', inputs, signature);
+    if (signature) checkTensors(signature, 'inputs', tensors, []);
+    if (signature) for (const output of outputs) expectDeclared(signature, 'outputs', output);
+    return {
+      model: name,
+      version,
+      id: checkText('id', id),
+      parameters: checkParameters('parameters', parameters),
+      tensors,
+      chosen,
+    };
+  } catch (thrown) {
+    throw inContext(`model ${show(name)}`, asError(thrown), { rpcCode: RpcCode.EREQUEST, remote: false });
+  }
+}
+
+const replyOf = ({ tensors, parameters, id, model, version }: Inference, endpoint: string): InferReply => ({
+  outputs: tensors,
+  parameters,
+  id,
+  modelName: model,
+  modelVersion: version,
+  endpoint,
+});
+
+/** Whether a server would refuse the same call again. */
+const isForGood = ({ grpcStatus, httpStatus, rpcCode }: TensorwireError): boolean =>
+  grpcStatus === GrpcStatus.UNIMPLEMENTED ||
+  httpStatus === 501 ||
+  httpStatus === 403 ||
+  rpcCode === RpcCode.EPERM;
+
+/** A channel with the calls of the Open Inference Protocol. It speaks gRPC unless it is given a URL or a protocol. */
+export class InferenceClient extends Channel {
+  readonly #dialect: Dialect;
+  /** By model and version. Undefined where the server does not tell. */
+  readonly #signatures = new Map<string, Signature | undefined>();
+
+  constructor(target: Target | Channel, options: InferenceClientOptions = {}) {
+    super(target, withProtocol(target, options));
+    const binary = checkBoolean('binary', options.binary ?? true);
+    if (!binary && !speaksRest(this))
+      throw invalid('binary', binary, 'only the protocols "http" and "h2" can send JSON');
+    this.#dialect = speaksRest(this) ? restDialect(this, binary) : protobufDialect(this);
+  }
+
+  /** This and the next two reject if the server cannot be reached. */
+  async isLive(options: QueryOptions = {}): Promise<boolean> {
+    return ((await this.#dialect.ask('ServerLive', {}, options)) as { live: boolean }).live;
+  }
+
+  async isReady(options: QueryOptions = {}): Promise<boolean> {
+    return ((await this.#dialect.ask('ServerReady', {}, options)) as { ready: boolean }).ready;
+  }
+
+  async isModelReady(model: string, options: ModelOptions = {}): Promise<boolean> {
+    return (
+      (await this.#dialect.ask('ModelReady', modelNamed(model, options), options)) as { ready: boolean }
+    ).ready;
+  }
+
+  async serverMetadata(options: QueryOptions = {}): Promise<ServerMetadata> {
+    const { name, version, extensions } = (await this.#dialect.ask(
+      'ServerMetadata',
+      {},
+      options,
+    )) as ServerMetadata;
+    return { name, version, extensions };
+  }
+
+  /** Its inputs and outputs are in the form that `addModel` takes. */
+  async modelMetadata(model: string, options: ModelOptions = {}): Promise<ModelMetadata> {
+    const found = (await this.#dialect.ask(
+      'ModelMetadata',
+      modelNamed(model, options),
+      options,
+    )) as ModelMetadataResponse;
+    const declared = (role: Role): TensorSignatures =>
+      Object.fromEntries(
+        found[role].map(({ name, datatype, shape }) => [
+          name,
+          { dtype: dtypeOf(tensorText(role, name), datatype), shape: Array.from(shape, Number) },
+        ]),
+      );
+    const { name, versions, platform } = found;
+    return { name, versions, platform, inputs: declared('inputs'), outputs: declared('outputs') };
+  }
+
+  /** Triton's repository index, which has an entry for each version. */
+  async listModels(options: QueryOptions = {}): Promise<ListedModel[]> {
+    const { models } = (await this.#dialect.ask('RepositoryIndex', {}, options)) as { models: ListedModel[] };
+    return models.map(({ name, version, state, reason }) => ({ name, version, state, reason }));
+  }
+
+  /** Shared memory for the option `region`, with a Triton on this host that runs as this user or as root. */
+  async createRegion(byteLength: number, options: QueryOptions = {}): Promise<SharedRegion> {
+    checkObject('options', options);
+    return SharedRegion.create(byteLength, this.#dialect, options);
+  }
+
+  /** The inputs are sent from their own memory, so leave that unchanged until this settles. */
+  async infer(model: string, inputs: Values, options: InferOptions = {}): Promise<InferReply> {
+    const wanted = modelNamed(model, options);
+    const { region } = options;
+    if (region !== undefined && !(region instanceof SharedRegion))
+      throw invalid('region', region, 'it must come from createRegion');
+    const deadline =
+      performance.now() + checkDuration('timeoutMs', options.timeoutMs ?? this.defaults.timeoutMs);
+    const { request, signature, fetched } = await this.#prepare(wanted, inputs, options, options);
+    const rest = fetched ? { ...options, timeoutMs: Math.max(1, deadline - performance.now()) } : options;
+    try {
+      const { message, endpoint } = await (region
+        ? region.infer(request, signature, {
+            ...rest,
+            device: checkDevice(options.device ?? this.defaults.device),
+          })
+        : this.#dialect.infer(request, rest));
+      return replyOf(message, endpoint);
+    } catch (thrown) {
+      // The model may have changed, and strings are shaped by its signature.
+      if (signature && asError(thrown).remote) this.#signatures.delete(keyOf(wanted));
+      throw thrown;
+    }
+  }
+
+  /** The replies of a decoupled model, over gRPC or baidu_std. Leaving the loop cancels the request. */
+  async *inferStream(
+    model: string,
+    inputs: Values,
+    options: RequestOptions & QueryOptions = {},
+  ): AsyncGenerator<InferReply> {
+    const { request } = await this.#prepare(modelNamed(model, options), inputs, options, options);
+    const userFields = userFieldMap(options.userFields, new Map([[FAILS_STREAM, 'true']]));
+    for await (const { error, final, ...reply } of this.#stream([{ message: request }], {
+      ...options,
+      userFields,
+    })) {
+      if (error) throw error;
+      if (!final || reply.outputs.size > 0) yield reply;
+    }
+  }
+
+  /** One stream for many requests, to any models. Replies come as they are ready, and their ids say whose they are. */
+  inferMany(
+    requests: AsyncIterable<InferRequest> | Iterable<InferRequest>,
+    options: QueryOptions = {},
+  ): AsyncGenerator<StreamedInferReply> {
+    checkObject('options', options);
+    return this.#stream(this.#prepareEach(requests, options), options);
+  }
+
+  async *#prepareEach(
+    requests: AsyncIterable<InferRequest> | Iterable<InferRequest>,
+    options: QueryOptions,
+  ): AsyncGenerator<{ message: Inference }> {
+    let index = 0;
+    for await (const each of requests) {
+      checkObject('a request', each);
+      const own = { ...each, id: each.id ?? String(index) };
+      const { request } = await this.#prepare(modelNamed(each.model, each), each.inputs, own, options);
+      yield { message: { ...request, parameters: { ...request.parameters, [WANTS_EMPTY_FINAL]: true } } };
+      index++;
+    }
+  }
+
+  async *#stream(requests: Requests<Inference>, options: CallOptions): AsyncGenerator<StreamedInferReply> {
+    if (options.into) throw invalid('into', options.into, "each of a stream's replies has memory of its own");
+    const method = protobufMethod('ModelStreamInfer') as Method;
+    const { start } = this.client({
+      name: method.name.service,
+      methods: new Map([['start', method]]),
+    }) as unknown as {
+      start: (requests: Requests<Inference>, options: CallOptions) => Replies<Inference>;
+    };
+    for await (const { message, endpoint } of start(requests, options)) {
+      const {
+        errorText,
+        parameters: { [IS_FINAL]: isFinal, ...parameters },
+      } = message;
+      const error = errorText
+        ? inContext(
+            `ModelStreamInfer to ${endpoint}`,
+            remoteError({ rpcCode: RpcCode.EINTERNAL, errorText }),
+            { endpoint },
+          )
+        : undefined;
+      yield {
+        ...replyOf(message, endpoint),
+        parameters,
+        final: isFinal === true || error !== undefined,
+        error,
+      };
+    }
+  }
+
+  /** A request is refused only by a signature that has just been fetched. */
+  async #prepare(
+    model: ModelName,
+    inputs: Values,
+    own: RequestOptions,
+    options: QueryOptions,
+  ): Promise<{ request: Inference; signature: Signature | undefined; fetched: boolean }> {
+    const key = keyOf(model);
+    if (this.#signatures.has(key)) {
+      const signature = this.#signatures.get(key);
+      try {
+        return { request: requestOf(model, inputs, own, signature), signature, fetched: false };
+      } catch {
+        this.#signatures.delete(key);
+      }
+    }
+    const signature = await this.#fetchSignature(model, options);
+    return { request: requestOf(model, inputs, own, signature), signature, fetched: true };
+  }
+
+  /** Where the server will not say, or says what we cannot read, the request goes unchecked, for the server to judge. */
+  async #fetchSignature(model: ModelName, options: QueryOptions): Promise<Signature | undefined> {
+    let signature: Signature | undefined;
+    try {
+      const found = await this.modelMetadata(model.name, {
+        ...options,
+        version: model.version,
+        into: undefined,
+      } as ModelOptions);
+      // Some servers list no tensors for a model that takes any.
+      if (Object.keys(found.inputs).length > 0) signature = found;
+    } catch (thrown) {
+      const error = asError(thrown);
+      if (!error.remote && error.code !== 'BAD_VARIABLE' && error.rpcCode !== RpcCode.ERESPONSE) throw error;
+      if (error.remote && !isForGood(error)) return undefined;
+    }
+    if (this.#signatures.size >= MAX_CACHED) this.#signatures.clear();
+    this.#signatures.set(keyOf(model), signature);
+    return signature;
+  }
+}
+
+const keyOf = ({ name, version }: ModelName): string => `${version}/${name}`;
