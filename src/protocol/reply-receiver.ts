@@ -45,7 +45,7 @@ export class ReplyReceiver implements Receiver {
       shares,
       limits: this.#limits,
       device: this.#call.settings.device,
-      userFields: this.#meta.userFields,
+      envelope: this.#meta,
       warmBytes,
       messageTail,
     }));

@@ -64,3 +64,11 @@ export const serverWithModels = (options) =>
         if (n.data[0] < 0) throw grpcError(GrpcStatus.INTERNAL, 'failed on purpose');
       },
     });
+
+export const MODES = {
+  grpc: {},
+  baidu_std: { protocol: 'baidu_std' },
+  binary: { protocol: 'http' },
+  h2: { protocol: 'h2' },
+  json: { protocol: 'http', binary: false },
+};

@@ -77,7 +77,7 @@ export class Channel {
     const functions = Array.from(service.methods, ([name, method]) => [
       name,
       isStreaming(method)
-        ? (input: unknown, options: CallOptions = NO_OPTIONS) => this.#stream(method, input, options)
+        ? (input: unknown, options: CallOptions = NO_OPTIONS) => this.stream(method, input, options)
         : (message: unknown, options: CallOptions = NO_OPTIONS) => this.invoke(method, message, options),
     ]);
     return Object.fromEntries(functions) as Client<Methods>;
@@ -168,7 +168,8 @@ export class Channel {
     }
   }
 
-  #stream(method: AnyMethod, input: unknown, options: CallOptions): unknown {
+  /** @internal As `invoke`, for a method that is declared with `stream`. */
+  stream(method: AnyMethod, input: unknown, options: CallOptions): unknown {
     const start = (converse: Converse): Promise<Reply> =>
       intercepted(this.#interceptors, { ...method.name, message: input, options }, (call) =>
         this.#send(method, call.message, call.options, asReply, converse),

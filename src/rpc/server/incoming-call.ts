@@ -54,7 +54,7 @@ export class ArrivingRequest implements Receiver {
       limits: settings,
       warmBytes: sizes.warmBytes,
       account: memory,
-      userFields: meta.userFields,
+      envelope: meta,
       messageTail,
     }));
   }

@@ -33,6 +33,12 @@ export interface PayloadReader<T> {
   readonly takesMessageTail?: boolean;
 }
 
+/** What a message has come with, for a body that its headers or its URL describe. */
+export interface Envelope {
+  readonly userFields?: ReadonlyMap<string, string> | undefined;
+  readonly http?: { readonly unresolvedPath: string } | undefined;
+}
+
 export interface Placer {
   /** A reader counts its work here, and what the decoded message holds. The attachment's bytes are charged already. */
   readonly meter: Meter;
@@ -40,7 +46,7 @@ export interface Placer {
   readonly remaining: number;
   /** This and the next are as the placement gave them. */
   readonly messageTail: number;
-  readonly userFields: ReadonlyMap<string, string> | undefined;
+  readonly envelope: Envelope;
   readonly limits: Required<MessageLimits>;
   /** Throws unless `byteLength` more bytes are coming. Call it before allocating anything for them. */
   expect(field: string, byteLength: number): void;
@@ -89,8 +95,7 @@ export interface Target {
 export interface Placement extends Target {
   /** How many bytes of the message are still to come, ahead of the attachment. Only for a reader that `takesMessageTail`. */
   readonly messageTail?: number | undefined;
-  /** Those of the call or the reply, for a body that its headers describe. */
-  readonly userFields?: ReadonlyMap<string, string> | undefined;
+  readonly envelope?: Envelope;
   readonly limits: Required<MessageLimits>;
   /**
    * The largest tensor that may take idle pool memory. A connection passes what its peer has delivered so far,
@@ -152,8 +157,8 @@ export class Filling<T> implements Sink, Placer {
     return this.#placement.messageTail ?? 0;
   }
 
-  get userFields(): ReadonlyMap<string, string> | undefined {
-    return this.#placement.userFields;
+  get envelope(): Envelope {
+    return this.#placement.envelope ?? {};
   }
 
   expect(field: string, byteLength: number): void {

@@ -71,20 +71,3 @@ export function restMethod(name: InferenceCall): AnyMethod {
     compressesEagerly: true,
   };
 }
-
-/** `*` is a model's name, which `/versions/` and a version may follow. */
-export const REST_CALLS = {
-  ServerLive: ['GET', '/v2/health/live'],
-  ServerReady: ['GET', '/v2/health/ready'],
-  ModelReady: ['GET', '/v2/models/*/ready'],
-  ServerMetadata: ['GET', '/v2'],
-  ModelMetadata: ['GET', '/v2/models/*'],
-  ModelInfer: ['POST', '/v2/models/*/infer'],
-  ModelConfig: ['GET', '/v2/models/*/config'],
-  RepositoryIndex: ['POST', '/v2/repository/index'],
-  // In these two it is a region's name.
-  SystemSharedMemoryRegister: ['POST', '/v2/systemsharedmemory/region/*/register'],
-  SystemSharedMemoryUnregister: ['POST', '/v2/systemsharedmemory/region/*/unregister'],
-} as const;
-
-export type RestCall = keyof typeof REST_CALLS;

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { isDeepStrictEqual } from 'node:util';
 import {
   checkBoolean,
   checkDuration,
@@ -20,7 +21,6 @@ import type { BaseCallOptions } from '../../../rpc/client/options.js';
 import type { Target } from '../../../rpc/cluster/naming.js';
 import { userFieldMap } from '../../../rpc/message-options.js';
 import type { Tensors } from '../../../schema/payload/layout.js';
-import type { Method } from '../../../schema/service.js';
 import {
   checkTensors,
   expectDeclared,
@@ -104,6 +104,13 @@ export interface ModelMetadata extends Signature {
   readonly platform: string;
 }
 
+interface Prepared {
+  readonly request: Inference;
+  readonly signature: Signature | undefined;
+  /** Whether the server has just been asked for that. */
+  readonly fetched: boolean;
+}
+
 /** Signatures are kept for this many models. */
 const MAX_CACHED = 1024;
 
@@ -160,6 +167,9 @@ const replyOf = ({ tensors, parameters, id, model, version }: Inference, endpoin
   modelVersion: version,
   endpoint,
 });
+
+const isBadRequest = ({ remote, rpcCode, httpStatus }: TensorwireError): boolean =>
+  remote === true && (httpStatus === 400 || rpcCode === RpcCode.EREQUEST || rpcCode === RpcCode.EINVAL);
 
 /** Whether a server would refuse the same call again. */
 const isForGood = ({ grpcStatus, httpStatus, rpcCode }: TensorwireError): boolean =>
@@ -244,20 +254,27 @@ export class InferenceClient extends Channel {
       throw invalid('region', region, 'it must come from createRegion');
     const deadline =
       performance.now() + checkDuration('timeoutMs', options.timeoutMs ?? this.defaults.timeoutMs);
-    const { request, signature, fetched } = await this.#prepare(wanted, inputs, options, options);
-    const rest = fetched ? { ...options, timeoutMs: Math.max(1, deadline - performance.now()) } : options;
-    try {
+    const device = checkDevice(options.device ?? this.defaults.device);
+    const rest = (): InferOptions => ({
+      ...options,
+      timeoutMs: Math.max(1, Math.ceil(deadline - performance.now())),
+    });
+    const send = async ({ request, signature }: Prepared, own: InferOptions): Promise<InferReply> => {
       const { message, endpoint } = await (region
-        ? region.infer(request, signature, {
-            ...rest,
-            device: checkDevice(options.device ?? this.defaults.device),
-          })
-        : this.#dialect.infer(request, rest));
+        ? region.infer(request, signature, { ...own, device })
+        : this.#dialect.infer(request, own));
       return replyOf(message, endpoint);
+    };
+    const first = await this.#prepare(wanted, inputs, options, options);
+    try {
+      return await send(first, first.fetched ? rest() : options);
     } catch (thrown) {
-      // The model may have changed, and strings are shaped by its signature.
-      if (signature && asError(thrown).remote) this.#signatures.delete(keyOf(wanted));
-      throw thrown;
+      if (first.fetched || !isBadRequest(asError(thrown))) throw thrown;
+      // The signature has shaped the strings and laid out the region, and may have changed since.
+      this.#signatures.delete(keyOf(wanted));
+      const second = await this.#prepare(wanted, inputs, options, rest());
+      if (!second.signature || isDeepStrictEqual(second.signature, first.signature)) throw thrown;
+      return send(second, rest());
     }
   }
 
@@ -269,7 +286,7 @@ export class InferenceClient extends Channel {
   ): AsyncGenerator<InferReply> {
     const { request } = await this.#prepare(modelNamed(model, options), inputs, options, options);
     const userFields = userFieldMap(options.userFields, new Map([[FAILS_STREAM, 'true']]));
-    for await (const { error, final, ...reply } of this.#stream([{ message: request }], {
+    for await (const { error, final, ...reply } of this.#converse([{ message: request }], {
       ...options,
       userFields,
     })) {
@@ -284,7 +301,7 @@ export class InferenceClient extends Channel {
     options: QueryOptions = {},
   ): AsyncGenerator<StreamedInferReply> {
     checkObject('options', options);
-    return this.#stream(this.#prepareEach(requests, options), options);
+    return this.#converse(this.#prepareEach(requests, options), options);
   }
 
   async *#prepareEach(
@@ -301,16 +318,10 @@ export class InferenceClient extends Channel {
     }
   }
 
-  async *#stream(requests: Requests<Inference>, options: CallOptions): AsyncGenerator<StreamedInferReply> {
+  async *#converse(requests: Requests<Inference>, options: CallOptions): AsyncGenerator<StreamedInferReply> {
     if (options.into) throw invalid('into', options.into, "each of a stream's replies has memory of its own");
-    const method = protobufMethod('ModelStreamInfer') as Method;
-    const { start } = this.client({
-      name: method.name.service,
-      methods: new Map([['start', method]]),
-    }) as unknown as {
-      start: (requests: Requests<Inference>, options: CallOptions) => Replies<Inference>;
-    };
-    for await (const { message, endpoint } of start(requests, options)) {
+    const replies = this.stream(protobufMethod('ModelStreamInfer'), requests, options) as Replies<Inference>;
+    for await (const { message, endpoint } of replies) {
       const {
         errorText,
         parameters: { [IS_FINAL]: isFinal, ...parameters },
@@ -337,7 +348,7 @@ export class InferenceClient extends Channel {
     inputs: Values,
     own: RequestOptions,
     options: QueryOptions,
-  ): Promise<{ request: Inference; signature: Signature | undefined; fetched: boolean }> {
+  ): Promise<Prepared> {
     const key = keyOf(model);
     if (this.#signatures.has(key)) {
       const signature = this.#signatures.get(key);
@@ -361,7 +372,7 @@ export class InferenceClient extends Channel {
         into: undefined,
       } as ModelOptions);
       // Some servers list no tensors for a model that takes any.
-      if (Object.keys(found.inputs).length > 0) signature = found;
+      if (Object.keys(found.inputs).length > 0) signature = { inputs: found.inputs, outputs: found.outputs };
     } catch (thrown) {
       const error = asError(thrown);
       if (!error.remote && error.code !== 'BAD_VARIABLE' && error.rpcCode !== RpcCode.ERESPONSE) throw error;

@@ -7,7 +7,8 @@ import type { CallOptions, Reply } from '../../../rpc/client/interceptors.js';
 import { userFieldMap } from '../../../rpc/message-options.js';
 import type { MethodOf } from '../../../schema/service.js';
 import type { Inference, ModelName } from '../messages.js';
-import { declaredMethod, protobufMethod, REST_CALLS, restMethod, type RestCall } from '../methods.js';
+import { declaredMethod, protobufMethod, restMethod } from '../methods.js';
+import { pathOf, REST_CALLS, type RestCall } from '../rest/paths.js';
 import { JSON_SIZE } from '../rest/read-body.js';
 import { writeBody } from '../rest/write-body.js';
 
@@ -28,10 +29,9 @@ export function protobufDialect(channel: Channel): Dialect {
   };
 }
 
-function target(call: RestCall, { name = '', version }: Partial<ModelName>): CallOptions {
+function target(call: RestCall, model: Partial<ModelName>): CallOptions {
   const [httpMethod, pattern] = REST_CALLS[call];
-  const model = encodeURIComponent(name) + (version ? `/versions/${encodeURIComponent(version)}` : '');
-  return { httpMethod, httpPath: pattern.replace('*', () => model) };
+  return { httpMethod, httpPath: pattern.replace('*', pathOf(model)) };
 }
 
 /** Puts the text of `{"error": ...}` in place of that JSON. */

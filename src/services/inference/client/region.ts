@@ -59,8 +59,13 @@ export class SharedRegion {
       rmSync(path, { force: true });
     });
     try {
-      region.#file = await io(`create ${path}`, open(path, 'wx+', 0o600));
-      await io(`size ${path}`, region.#file.truncate(byteLength));
+      region.#file = await open(path, 'wx+', 0o600).catch((thrown: unknown) => {
+        throw ioError(`create ${path}`, thrown);
+      });
+      // A page that /dev/shm had no room for would otherwise kill the server when it first wrote there.
+      const zeros = new Uint8Array(Math.min(STEP, byteLength));
+      for (let at = 0; at < byteLength; at += STEP)
+        await region.#transfer('write', zeros.subarray(0, byteLength - at), at);
       await dialect.ask(
         'SystemSharedMemoryRegister',
         { name, key: `/${name}`, byte_size: byteLength },
@@ -234,8 +239,3 @@ export class SharedRegion {
     }
   }
 }
-
-const io = <T>(action: string, work: Promise<T>): Promise<T> =>
-  work.catch((thrown: unknown) => {
-    throw ioError(action, thrown);
-  });

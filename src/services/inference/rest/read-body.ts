@@ -24,6 +24,7 @@ import {
 } from '../messages.js';
 import type { Value } from '../values.js';
 import { JsonReader } from './json-reader.js';
+import { modelIn } from './paths.js';
 import { checkFitsJson, readNumbers, readStrings } from './read-data.js';
 
 /** The header that says how much of a body is JSON. With 0, a request is only the bytes of its model's one input. */
@@ -184,8 +185,8 @@ function* keep(found: Record<string, unknown>, key: string, reading: Paced<unkno
 
 const isBinary = (tensor: Value | Binary): tensor is Binary => !('size' in tensor);
 
-function jsonSizeIn({ userFields, remaining }: Placer): number | undefined {
-  const text = userFields?.get(JSON_SIZE);
+function jsonSizeIn({ envelope, remaining }: Placer): number | undefined {
+  const text = envelope.userFields?.get(JSON_SIZE);
   if (text === undefined) return undefined;
   if (/^\d{1,15}$/.test(text) && Number(text) <= remaining) return Number(text);
   throw fieldError(
@@ -202,9 +203,10 @@ export const bodyReader = (role: Role, request?: AnsweredRequest): PayloadReader
   function* (_, placer) {
     const jsonSize = jsonSizeIn(placer);
     const tensors = new Map<string, Value>();
+    const { name: model, version } = modelIn(placer.envelope.http?.unresolvedPath ?? '');
     if (jsonSize === 0 && role === 'inputs') {
       tensors.set('', yield* readBytes('the body', placer.remaining, placer));
-      return payloadWith({ model: '', version: '', id: '', parameters: {}, tensors });
+      return payloadWith({ model, version, id: '', parameters: {}, tensors });
     }
     const json = placer.undescribed(jsonSize ?? placer.remaining);
     yield json;
@@ -237,5 +239,6 @@ export const bodyReader = (role: Role, request?: AnsweredRequest): PayloadReader
         yield placed.elements;
       }
     }
-    return payloadWith({ ...described, tensors });
+    // An interceptor must see the model that will run, whatever the body claims.
+    return payloadWith({ ...described, ...(role === 'inputs' && { model, version }), tensors });
   };

@@ -19,7 +19,7 @@ import type { Model, RunOptions } from './model.js';
 
 export const PLATFORM = 'tensorwire';
 
-export const notFound = (text: string): Error =>
+const notFound = (text: string): Error =>
   Object.assign(rpcError(RpcCode.ENOMETHOD, text), { grpcStatus: GrpcStatus.NOT_FOUND });
 
 export const noSharedMemory = (): Error =>

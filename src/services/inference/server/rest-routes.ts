@@ -1,11 +1,9 @@
 // The protocol's REST paths, as routes of the one server.
-import { unescape } from 'node:querystring';
 import { asError, fieldError, TensorwireError } from '../../../core/errors.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import { byteLengthOf } from '../../../core/tensor/shape.js';
 import { Tensor } from '../../../core/tensor/tensor.js';
 import { show } from '../../../core/text.js';
-import type { HttpRequest } from '../../../protocol/meta.js';
 import { GrpcStatus } from '../../../protocol/status.js';
 import { grpcError, refusal, rpcError } from '../../../rpc/message-options.js';
 import { withUrls } from '../../../rpc/server/restful.js';
@@ -15,12 +13,13 @@ import { refusing } from '../../../rpc/server/signatures.js';
 import { tensorText, typeText } from '../../../schema/signature.js';
 import { BytesTensor } from '../bytes-tensor.js';
 import type { Inference, ModelName } from '../messages.js';
-import { REST_CALLS, restMethod, type RestCall } from '../methods.js';
+import { restMethod } from '../methods.js';
+import { modelIn, REST_CALLS, type RestCall } from '../rest/paths.js';
 import { JSON_SIZE } from '../rest/read-body.js';
 import { writeBody } from '../rest/write-body.js';
 import { onlyShape, type Value } from '../values.js';
 import type { Model } from './model.js';
-import { notFound, type Repository } from './repository.js';
+import type { Repository } from './repository.js';
 
 /** By name, the calls that run no model. Each gives the message of its gRPC reply. */
 export type Queries = Readonly<
@@ -34,12 +33,6 @@ const HTTP_STATUSES: Readonly<Partial<Record<number, number>>> = {
   [GrpcStatus.ALREADY_EXISTS]: 400,
   [GrpcStatus.UNIMPLEMENTED]: 501,
 };
-
-function modelIn({ path, unresolvedPath }: HttpRequest): ModelName {
-  const [, name, version = ''] = /^([^/]*)(?:\/versions\/([^/]+))?$/.exec(unresolvedPath) ?? [];
-  if (name === undefined) throw notFound(`there is nothing at ${show(path)}`);
-  return { name: unescape(name), version: unescape(version) };
-}
 
 /** The input of a request that is only bytes. */
 function onlyInput({ bytes }: Tensor, { signature, batching }: Model): Map<string, Value> {
@@ -68,13 +61,9 @@ function onlyInput({ bytes }: Tensor, { signature, batching }: Model): Map<strin
   ]);
 }
 
-async function infer(
-  call: ServerCall,
-  wanted: ModelName,
-  models: Repository,
-  maxBodySize: number,
-): Promise<ServerReply> {
-  const request = { ...(call.message as Inference), model: wanted.name, version: wanted.version };
+async function infer(call: ServerCall, models: Repository, maxBodySize: number): Promise<ServerReply> {
+  const request = { ...(call.message as Inference) };
+  const wanted = { name: request.model, version: request.version };
   const isBare = Number(call.userFields.get(JSON_SIZE)) === 0;
   if (isBare)
     request.tensors = refusing(
@@ -123,7 +112,6 @@ export function restRoutes(queries: Queries, models: Repository, maxBodySize: ()
       try {
         if (http === undefined || call.protocol === 'h2:grpc')
           throw grpcError(GrpcStatus.UNIMPLEMENTED, `this method is ${verb} ${path}`);
-        const model = modelIn(http);
         if (http.method !== verb && !(http.method === 'HEAD' && verb === 'GET')) {
           call.replyHeaders.set('allow', verb);
           throw Object.assign(
@@ -131,8 +119,8 @@ export function restRoutes(queries: Queries, models: Repository, maxBodySize: ()
             { httpStatus: 405 },
           );
         }
-        if (name === 'ModelInfer') return await infer(call, model, models, maxBodySize());
-        return replyWith(call, await queries[name](model));
+        if (name === 'ModelInfer') return await infer(call, models, maxBodySize());
+        return replyWith(call, await queries[name](modelIn(http.unresolvedPath)));
       } catch (thrown) {
         if (thrown instanceof TensorwireError && thrown.endpoint === undefined)
           Object.assign(thrown, { httpStatus: thrown.httpStatus ?? HTTP_STATUSES[thrown.grpcStatus ?? 0] });

@@ -78,7 +78,7 @@ export class InferenceServer extends Server {
 
   /** Adds one version of a model, which can be done at any time. */
   addModel<const Inputs extends TensorSignatures>(name: string, model: ModelDefinition<Inputs>): this {
-    this.models.add(new Model(name, model as ModelDefinition));
+    this.models.add(new Model(name, model));
     return this;
   }
 
