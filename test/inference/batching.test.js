@@ -79,7 +79,7 @@ test('a cancelled request is dropped, and a batch is aborted only with its last'
   const { infer, batches, arrived } = await batched(
     { maxBatchSize: 2, maxWaitMs: 60_000 },
     (x, { signal }) => {
-      running.resolve({ x, signal });
+      running.open({ x, signal });
       return new Promise((resolve) => signal.addEventListener('abort', resolve));
     },
   );

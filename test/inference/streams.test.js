@@ -61,7 +61,7 @@ for (const mode of ['grpc', 'baidu_std']) {
         try {
           for (;;) yield { x: Tensor.zeros('float32', [4000]) };
         } finally {
-          stopped.resolve(signal.aborted);
+          stopped.open(signal.aborted);
         }
       },
     });
