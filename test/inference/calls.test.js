@@ -77,7 +77,7 @@ for (const [mode, options] of Object.entries(MODES)) {
         version,
         inputs: {},
         outputs: { x: VECTOR, y: VECTOR },
-        run(_, { parameters: { binary_data_output: __, ...parameters }, id, outputs, replyParameters }) {
+        run(_, { parameters, id, outputs, replyParameters }) {
           Object.assign(replyParameters, parameters, { seen: `${id} ${outputs}` });
           return { x: floats(1), y: floats(Number(version)) };
         },

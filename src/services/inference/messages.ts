@@ -42,6 +42,8 @@ export const REGION = 'shared_memory_region';
 /** In a stream: whether a reply is its request's last, and whether to send a last one that has no tensors. */
 export const IS_FINAL = 'triton_final_response';
 export const WANTS_EMPTY_FINAL = 'triton_enable_empty_final_response';
+/** Over REST: whether the outputs are binary, but for those whose own `binary_data` says otherwise. */
+export const WANTS_BINARY = 'binary_data_output';
 /** The user field with which a failed request ends its stream, and so has a status. */
 export const FAILS_STREAM = 'triton_grpc_error';
 

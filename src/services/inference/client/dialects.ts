@@ -6,7 +6,7 @@ import type { Channel } from '../../../rpc/client/channel.js';
 import type { CallOptions, Reply } from '../../../rpc/client/interceptors.js';
 import { userFieldMap } from '../../../rpc/message-options.js';
 import type { MethodOf } from '../../../schema/service.js';
-import type { Inference, ModelName } from '../messages.js';
+import { WANTS_BINARY, type Inference, type ModelName } from '../messages.js';
 import { declaredMethod, protobufMethod, restMethod } from '../methods.js';
 import { pathOf, REST_CALLS, type RestCall } from '../rest/paths.js';
 import { JSON_SIZE } from '../rest/read-body.js';
@@ -92,9 +92,7 @@ export function restDialect(channel: Channel, binary: boolean): Dialect {
         ]),
       );
       const parameters =
-        binary && chosen.size === 0
-          ? { ...request.parameters, binary_data_output: true }
-          : request.parameters;
+        binary && chosen.size === 0 ? { ...request.parameters, [WANTS_BINARY]: true } : request.parameters;
       const { maxBodySize } = channel.connections.settings;
       const { bytes, jsonSize } = await writeBody(
         'inputs',

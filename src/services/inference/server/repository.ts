@@ -9,6 +9,8 @@ import type { TensorSignature, TensorSignatures } from '../../../schema/signatur
 import { datatypeOf } from '../datatypes.js';
 import {
   REGION,
+  WANTS_BINARY,
+  WANTS_EMPTY_FINAL,
   type Inference,
   type ListedModel,
   type ModelMetadataResponse,
@@ -34,7 +36,11 @@ export function runOptionsOf(
   if (inRegion?.size || asks(REGION)) throw noSharedMemory();
   if (asks('classification'))
     throw grpcError(GrpcStatus.UNIMPLEMENTED, 'this server does not classify outputs');
-  return { parameters, id, outputs: [...chosen.keys()], signal };
+  // These two say how the reply travels, and must not keep requests out of one batch.
+  const own = Object.entries(parameters).filter(
+    ([name]) => name !== WANTS_BINARY && name !== WANTS_EMPTY_FINAL,
+  );
+  return { parameters: Object.fromEntries(own), id, outputs: [...chosen.keys()], signal };
 }
 
 export const replyOf = (

@@ -12,7 +12,7 @@ import type { Route } from '../../../rpc/server/services.js';
 import { refusing } from '../../../rpc/server/signatures.js';
 import { tensorText, typeText } from '../../../schema/signature.js';
 import { BytesTensor } from '../bytes-tensor.js';
-import type { Inference, ModelName } from '../messages.js';
+import { WANTS_BINARY, type Inference, type ModelName } from '../messages.js';
 import { restMethod } from '../methods.js';
 import { modelIn, REST_CALLS, type RestCall } from '../rest/paths.js';
 import { JSON_SIZE } from '../rest/read-body.js';
@@ -71,7 +71,7 @@ async function infer(call: ServerCall, models: Repository, maxBodySize: number):
     );
   const reply = await models.infer(request, call.signal);
   const isBinary = (name: string): boolean =>
-    (request.chosen?.get(name)?.binary_data ?? request.parameters.binary_data_output ?? isBare) === true;
+    (request.chosen?.get(name)?.binary_data ?? request.parameters[WANTS_BINARY] ?? isBare) === true;
   const { bytes, jsonSize } = await (async () => writeBody('outputs', reply, isBinary, maxBodySize))().catch(
     (thrown: unknown) => {
       // The client can ask again, for binary data.
