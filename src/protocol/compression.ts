@@ -98,13 +98,17 @@ export function decompress(compressType: number, message: Uint8Array, maxSize: n
 
 let lastTurn: Promise<unknown> = Promise.resolve();
 
-/** As that, on another thread. They take turns, since each of many small inputs could otherwise fill `maxSize` at once. */
+/**
+ * As that, on another thread. They take turns, since each of many small inputs could otherwise fill `maxSize` at once.
+ * `onTurn` can throw, if the result is no longer wanted.
+ */
 export function decompressLater(
   compressType: number,
   message: Uint8Array,
   maxSize: number,
+  onTurn?: () => void,
 ): Promise<Uint8Array> {
-  const result = lastTurn.then(() => decompressOffThread(compressType, message, maxSize));
+  const result = lastTurn.then(onTurn).then(() => decompressOffThread(compressType, message, maxSize));
   lastTurn = result.then(ignore, ignore);
   return result;
 }

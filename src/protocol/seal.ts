@@ -102,16 +102,17 @@ export function crcOfMessage(payload: Uint8Array, mayWait: boolean): number | Pr
     : crc32c(payload);
 }
 
-/** With `mayWait`, a promise if it turns out to be large. */
+/** With `mayWait`, a promise if it turns out to be large, which `onTurn` can still call off by throwing. */
 export function unpack(
   compressType: number,
   payload: Uint8Array,
   maxSize: number,
   mayWait: boolean,
+  onTurn?: () => void,
 ): Uint8Array | Promise<Uint8Array> {
   if (compressType === 0) return payload;
   if (!mayWait) return decompress(compressType, payload, maxSize);
-  if (payload.length > QUICK_TO_DECOMPRESS) return decompressLater(compressType, payload, maxSize);
+  if (payload.length > QUICK_TO_DECOMPRESS) return decompressLater(compressType, payload, maxSize, onTurn);
   try {
     // One read can bring hundreds of messages, each of them quick.
     if (!sliceIsOver()) return decompress(compressType, payload, Math.min(maxSize, QUICK_TO_DECOMPRESS));
@@ -119,5 +120,5 @@ export function unpack(
     if (asError(thrown).code !== 'LIMIT_EXCEEDED') throw thrown;
   }
   // One this short may lie in a buffer that the next read reuses.
-  return decompressLater(compressType, new Uint8Array(payload), maxSize);
+  return decompressLater(compressType, new Uint8Array(payload), maxSize, onTurn);
 }

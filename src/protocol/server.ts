@@ -25,6 +25,8 @@ export interface IncomingCall extends Receiver {
   readonly decodedBytes: number;
   /** Its method, if there is room for it. */
   admitted(): AnyMethod;
+  /** Charges a request that has been read whole, if it has to wait before its `end`. Throws if there is no room. */
+  settle(): void;
   /** After its last byte, whether or not it was read. It is then answered, now or later. */
   end(fault: TensorwireError | undefined): void;
   /** Its connection has closed first. */

@@ -102,11 +102,11 @@ export function* findAttachment(source: ByteSource, size: number): Reading<Parts
   return parts;
 }
 
-/** Whether the source, which has the first bytes of a body, starts with the attachment's field. */
-export function startsWithAttachment(source: ByteSource): boolean {
+/** Whether a body of `size` bytes, whose first bytes the source has, is the attachment's field and nothing else. */
+export function isAttachmentField(source: ByteSource, size: number): boolean {
   source.bytes.copyTo(window.fill(0));
   at = 0;
-  return varint() === TAG;
+  return varint() === TAG && varint() + at === size;
 }
 
 const ATTACHMENT_ALONE = new Plan('the message').add({

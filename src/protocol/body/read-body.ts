@@ -9,7 +9,7 @@ import type { FrameLimits } from '../limits.js';
 import { unpack } from '../seal.js';
 import { ByteRun } from '../stream/byte-run.js';
 import type { ByteSource } from './byte-source.js';
-import { attachmentInJson, findAttachment, startsWithAttachment, type Parts } from './find-attachment.js';
+import { attachmentInJson, findAttachment, isAttachmentField, type Parts } from './find-attachment.js';
 import { settled, type Reading } from './reading.js';
 
 export interface BodyFormat {
@@ -24,7 +24,8 @@ export interface BodyFormat {
 const LARGE_MESSAGE = 64 * 1024;
 /** This share of a body has to come before its tensors are placed, so that announcing a size costs us nothing. */
 const EARNEST = 1 / 8;
-const TAG_SIZE = 5;
+/** The tag and the length of the attachment's field. */
+const FIELD_HEAD = 10;
 /** Well within the longest string. */
 const MAX_MARKED = 2 ** 28;
 
@@ -35,9 +36,9 @@ function* partsOf(
   { form }: Receiver,
 ): Reading<Parts> {
   if (plain && form.fieldless) {
-    yield* source.expect(Math.min(size, TAG_SIZE));
+    yield* source.expect(Math.min(size, FIELD_HEAD));
     // A gateway has no schema, and so always uses the field.
-    if (contentType !== 0 || !startsWithAttachment(source)) return { message: 0, attachment: size };
+    if (contentType !== 0 || !isAttachmentField(source, size)) return { message: 0, attachment: size };
   }
   if (contentType === 0 && form.inBinary) return yield* findAttachment(source, size);
   if (contentType === 0 || contentType > 2 || form === OPAQUE_FORM) return { message: size, attachment: 0 };
@@ -65,8 +66,9 @@ export function* readBody(
   let size = body;
   if (format.compressType !== 0 && size > 0) {
     yield* source.expect(size);
+    const onTurn = source.check.bind(source);
     const plain = yield* settled(
-      unpack(format.compressType, source.bytes.cutBytes(size), maxDecompressedSize, true),
+      unpack(format.compressType, source.bytes.cutBytes(size), maxDecompressedSize, true, onTurn),
     );
     source.unshift(new IOBuf().appendRef(plain));
     size = plain.length;

@@ -60,6 +60,8 @@ export class GrpcCall extends HttpCall {
     const wrongCount = (count: number): Error =>
       fieldError('BAD_FRAME', 'the number of requests', count, 'this method takes one', 1);
     if ((yield* this.#read(incoming, true)) === undefined) throw wrongCount(0);
+    // The end of the request may never come.
+    incoming.settle();
     if (yield* this.inflow.has(1)) throw wrongCount(2);
   }
 

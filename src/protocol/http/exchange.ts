@@ -101,7 +101,10 @@ export abstract class HttpExchange implements Exchange {
     if (writing === undefined) this.carrier?.onWritten();
     writing?.then(
       () => this.carrier?.onWritten(),
-      (thrown: unknown) => this.carrier?.fail(this, asError(thrown)),
+      (thrown: unknown) => {
+        // Otherwise the server takes no more, and its response tells why.
+        if (thrown !== CALL_ENDED) this.carrier?.fail(this, asError(thrown));
+      },
     );
   }
 

@@ -46,8 +46,11 @@ export class Http1Client extends HttpClientConnection {
       sending.off('close', onLost).off('error', onLost).on('error', this.broken.bind(this));
       reusable = () => response.complete && sending.writableFinished && sending.shouldKeepAlive;
       response.on('error', () => undefined);
-      exchange.onResponse(response.statusCode ?? 0, response.headers, response, () =>
-        response.complete ? undefined : this.broken(),
+      const { headers: given, socket } = response;
+      // Node takes a reset, too, for the end of a body that lasts as long as its connection.
+      const framed = 'content-length' in given || 'transfer-encoding' in given;
+      exchange.onResponse(response.statusCode ?? 0, given, response, () =>
+        response.complete && (framed || !socket.errored) ? undefined : this.broken(),
       );
     });
     exchange.cancel = () => {

@@ -6,6 +6,7 @@ import { isStreaming } from '../../schema/service.js';
 import type { Destination } from '../../transport/connect.js';
 import type { Link } from '../../transport/link.js';
 import type { ClientSettings, ConnectionOwner } from '../client.js';
+import { GrpcExchange } from '../grpc/exchange.js';
 import { HttpClientConnection } from './client-connection.js';
 import type { HttpExchange } from './exchange.js';
 import { cancel, mostUnread, narrowWindows, openWindow, sessionOptions } from './http2-session.js';
@@ -39,6 +40,11 @@ export class Http2Client extends HttpClientConnection {
 
   protected override request(exchange: HttpExchange): void {
     const session = this.#session as ClientHttp2Session;
+    // Of a burst, some calls may still be waiting for their turn when a GOAWAY comes.
+    if (session.closed || session.destroyed) {
+      exchange.onLost(session.closed ? resetError(NGHTTP2_REFUSED_STREAM) : this.broken());
+      return;
+    }
     if (isStreaming(exchange.call.method) && !this.#narrowed) {
       this.#narrowed = true;
       narrowWindows(session);
@@ -50,7 +56,8 @@ export class Http2Client extends HttpClientConnection {
     headers[':authority'] = this.authority;
     // Node would end a GET's stream at once, ahead of its body.
     const stream = session.request(headers, exchange.verb === 'POST' ? undefined : { endStream: false });
-    const verdict = (): TensorwireError | undefined => this.#faultOf(stream, exchange);
+    const verdict = (): TensorwireError | undefined =>
+      this.#faultOf(stream, exchange) ?? (wasCut?.() ? resetError(NGHTTP2_NO_ERROR) : undefined);
     let responded = false;
     stream
       .on('error', (error: NodeJS.ErrnoException) => {
@@ -64,8 +71,12 @@ export class Http2Client extends HttpClientConnection {
       .on('close', () => {
         if (!responded) exchange.onLost(verdict() ?? resetError(NGHTTP2_NO_ERROR));
       });
+    // In gRPC, the trailers tell.
+    const wasCut = exchange instanceof GrpcExchange ? undefined : watchForCut(stream);
     exchange.cancel = () => {
-      if (!stream.closed && !(stream.readableEnded && stream.writableEnded))
+      // Node would keep a closed stream for ever, if a write to it was waiting for the window.
+      if (stream.closed && stream.writableLength > 0) stream.destroy();
+      else if (!stream.closed && !(stream.readableEnded && stream.writableEnded))
         cancel(stream.on('error', ignore));
     };
     exchange.send(stream);
@@ -79,6 +90,22 @@ export class Http2Client extends HttpClientConnection {
     else if (this.#session?.destroyed || this.#stream?.destroyed) return this.broken();
     return resetError(rstCode);
   }
+}
+
+/** Node ends a body alike whether it is whole or was reset with no error. But a whole one ends before its stream closes. */
+function watchForCut(stream: ClientHttp2Stream): () => boolean {
+  let wasCut: boolean | undefined;
+  const watch = (): void => {
+    const push = stream.push.bind(stream);
+    stream.push = (chunk: Buffer | null) => {
+      if (chunk === null) wasCut ??= stream.closed;
+      return push(chunk);
+    };
+  };
+  watch();
+  // The response's reader has put a `push` of its own there by then.
+  stream.on('response', watch);
+  return () => wasCut === true;
 }
 
 function resetError(code: number): TensorwireError {

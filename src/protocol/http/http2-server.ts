@@ -32,6 +32,11 @@ function stopRequest(stream: ServerHttp2Stream): void {
   });
 }
 
+/** After a reset with no error, Node would close a stream only once all of it had been read and written. */
+function onAborted(this: ServerHttp2Stream): void {
+  setImmediate(() => this.destroy());
+}
+
 class Http2Transaction implements Transaction {
   readonly version = 2;
   readonly canBeRebound = false;
@@ -146,7 +151,9 @@ class Http2Connection extends HttpConnection {
 
   #onStream(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
     const transaction = new Http2Transaction(stream.on('error', ignore), headers);
-    stream.on('close', this.accept(new (isGrpc(headers) ? GrpcCall : PlainCall)(transaction, this)));
+    stream
+      .on('aborted', onAborted)
+      .on('close', this.accept(new (isGrpc(headers) ? GrpcCall : PlainCall)(transaction, this)));
   }
 }
 

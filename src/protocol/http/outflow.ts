@@ -33,7 +33,7 @@ export class Outflow {
    * is one of the memory, after which the stream has to be reset.
    */
   write(bytes: IOBuf, last: boolean): Promise<void> | undefined {
-    const small = bytes.length < LEAST_REUSED && !bytes.onDevice && !this.#closed && bytes.intact;
+    const small = bytes.length < LEAST_REUSED && !bytes.onDevice && this.#open && bytes.intact;
     if (!small) return this.#writeAll(bytes, last);
     const pause = this.#writeChunk(bytes, last);
     bytes.dispose();
@@ -47,25 +47,26 @@ export class Outflow {
     this.#wake?.();
   }
 
+  /** A peer's reset ends the stream, and a write after that would make Node drop what has yet to be read of it. */
+  get #open(): boolean {
+    return !(this.#closed || this.#writable.writableEnded || this.#writable.destroyed);
+  }
+
   async #writeAll(bytes: IOBuf, last: boolean): Promise<void> {
     this.#bytes = bytes;
     const download = bytes.onDevice ? new Download(bytes) : undefined;
     try {
       do {
-        this.#checkOpen();
+        if (!this.#open) throw CALL_ENDED;
         const front = download?.front();
         const pause = front instanceof Promise ? front : this.#writeChunk(bytes, last, front, download);
         if (pause) await pause;
       } while (bytes.length > 0);
-      this.#checkOpen();
+      if (this.#closed) throw CALL_ENDED;
     } finally {
       download?.cancel();
       bytes.dispose();
     }
-  }
-
-  #checkOpen(): void {
-    if (this.#closed) throw CALL_ENDED;
   }
 
   #writeChunk(

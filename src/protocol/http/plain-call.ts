@@ -3,6 +3,7 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import { asError, fieldError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
+import { nextSlice, sliceIsOver } from '../../core/time-slice.js';
 import { OPAQUE_FORM } from '../../schema/attachment-field.js';
 import type { AnyMethod } from '../../schema/service.js';
 import { packBody } from '../body/pack-body.js';
@@ -54,6 +55,9 @@ export class PlainCall extends HttpCall {
   }
 
   checkStreams({ name, requestStream }: AnyMethod): void {
+    // Node drops the body, so nothing would hold an endless stream back.
+    if (this.transaction.method === 'HEAD')
+      throw new TensorwireError('UNSUPPORTED', 'a stream cannot be asked for with HEAD', { httpStatus: 405 });
     if (!requestStream) return;
     const rule = 'it is declared with a stream of requests, which takes gRPC or baidu_std';
     throw fieldError('UNSUPPORTED', 'method', `${name.service}.${name.method}`, rule);
@@ -101,6 +105,8 @@ export class PlainCall extends HttpCall {
         );
         const event = new IOBuf().appendCopy('data: ').appendMove(json).appendCopy('\n\n');
         await this.writeAfter(this.#beginEvents.bind(this), event);
+        // Writes to a client that keeps up never wait for the event loop.
+        if (sliceIsOver()) await nextSlice();
       },
       finish: (userFields, refusal) => {
         if (refusal) this.refuse(refusal);

@@ -7,7 +7,7 @@ import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { built } from '../../core/protobuf/parts.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { ATTACHMENT_NAME, ATTACHMENT_NUMBER } from '../../schema/attachment-field.js';
-import type { AnyMethod } from '../../schema/service.js';
+import { isStreaming, type AnyMethod } from '../../schema/service.js';
 import type { Client } from '../../transport/admission.js';
 import { settled, type Reading } from '../body/reading.js';
 import type { PackedMessage, ServerStream } from '../call-stream.js';
@@ -141,7 +141,10 @@ export abstract class HttpCall {
     let fault: TensorwireError | undefined;
     try {
       const method = incoming.admitted();
+      // Now, since an interceptor may take its time before the stream is opened.
+      if (isStreaming(method)) carrier.onStreaming();
       if (!method.requestStream) yield* this.readRequest(incoming);
+      incoming.settle();
       // Other calls' replies may have been queued meanwhile.
       for (let full; (full = carrier.room());) yield full;
       this.inflow.check();
@@ -161,7 +164,6 @@ export abstract class HttpCall {
 
   openStream(method: AnyMethod): ServerStream {
     this.streaming = true;
-    this.carrier.onStreaming();
     return this.streamFor(method);
   }
 
@@ -264,7 +266,7 @@ export abstract class HttpCall {
     this.#outflow.write(bytes, true)?.catch((thrown: unknown) => {
       if (this.#closed) return;
       this.#reset();
-      this.carrier.session.onReplyLost(this.meta, asError(thrown));
+      if (thrown !== CALL_ENDED) this.carrier.session.onReplyLost(this.meta, asError(thrown));
     });
   }
 

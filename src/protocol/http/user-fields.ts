@@ -88,7 +88,8 @@ export function writeReplyHeaders(
   given: ReadonlyMap<string, string> | undefined,
 ): void {
   if (given === undefined) return;
-  let size = 0;
+  // User fields may share the block.
+  let size = Object.entries(headers).flat().join('').length;
   const added = Array.from(given, ([key, value]) => {
     const [name, field] = [checkText('replyHeaders', key).toLowerCase(), `replyHeaders[${show(key)}]`];
     if (!NAME.test(name) || FRAMING.test(name))

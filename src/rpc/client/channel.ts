@@ -192,7 +192,7 @@ export class Channel {
       );
       try {
         const call = new Call(this, method, request, options, finish, resolve as (result: unknown) => void);
-        call.converse = converse?.bind(undefined, call, message);
+        call.converse = converse?.(call, message);
         call.start();
       } catch (thrown) {
         request.attachment.dispose();

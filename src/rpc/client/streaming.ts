@@ -14,8 +14,8 @@ import type { Call } from './call.js';
 import type { Replies, Requests, StreamedReply } from './client-types.js';
 import type { Reply } from './interceptors.js';
 
-/** `input` is what the caller gave, as the interceptors have left it. */
-export type Converse = (call: Call, input: unknown, stream: ClientStream, endpoint: string) => void;
+/** Gives what a new call does once its stream has opened. `input` is what the caller gave, as the interceptors have left it. */
+export type Converse = (call: Call, input: unknown) => (stream: ClientStream, endpoint: string) => void;
 /** Makes the call, through the interceptors. */
 type Start = (converse: Converse) => Promise<Reply>;
 
@@ -99,7 +99,7 @@ export function oneReply(start: Start): Promise<Reply> {
       call.fail(asError(thrown));
     }
   };
-  return start((call, input, stream, endpoint) => {
+  return start((call, input) => (stream, endpoint) => {
     void writeRequests(call, stream, input as Requests);
     void finish(call, stream, endpoint);
   });
@@ -126,35 +126,49 @@ async function* repliesOf(
     call.succeed({ message: undefined, attachment: new IOBuf() }, stream.meta);
   } catch (thrown) {
     call.fail(asError(thrown));
-  } finally {
-    if (!call.settled) call.fail(unreadError());
   }
 }
 
 /** For a stream of replies. Each is read only when it is asked for. */
 export function replyStream(start: Start): Replies {
   const userFields = new Map<string, string>();
+  // An interceptor may make the call more than once.
+  const calls = new Set<Call>();
+  let left = false;
   async function* replies(): AsyncGenerator<StreamedReply> {
-    // An interceptor may make the call more than once.
     const opened: Opened[] = [];
     let wake: (more: boolean) => void = ignore;
-    let left = false;
-    const ended = start((call, input, stream, endpoint) => {
-      if (left) call.fail(unreadError());
-      else if (call.method.requestStream) void writeRequests(call, stream, input as Requests);
-      opened.push([call, stream, endpoint]);
-      wake(true);
+    const ended = start((call, input) => {
+      if (left) throw unreadError();
+      for (const earlier of calls) if (earlier.settled) calls.delete(earlier);
+      calls.add(call);
+      return (stream, endpoint) => {
+        if (call.method.requestStream) void writeRequests(call, stream, input as Requests);
+        opened.push([call, stream, endpoint]);
+        wake(true);
+      };
     });
     const over = ended.then(ignore, ignore);
-    try {
-      while (opened.length > 0 || (await Promise.race([new Promise((resolve) => (wake = resolve)), over])))
-        yield* repliesOf(opened.shift() as Opened, userFields);
-    } finally {
-      left = true;
-    }
+    while (opened.length > 0 || (await Promise.race([new Promise((resolve) => (wake = resolve)), over])))
+      yield* repliesOf(opened.shift() as Opened, userFields);
+    if (left) return;
+    left = true;
     const { message, attachment, tensors, endpoint } = await ended;
     // An interceptor has answered in the server's place.
     if (message !== undefined) yield { message, attachment, tensors, endpoint, compression: 'none' };
   }
-  return Object.assign(replies(), { userFields });
+  const generator = replies();
+  // A generator would first wait for the reply that has been asked for, which may never come.
+  const leaving =
+    <T, R>(finish: (value: T) => R) =>
+    (value: T): R => {
+      left = true;
+      for (const call of calls) if (!call.settled) call.fail(unreadError());
+      return finish(value);
+    };
+  return Object.assign(generator, {
+    userFields,
+    return: leaving(generator.return.bind(generator)),
+    throw: leaving(generator.throw.bind(generator)),
+  });
 }

@@ -62,6 +62,7 @@ export class ArrivingRequest implements Receiver {
   /** After its last byte. Throws if there is no room for what has come. */
   settle(): void {
     this.memory.charge(this.#finalCharge, 0);
+    this.#finalCharge = 0;
   }
 
   /** The payload, which is then the handler's. */
