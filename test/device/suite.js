@@ -8,6 +8,7 @@ import * as paddle from 'tensorwire/paddle';
 import { Channel, loadProto, Server } from 'tensorwire/rpc';
 import { Rendezvous } from 'tensorwire/transfer';
 import { encodeFrame } from 'tensorwire/wire';
+import { isFault } from '../../dist/rpc/server/faults.js';
 import { certificates, pems } from '../support/certificates.js';
 import { scratch, served, succeeds } from '../support/commands.js';
 import { defer, failure, hex, kept, scratchFolder, until } from '../support/harness.js';
@@ -19,6 +20,7 @@ import { everyKind, floats } from '../support/samples.js';
 import { typeIn } from '../support/schemas.js';
 import { storePair as modelStore } from '../support/store.js';
 import { batchOf, EVERYWHERE, storePair } from '../support/tensor-fields.js';
+import { tickerPair } from '../support/ticker.js';
 import { shmAddress } from '../support/transports.js';
 
 const MiB = 1024 * 1024;
@@ -106,6 +108,73 @@ export function deviceSuite(device, register) {
     const { Echo } = await storePair();
     const reply = await Echo(batchOf(EVERYWHERE), { tensors: EVERYWHERE, device });
     for (const [name, tensor] of Object.entries(EVERYWHERE)) await same(reply.tensors.get(name), tensor);
+  });
+
+  test('tensors go there and back over gRPC, and over HTTP as protobuf and as JSON', async () => {
+    const sent = { small: floats(12, 1), large: floats(2 * MiB + 4, 2), onHost: floats(20_000, 3) };
+    const tensors = { ...sent, small: await placed(sent.small), large: await placed(sent.large) };
+    for (const options of [
+      { protocol: 'grpc' },
+      { protocol: 'grpc', compression: 'gzip' },
+      { protocol: 'h2:grpc+json' },
+      { protocol: 'h2' },
+      { protocol: 'http' },
+    ]) {
+      const { Echo, seen } = await tensorService({ device }, options);
+      const into = { large: kept(Tensor.zeros('float32', sent.large.shape, { device })) };
+      const reply = await Echo({}, { tensors, device, into });
+      assert.deepEqual(seen, Array(3).fill(device));
+      assert.equal(reply.tensors.get('large'), into.large);
+      for (const [name, tensor] of Object.entries(sent)) await same(reply.tensors.get(name), tensor);
+    }
+    const { Echo } = await storePair({ device }, { protocol: 'grpc' });
+    const inFields = { first: sent.large, last: floats(MiB, 4) };
+    const reply = await Echo(batchOf(inFields), { tensors: { ...inFields, first: tensors.large }, device });
+    for (const [name, tensor] of Object.entries(inFields)) await same(reply.tensors.get(name), tensor);
+  });
+
+  test("a streaming method's tensors are sent from there and received there, in memory that each side reuses", async () => {
+    const rounds = [1, 2, 3].map((seed) => floats(2 * MiB + 4, seed));
+    for (const protocol of ['grpc', 'baidu_std']) {
+      const seen = [];
+      async function* Chat(call) {
+        for await (const request of call.requests) {
+          seen.push(request.tensors.get('w').device);
+          call.disposeAfterReply(...request.tensors.values());
+          yield request;
+        }
+      }
+      const client = await tickerPair({ device, handlers: { Chat } }, { protocol });
+      const [source, w] = [0, 0].map(() => kept(Tensor.zeros('float32', rounds[0].shape, { device })));
+      async function* requests() {
+        for (const [n, values] of rounds.entries()) {
+          await source.copyFrom(values);
+          yield { message: { n }, tensors: { w: source } };
+        }
+      }
+      for (const options of [{ device }, { into: { w } }]) {
+        for await (const { message, tensors } of client.Chat(requests(), options)) {
+          assert.equal(tensors.get('w') === w, 'into' in options);
+          await same(tensors.get('w'), rounds[message.n]);
+        }
+      }
+      assert.deepEqual(seen, Array(6).fill(device));
+    }
+  });
+
+  test('calls over HTTP and gRPC that are aborted at any moment leave nothing there', async () => {
+    const tensors = { w: await placed(floats(6 * MiB, 1)) };
+    for (const protocol of ['grpc', 'http:proto', 'baidu_std']) {
+      const { One, Chat, errors } = await tickerPair({ device }, { protocol, device });
+      const chat = async (options) => {
+        for await (const reply of Chat([{ message: {}, tensors }], options)) kept(reply.tensors.get('w'));
+      };
+      const one = async (options) => kept((await One({}, { tensors, ...options })).tensors.get('w'));
+      for (const call of { grpc: [one, chat], baidu_std: [chat] }[protocol] ?? [one])
+        for (const delay of [1, 3, 6, 12, 25, 50])
+          await call({ signal: AbortSignal.timeout(delay) }).catch(failure('ABORTED'));
+      assert.deepEqual(errors.filter(isFault), []);
+    }
   });
 
   test('interleaved records are received there', async () => {
