@@ -11,7 +11,7 @@ export type {
 export type { Packed, Payload } from '../schema/payload/raw.js';
 export type { Attachments, MessageType, PackOptions, UnpackOptions } from '../schema/message-type.js';
 export { loadProto, type LoadOptions, type Schema, type SchemaTypes } from '../schema/schema.js';
-export type { Service } from '../schema/service.js';
+export type { AnyMethods, Service } from '../schema/service.js';
 export type { Signature, TensorSignature } from '../schema/signature.js';
 export type { ClientTlsOptions } from '../transport/connect.js';
 export type { Compression } from '../protocol/compression.js';

@@ -83,16 +83,16 @@ export interface MethodTypes {
   readonly responseStream?: boolean;
 }
 
-/** A method of a schema that has no declarations, which may be of any kind. */
-export interface UntypedMethod extends Record<
-  'request' | 'requestInput' | 'response' | 'responseInput',
-  Message
-> {
-  readonly requestStream: boolean;
-  readonly responseStream: boolean;
-}
+type UntypedMethod = Record<'request' | 'requestInput' | 'response' | 'responseInput', Message>;
 
+/** The methods of a schema that has no declarations. A client takes each to have one request and one reply. */
 export type UntypedMethods = Record<string, UntypedMethod>;
+
+/** As those, but each may be of any kind: `channel.client<AnyMethods>(service)` can call those that stream. */
+export type AnyMethods = Record<
+  string,
+  UntypedMethod & Pick<MethodTypes, 'requestStream' | 'responseStream'>
+>;
 
 declare const methodTypes: unique symbol;
 

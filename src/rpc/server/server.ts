@@ -12,7 +12,7 @@ import { TensorwireError } from '../../core/errors.js';
 import { timerDelay } from '../../core/time.js';
 import { protocolOf } from '../../protocol/protocols.js';
 import { LINGER_MS } from '../../protocol/server.js';
-import { checkService, type MethodTypes, type Service } from '../../schema/service.js';
+import { checkService, type AnyMethods, type MethodTypes, type Service } from '../../schema/service.js';
 import type { Signature } from '../../schema/signature.js';
 import { addressText, MAX_PORT, parseAddress, type Address } from '../../transport/address.js';
 import { Admission } from '../../transport/admission.js';
@@ -57,6 +57,10 @@ type HandlerOf<T extends MethodTypes> =
 export type Handlers<Methods> = {
   readonly [Name in keyof Methods]?: Methods[Name] extends MethodTypes ? HandlerOf<Methods[Name]> : never;
 };
+
+/** With no declarations, a handler may be of any kind. */
+type GivenHandlers<Methods> =
+  Handlers<Methods> | (string extends keyof Methods ? Handlers<AnyMethods> : never);
 
 export interface ServiceOptions<Methods> {
   /** By method, how many calls its handler may have in hand. More get 2004. */
@@ -123,7 +127,7 @@ export class Server {
   /** Answers for a service of a loaded schema. A method with no handler fails with 2001. */
   addService<Methods>(
     service: Service<Methods>,
-    handlers: NoInfer<Handlers<Methods>>,
+    handlers: NoInfer<GivenHandlers<Methods>>,
     options?: NoInfer<ServiceOptions<Methods>>,
   ): this;
   /** Answers for the services that another server has now, such as a `VariableServer`, until that one closes. It closes with this one. */
