@@ -8,13 +8,23 @@ import { Tensor } from 'tensorwire';
 import { Channel, Server } from 'tensorwire/rpc';
 import { handlersFor, Matrix } from '../../test/interop/matrix/service.js';
 import { pushFrame } from '../../test/support/oracle.js';
+import { Ticker } from '../../test/support/ticker.js';
 import { checkError } from './checks.js';
 
 const SIZES = [16, 20_000, 300_000, 4_000_000];
 
+async function* Chat(call) {
+  for await (const request of call.requests) {
+    call.disposeAfterReply(...request.tensors.values());
+    yield request;
+  }
+}
+
 export async function startServers(socketPath) {
   const places = ['127.0.0.1:0', `unix:${socketPath}`, `shm://tensorwire-soak-${process.pid}`];
-  const servers = places.map(() => new Server({ onError: checkError }).addService(Matrix, handlersFor()));
+  const servers = places.map(() =>
+    new Server({ onError: checkError }).addService(Matrix, handlersFor()).addService(Ticker, { Chat }),
+  );
   const listening = await Promise.all(servers.map((server, at) => server.listen({ address: places[at] })));
   return {
     addresses: listening.map(({ address }) => address),
@@ -32,10 +42,13 @@ function relay(channel, bytes, options) {
 const discard = (call) =>
   call.then(({ tensors }) => tensors.forEach((tensor) => tensor.dispose()), checkError);
 
-function withChannel(use) {
+/** Shared memory carries only baidu_std, and the rest have any of `protocols`. */
+function withChannel(use, protocols = ['baidu_std', 'baidu_std', 'grpc', 'h2', 'http:proto']) {
   return async (address, random) => {
-    const options = { sharedMemory: address.startsWith('shm:') || random.below(2) === 0, maxRetries: 0 };
-    const channel = new Channel(address, options);
+    const isShared = address.startsWith('shm:');
+    const protocol = isShared ? 'baidu_std' : random.pick(protocols);
+    const sharedMemory = isShared || (protocol === 'baidu_std' && random.below(2) === 0);
+    const channel = new Channel(address, { protocol, sharedMemory, maxRetries: 0 });
     await use(channel, random).finally(() => channel.close());
   };
 }
@@ -76,26 +89,54 @@ export const MISHAPS = {
     structuredClone(buffer, { transfer: [buffer] });
   }),
 
-  cutStream: withChannel(async (channel, random) => {
-    const { streams } = await channel.client(Matrix).Act({}, { streams: 1 });
-    const writes = [1, 2, 3].map(() => streams[0].write(someBytes(random)).catch(checkError));
-    await aWhile(random);
-    if (random.below(2)) channel.close();
-    streams[0].abort();
-    await Promise.all(writes);
-  }),
+  cutStream: withChannel(
+    async (channel, random) => {
+      const { streams } = await channel.client(Matrix).Act({}, { streams: 1 });
+      const writes = [1, 2, 3].map(() => streams[0].write(someBytes(random)).catch(checkError));
+      await aWhile(random);
+      if (random.below(2)) channel.close();
+      streams[0].abort();
+      await Promise.all(writes);
+    },
+    ['baidu_std'],
+  ),
+
+  cutStreamingCall: withChannel(
+    async (channel, random) => {
+      const [bytes, controller] = [someBytes(random), new AbortController()];
+      const requests = Array(8).fill({ message: {}, tensors: { x: Tensor.wrap(bytes) } });
+      const replies = channel.client(Ticker).Chat(requests, { signal: controller.signal });
+      const read = async () => {
+        for await (const { tensors } of replies) tensors.get('x').dispose();
+      };
+      const reading = read().catch(checkError);
+      await sleep(random.below(20));
+      await random.pick([
+        () => channel.close(),
+        () => controller.abort(),
+        () => replies.return(),
+        () => structuredClone(bytes.buffer, { transfer: [bytes.buffer] }),
+      ])();
+      await reading;
+    },
+    ['grpc', 'baidu_std'],
+  ),
 
   async halfFrame(address, random) {
     if (address.startsWith('shm:')) return;
     const [host, port] = address.split(':');
     const socket = (host === 'unix' ? connect(port) : connect(Number(port), host)).on('error', () => {});
-    const frame = pushFrame(1, 'w', new Float32Array(random.pick(SIZES)));
+    const push = pushFrame(1, 'w', new Float32Array(random.pick(SIZES)));
+    const head = `POST /Matrix/Relay HTTP/1.1\r\nhost: a\r\ncontent-length: ${push.length}\r\n\r\n`;
+    const frame = random.below(2) ? push : Buffer.concat([Buffer.from(head), push]);
     await new Promise((resolve) => socket.write(frame.subarray(0, random.below(frame.length)), resolve));
     socket.destroy();
   },
 
   async terminateWorker(address, random) {
-    const worker = new Worker(import.meta.filename, { workerData: address });
+    const sharedMemory = address.startsWith('shm:');
+    const options = { sharedMemory, protocol: sharedMemory || random.below(2) ? 'baidu_std' : 'grpc' };
+    const worker = new Worker(import.meta.filename, { workerData: { address, options } });
     await once(worker, 'message');
     await sleep(random.below(20));
     await worker.terminate();
@@ -103,7 +144,7 @@ export const MISHAPS = {
 };
 
 if (!isMainThread) {
-  const channel = new Channel(workerData, { sharedMemory: workerData.startsWith('shm:') });
+  const channel = new Channel(workerData.address, workerData.options);
   for (const size of SIZES) {
     void (async () => {
       for (const bytes = new Uint8Array(size); ; parentPort.postMessage('busy'))

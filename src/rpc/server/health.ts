@@ -26,7 +26,8 @@ export function healthRoutes(server: ServerState): Route[] {
   }
 
   const handlers = {
-    async Check({ message: { service } }: HealthCall): Promise<StreamItem> {
+    async Check({ message: { service }, attachment }: HealthCall): Promise<StreamItem> {
+      attachment.dispose();
       const status = await statusOf(service);
       if (status === 'SERVICE_UNKNOWN')
         throw grpcError(GrpcStatus.NOT_FOUND, `there is no service ${show(service)}`);
@@ -34,7 +35,8 @@ export function healthRoutes(server: ServerState): Route[] {
     },
 
     /** It ends when the server begins to close, which it would otherwise hold up. */
-    async *Watch({ message: { service }, signal }: HealthCall): AsyncGenerator<StreamItem> {
+    async *Watch({ message: { service }, signal, attachment }: HealthCall): AsyncGenerator<StreamItem> {
+      attachment.dispose();
       const over = new AbortController();
       const listeners = [signal, stopSignal].map((each) => onAbort(each, over.abort.bind(over)));
       try {
