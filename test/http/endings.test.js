@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer as createH2Server } from 'node:http2';
-import { createServer } from 'node:net';
+import { connect, createServer } from 'node:net';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
@@ -10,6 +10,7 @@ import { defer, failure, hex, kept, test, unhex, until } from '../support/harnes
 import { answerTo, ask, askGrpc, envelope, GRPC, h2Session } from '../support/http.js';
 import { gate } from '../support/rpc.js';
 import { tickerClient, tickerPair, tickerServer } from '../support/ticker.js';
+import { secure, withTls } from '../support/transports.js';
 
 const MiB = 2 ** 20;
 const LONG = 'x'.repeat(30_000);
@@ -93,6 +94,52 @@ test('a reset with no error cancels a call whose requests are unread', async () 
   const signal = await started;
   stream.destroy();
   await until(() => signal.aborted);
+});
+
+withTls('a client over TLS that vanishes while it is being written to cancels its calls', async () => {
+  const [serverOptions, clientOptions] = secure();
+  const signals = [];
+  let sent = 0;
+  function* Count({ signal }) {
+    signals.push(signal);
+    for (; ; sent++) yield { message: { text: LONG } };
+  }
+  const { address } = await tickerServer({ handlers: { Count }, ...serverOptions });
+  let far;
+  const relay = createServer((near) => {
+    far = connect(Number(address.split(':')[1]), '127.0.0.1');
+    near
+      .on('error', () => {})
+      .pipe(far)
+      .pipe(near);
+  });
+  const client = tickerClient(await addressOf(relay), { protocol: 'grpc', ...clientOptions });
+  await Promise.all([1, 2, 3, 4].map(() => client.Count({}).next()));
+  far.unpipe().pause();
+  for (let before; before !== sent; await sleep(50)) before = sent;
+  far.resetAndDestroy();
+  await until(() => signals.every(({ aborted }) => aborted));
+});
+
+test('a client survives writing to a connection that was reset with a reply unread', async () => {
+  const { address } = await tickerServer();
+  const relay = createServer((near) => {
+    const far = connect(Number(address.split(':')[1]), '127.0.0.1').on('error', () => {});
+    near.pipe(far);
+    far.on('data', (chunk) => {
+      near.write(chunk);
+      if (!chunk.includes('the last')) return;
+      near.resetAndDestroy();
+      far.destroy();
+      // Its session writes this before the reply has been read.
+      second.open(client.One({}).catch(failure('CONNECTION')));
+    });
+  });
+  const second = gate();
+  const client = tickerClient(await addressOf(relay), { protocol: 'h2', maxRetries: 0 });
+  await client.One({});
+  await client.One({ text: 'the last' }).catch(failure('CONNECTION'));
+  assert.equal(await second, true);
 });
 
 test('a body with no length is whole only if it ends in order', async () => {

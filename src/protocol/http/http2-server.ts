@@ -6,8 +6,9 @@ import {
   type ServerHttp2Stream,
 } from 'node:http2';
 import type { Socket } from 'node:net';
-// Not the global, which a user's fake timers would replace.
-import { setImmediate } from 'node:timers';
+// Not the globals, which a user's fake timers would replace.
+import { clearInterval, setImmediate, setInterval } from 'node:timers';
+import { TLSSocket } from 'node:tls';
 import { ignore } from '../../core/abort.js';
 import { asError, inContext } from '../../core/errors.js';
 import type { Client } from '../../transport/admission.js';
@@ -22,6 +23,7 @@ import { HttpConnection } from './server-connection.js';
 
 /** How long a connection that we have ended may be silent before it is cut. An idle client may never close its own side. */
 const PARTING_MS = 400;
+const GONE_CHECK_MS = 1000;
 const MAX_STREAMS = 2 ** 31 - 1;
 
 /** Tells a client that is still sending that the rest is not needed. The wait is for the trailers, which Node sends late. */
@@ -35,6 +37,26 @@ function stopRequest(stream: ServerHttp2Stream): void {
 /** After a reset with no error, Node would close a stream only once all of it had been read and written. */
 function onAborted(this: ServerHttp2Stream): void {
   setImmediate(() => this.destroy());
+}
+
+interface TlsHandle {
+  readonly writeQueueSize?: number;
+  getpeername?(into: object): number | undefined;
+}
+
+/**
+ * A session does not read while a write of its own waits, and on Node 20 a write to TLS waits for ever once an earlier one
+ * has failed. Then only the socket's handle can tell that the client has gone.
+ */
+function closeOnceGone(socket: TLSSocket): void {
+  const look = (): void => {
+    const handle = (socket as { _handle?: TlsHandle | null })._handle;
+    if (handle?.writeQueueSize && handle.getpeername?.({})) socket.destroy();
+  };
+  const timer = setInterval(look, GONE_CHECK_MS).unref();
+  socket.on('close', () => {
+    clearInterval(timer);
+  });
 }
 
 class Http2Transaction implements Transaction {
@@ -108,6 +130,7 @@ class Http2Connection extends HttpConnection {
     const options = sessionOptions(maxBodySize, { maxConcurrentStreams: Math.min(MAX_STREAMS, maxStreams) });
     // Or a client that has gone would not be noticed.
     socket.allowHalfOpen = false;
+    if (socket instanceof TLSSocket) closeOnceGone(socket);
     this.#session = performServerHandshake(socket, options)
       .on('stream', this.#onStream.bind(this))
       .on('error', (error: NodeJS.ErrnoException) => {

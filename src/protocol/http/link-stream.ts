@@ -1,4 +1,6 @@
 import { Duplex } from 'node:stream';
+// Not the global, which a user's fake timers would replace.
+import { setImmediate } from 'node:timers';
 import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { IOBuf } from '../../core/buffer/iobuf.js';
 import { discard } from '../../core/buffer/pool.js';
@@ -55,7 +57,8 @@ export class LinkStream extends Duplex implements LinkListener {
       for (let count; this.#unwritten.length > 0 && (count = this.#link.write(this.#unwritten, 'copy'));)
         this.bytesWritten += count;
     } catch (thrown) {
-      this.onError(asError(thrown));
+      // Not from within the session's write: Node ends the process if the session is given bytes meanwhile.
+      setImmediate(this.onError.bind(this, asError(thrown)));
     }
     if (this.#unwritten.length === 0) this.#finishWrite();
     this.#watch();
