@@ -210,6 +210,24 @@ test('requests wait while an interceptor takes its time', async () => {
   assert.ok(ahead < 500, `${ahead} requests were taken`);
 });
 
+test('a stream that was paused on its last frame gives its window back once it is read', async () => {
+  const unread = gate();
+  async function Sum({ requests }) {
+    await unread;
+    let n = 0;
+    for await (const { message } of requests) n += message.text.length;
+    return { message: { n } };
+  }
+  async function* requests() {
+    for (const size of [60_000, 10_000]) yield { message: { text: 'x'.repeat(size) } };
+    await sleep(100).then(unread.open);
+    await sleep(50);
+    yield { message: { text: 'x'.repeat(6_000_000) } };
+  }
+  const client = await tickerPair({ handlers: { Sum } }, { protocol: 'grpc' });
+  assert.equal((await client.Sum(requests(), { timeoutMs: 10_000 })).message.n, 6_070_000);
+});
+
 test('a request that has come but never ends counts against maxConcurrentBytes', async () => {
   const { address, errors } = await tickerServer({ handlers: { Bytes }, maxConcurrentBytes: 20 * MiB });
   const session = h2Session(address);

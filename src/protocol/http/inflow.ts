@@ -1,4 +1,5 @@
 import { Readable } from 'node:stream';
+import { NO_BYTES } from '../../core/buffer/bytes.js';
 import { inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { ByteSource } from '../body/byte-source.js';
@@ -47,7 +48,10 @@ export class Inflow extends ByteSource implements Backlog {
     if (this.#backlog === undefined) return;
     this.#backlog = undefined;
     forgetUnread(this);
-    this.#readable?.resume();
+    if (this.#readable === undefined) return;
+    // Pausing has stopped HTTP/2's credit, and the stream asks for more only after a push of its own.
+    Readable.prototype.push.call(this.#readable, NO_BYTES);
+    this.#readable.resume();
   }
 
   readonly #onData = (chunk: Buffer): void => {
