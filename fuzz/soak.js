@@ -1,5 +1,6 @@
 // Usage: npm run fuzz:soak -- [--seconds N] [--seed N]
-// Ends calls in every rude way, round after round, and checks that nothing piles up in this process.
+// Ends calls in every rude way, round after round, and checks that nothing piles up in this process. The script
+// fixes glibc's threshold for mmap, or what it keeps of the buffers that Node's HTTP has freed would look like growth.
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';

@@ -13,7 +13,7 @@ export const TARGETS = {
   wire: { ...script, runs: 20_000 },
   server: { ...script, runs: 1500 },
   client: { ...script, runs: 1500 },
-  http: { ...script, runs: 1500 },
+  http: { ...script, runs: 2500 },
   capture: { ...script, runs: 3000 },
   files: { ...script, runs: 4000 },
   store: { ...script, runs: 1000 },
