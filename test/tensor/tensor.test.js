@@ -54,7 +54,7 @@ test('{ type, data, dims } goes in and out with no copy, getters included', () =
     }
   }
   const tensor = Tensor.from(new Foreign());
-  assert.deepEqual([tensor.type, tensor.dims], ['float16', [1, 2]]);
+  assert.deepEqual([tensor.type, tensor.dims, tensor.location], ['float16', [1, 2], 'cpu']);
   assert.equal(tensor.data, data);
   assert.equal(Tensor.from(tensor), tensor);
   assert.equal(Tensor.zeros('size_t', [1]).type, 'uint64');

@@ -239,6 +239,11 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return this.shape;
   }
 
+  /** The device, under onnxruntime's name. It takes no tensor without one, and so refuses by name one that is on a GPU. */
+  get location(): Device {
+    return this.device;
+  }
+
   /** Resolves once a GPU has done all that is queued for this tensor, and rejects if that failed. */
   async ready(): Promise<void> {
     const { elements } = this;

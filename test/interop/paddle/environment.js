@@ -1,19 +1,12 @@
 // Sets real Paddle up from PyPI, once, in the user's cache folder.
-import { existsSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { homedir } from 'node:os';
+import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { spawnSync } from 'node:child_process';
 import { hasCommand, run } from '../../../scripts/tools.js';
+import { cached, conda, pip, pythonOf, works } from '../environments.js';
 
-const CACHE = join(process.env.XDG_CACHE_HOME ?? join(homedir(), '.cache'), 'tensorwire');
 const platform =
   (process.platform !== 'linux' || process.arch !== 'x64') &&
   "Paddle's wheels with brpc are for Linux on x86-64";
-const works = (command, ...args) => spawnSync(command, args, { stdio: 'ignore' }).status === 0;
-const pythonOf = (version) =>
-  [`python${version}`, 'python3'].find((command) =>
-    works(command, '-c', `import sys, ensurepip; assert sys.version.startswith("${version}.")`),
-  );
 
 export const NO_PADDLE =
   platform ||
@@ -24,22 +17,6 @@ export const NO_FLUID = platform || (!hasCommand('micromamba') && 'it needs micr
 /** Paddle's trainer listens on the host's address, and so gets a network with nothing but loopback. */
 export const NO_NAMESPACE =
   !works('unshare', '-rn', 'ip', 'link', 'set', 'lo', 'up') && 'it needs "unshare -rn" and "ip"';
-
-function cached(name, build) {
-  const folder = join(CACHE, name);
-  if (existsSync(join(folder, 'ready'))) return folder;
-  console.error(`Setting up ${name} in ${CACHE}...`);
-  rmSync(folder, { recursive: true, force: true });
-  mkdirSync(CACHE, { recursive: true });
-  build(folder);
-  writeFileSync(join(folder, 'ready'), '');
-  return folder;
-}
-
-const conda = (prefix, ...packages) =>
-  run('micromamba', ['create', '-q', '-y', '-p', prefix, '-c', 'conda-forge', ...packages]);
-const pip = (folder, ...packages) =>
-  run(join(folder, 'bin/python'), ['-m', 'pip', 'install', '-q', ...packages]);
 
 export function paddlePython() {
   const folder = cached('paddle-2.6.2', (prefix) => {
