@@ -19,7 +19,6 @@ import type { Replies, Requests } from '../../../rpc/client/client-types.js';
 import type { CallOptions } from '../../../rpc/client/interceptors.js';
 import type { BaseCallOptions } from '../../../rpc/client/options.js';
 import type { Target } from '../../../rpc/cluster/naming.js';
-import { userFieldMap } from '../../../rpc/message-options.js';
 import type { Tensors } from '../../../schema/payload/layout.js';
 import {
   checkTensors,
@@ -32,7 +31,6 @@ import {
 import { dtypeOf } from '../datatypes.js';
 import {
   checkParameters,
-  FAILS_STREAM,
   IS_FINAL,
   WANTS_EMPTY_FINAL,
   type Inference,
@@ -285,11 +283,8 @@ export class InferenceClient extends Channel {
     options: RequestOptions & QueryOptions = {},
   ): AsyncGenerator<InferReply> {
     const { request } = await this.#prepare(modelNamed(model, options), inputs, options, options);
-    const userFields = userFieldMap(options.userFields, new Map([[FAILS_STREAM, 'true']]));
-    for await (const { error, final, ...reply } of this.#converse([{ message: request }], {
-      ...options,
-      userFields,
-    })) {
+    // The user field `triton_grpc_error` would give a failure its status, but Triton 2.51.0 can crash on it.
+    for await (const { error, final, ...reply } of this.#converse([{ message: request }], options)) {
       if (error) throw error;
       if (!final || reply.outputs.size > 0) yield reply;
     }
