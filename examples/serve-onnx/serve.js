@@ -1,35 +1,65 @@
-// Serves an ONNX model to Paddle Serving's clients, and writes the .prototxt that they need.
-// Usage, after "npm install" in this folder: node serve.js MODEL.onnx CLIENT.prototxt [PORT]
+// Serves an ONNX model to Triton's clients and to Paddle Serving's on one port, and writes the .prototxt that Paddle's need.
+// Run "npm install" in this folder first.
 import { writeFileSync } from 'node:fs';
+import { parse } from 'node:path';
+import { parseArgs } from 'node:util';
 import { InferenceSession, Tensor as OnnxTensor } from 'onnxruntime-node';
-import { ServingServer } from 'tensorwire/paddle';
+import { BytesTensor, InferenceServer } from 'tensorwire/inference';
 
-const [model, configPath, port = 9393] = process.argv.slice(2);
-if (configPath === undefined) throw new Error('usage: node serve.js MODEL.onnx CLIENT.prototxt [PORT]');
-const session = await InferenceSession.create(model);
+const USAGE =
+  'usage: node serve.js MODEL.onnx [CLIENT.prototxt [PORT]] [--name NAME] [--max-batch-size N] [--max-wait-ms MS]';
+const { values: flags, positionals } = parseArgs({
+  options: {
+    name: { type: 'string' },
+    'max-batch-size': { type: 'string' },
+    'max-wait-ms': { type: 'string', default: '2' },
+  },
+  allowPositionals: true,
+});
+const [path, configPath, port = 9393] = positionals;
+if (path === undefined) throw new Error(USAGE);
+const session = await InferenceSession.create(path);
+const { inputMetadata, outputMetadata } = session;
 
-const CODES = { int64: 0, float32: 1, int32: 2, float16: 5, uint8: 7, int8: 8, string: 20 };
+/** ONNX has a name for each size that varies. */
+const signatureOf = (tensors) =>
+  Object.fromEntries(
+    tensors.map(({ name, type, shape }) => [
+      name,
+      {
+        dtype: type === 'string' ? 'bytes' : type,
+        shape: shape?.map((size) => (typeof size === 'number' ? size : -1)),
+      },
+    ]),
+  );
 
-/** A config's shape leaves the batch out, and has -1 where ONNX has a name. */
-function variable(side, { name, type, shape }) {
-  const sizes = shape.slice(1).map((size) => ` shape: ${typeof size === 'number' ? size : -1}`);
-  return `${side}_var { name: "${name}" alias_name: "${name}" ${side}_type: ${CODES[type]}${sizes.join('')} }\n`;
-}
+// Joining requests is right only where rows are independent, so it is the default only if the model calls them a batch.
+const hasBatch = [...inputMetadata, ...outputMetadata].every(({ shape }) => /batch/i.test(shape?.[0]));
+const maxBatchSize = Number(flags['max-batch-size'] ?? (hasBatch ? 64 : 0));
 
-const config = [
-  ...session.inputMetadata.map((input) => variable('feed', input)),
-  ...session.outputMetadata.map((output) => variable('fetch', output)),
-].join('');
-writeFileSync(configPath, config);
+// Tensors of numbers pass both ways as they are, with no copy.
+const feedOf = (value) =>
+  value instanceof BytesTensor ? new OnnxTensor('string', value.texts(), value.shape) : value;
 
-// Tensors pass both ways as { type, data, dims }, with no copy.
-const server = new ServingServer(
-  ({ inputs }) =>
+const name = flags.name ?? parse(path).name;
+const server = new InferenceServer().addModel(name, {
+  inputs: signatureOf(inputMetadata),
+  outputs: signatureOf(outputMetadata),
+  batching: maxBatchSize === 0 ? undefined : { maxBatchSize, maxWaitMs: Number(flags['max-wait-ms']) },
+  run: (inputs, { outputs }) =>
     session.run(
-      Object.fromEntries(
-        Array.from(inputs, ([name, { type, data, dims }]) => [name, new OnnxTensor(type, data, dims)]),
-      ),
+      Object.fromEntries(Object.entries(inputs).map(([key, value]) => [key, feedOf(value)])),
+      outputs,
     ),
-  { config },
+});
+try {
+  const config = server.addServing(name);
+  if (configPath) writeFileSync(configPath, config);
+} catch (error) {
+  if (error.code !== 'UNSUPPORTED') throw error;
+  console.error(`Serving's clients are left out: ${error.message}`);
+}
+console.log(
+  `model "${name}", ${maxBatchSize === 0 ? 'with no batching' : `in batches of up to ${maxBatchSize}`}`,
 );
 console.log(`listening on ${(await server.listen({ port: Number(port) })).address}`);

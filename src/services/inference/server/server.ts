@@ -11,6 +11,7 @@ import { protobufMethod } from '../methods.js';
 import { Model, type ModelDefinition } from './model.js';
 import { noSharedMemory, PLATFORM, Repository } from './repository.js';
 import { restRoutes, type Queries } from './rest-routes.js';
+import { servingConfigOf, servingServerOf } from './serving.js';
 import { serveStream } from './stream.js';
 
 const EXTENSIONS = ['binary_tensor_data', 'model_configuration', 'parameters'];
@@ -80,6 +81,17 @@ export class InferenceServer extends Server {
   addModel<const Inputs extends TensorSignatures>(name: string, model: ModelDefinition<Inputs>): this {
     this.models.add(new Model(name, model));
     return this;
+  }
+
+  /**
+   * Answers Paddle Serving's clients too, with one of the models: their call names none. With no version it is the
+   * highest at the time of each call. Returns the text of the .prototxt that those clients load.
+   */
+  addServing(name: string, version = ''): string {
+    const wanted = { name: checkText('name', name), version: checkText('version', version) };
+    const config = servingConfigOf(this.models.get(wanted));
+    this.addService(servingServerOf(() => this.models.get(wanted)));
+    return config;
   }
 
   /** Removes one version, or all of them, and says whether there was any. Requests that have begun still finish. */
