@@ -1,8 +1,11 @@
 // The files that commands are given.
 import { readFileSync } from 'node:fs';
+import { buffer } from 'node:stream/consumers';
 import { asError, inContext, ioError, TensorwireError } from '../../core/errors.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { decodeText, show } from '../../core/text.js';
+import { within } from '../../files/errors.js';
+import { chunksOf } from '../../files/streams.js';
 import { readTensors } from '../../files/tensor-file.js';
 import { printError } from './output.js';
 
@@ -13,6 +16,12 @@ export function contentsOf(path: string): Buffer {
     throw inContext(path, ioError('read it', thrown));
   }
 }
+
+export const bytesAt = (path: string): Promise<Buffer> => within(path, () => buffer(chunksOf(path)));
+
+/** The text of `--data`, which is itself, or `@FILE`, or `@-` for standard input. */
+export const dataText = async (data: string): Promise<string> =>
+  data.startsWith('@') ? decodeText(await bytesAt(data.slice(1) || '-')) : data;
 
 /** Parses a text file, and names it in any error. */
 export function parsedFile<T>(path: string, parse: (text: string) => T): T {

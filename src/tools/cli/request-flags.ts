@@ -1,10 +1,7 @@
 // How `call` and `press` are told what to send.
-import { buffer } from 'node:stream/consumers';
 import { asError, inContext, TensorwireError } from '../../core/errors.js';
 import { suggestion } from '../../core/suggest.js';
-import { decodeText, show } from '../../core/text.js';
-import { within } from '../../files/errors.js';
-import { chunksOf } from '../../files/streams.js';
+import { show } from '../../core/text.js';
 import { Channel } from '../../rpc/client/channel.js';
 import type { CallOptions, Reply } from '../../rpc/client/interceptors.js';
 import type { Message } from '../../schema/plan.js';
@@ -13,7 +10,7 @@ import type { Method } from '../../schema/service.js';
 import { clientFrom, protocolFlags, sentOnce } from './client-flags.js';
 import { UsageError, type Values } from './command.js';
 import { choiceFlag, listFlag, pathFlag, textFlag } from './flags.js';
-import { denseTensors } from './inputs.js';
+import { bytesAt, dataText, denseTensors } from './inputs.js';
 import { jsonValuesIn } from './json-values.js';
 import type { Reflection } from './reflection.js';
 import { layoutsIn, methodIn, namesIn, schemaFlags, schemaFrom } from './schema-flags.js';
@@ -52,8 +49,6 @@ export interface PreparedCall {
   /** Makes the call, if its replies are a stream. */
   readonly stream: () => AsyncIterable<Reply<Message>> & Pick<Reply<Message>, 'userFields'>;
 }
-
-const bytesAt = (path: string): Promise<Buffer> => within(path, () => buffer(chunksOf(path)));
 
 function headersFrom(values: RequestValues): CallOptions {
   const { field, 'log-id': logId, 'request-code': code } = values;
@@ -102,7 +97,7 @@ async function reflectedSchema(
 }
 
 async function messagesFrom(data: string, { request, requestStream }: Method): Promise<Message[]> {
-  const json = data.startsWith('@') ? decodeText(await bytesAt(data.slice(1) || '-')) : data;
+  const json = await dataText(data);
   return (requestStream ? jsonValuesIn(json) : [json]).map((text, index) => {
     try {
       return request.parse(text);
