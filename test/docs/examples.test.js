@@ -8,6 +8,7 @@ import { HTTP_ROWS } from '../interop/matrix/http-rows.js';
 import { ROWS } from '../interop/matrix/rows.js';
 import { PADDLE_ROWS } from '../interop/paddle/rows.js';
 import { TOOL_ROWS } from '../interop/tool-rows.js';
+import { TRITON_ROWS } from '../interop/triton/rows.js';
 import { defer, scratchFolder, test } from '../support/harness.js';
 import { CLI, cli, startServer } from '../support/processes.js';
 import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
@@ -76,6 +77,10 @@ test('the compatibility tables have the rows that are run, with their peers', ()
   assertTable(
     'Shown | Program',
     TOOL_ROWS.map(({ name, peer }) => [name, peer]),
+  );
+  assertTable(
+    'Shown | Against',
+    TRITON_ROWS.map(({ name, peer }) => [name, peer]),
   );
   assertTable(
     'Shown | Peer',

@@ -10,6 +10,7 @@ import { BRPC, BRPC_PEER, javaPeer, OURS } from './matrix/peers.js';
 import { ROWS } from './matrix/rows.js';
 import { PADDLE_ROWS } from './paddle/rows.js';
 import { TOOL_ROWS } from './tool-rows.js';
+import { stopTriton, TRITON_ROWS } from './triton/rows.js';
 
 const hasIpv6 = Object.values(networkInterfaces())
   .flat()
@@ -52,6 +53,7 @@ const checks = [
   ...GRPC_CHECKS,
   ...TOOL_ROWS,
   ...PADDLE_ROWS,
+  ...TRITON_ROWS,
 ];
 
 const totals = { passed: 0, failed: 0 };
@@ -68,5 +70,6 @@ for (const { peer, name, obstacle, prepare, run } of checks) {
   if (error) console.log(error);
   totals[error ? 'failed' : 'passed']++;
 }
+await stopTriton();
 console.log(`${totals.passed} passed, ${totals.failed} failed`);
 process.exit(totals.failed > 0 || totals.passed === 0 ? 1 : 0);

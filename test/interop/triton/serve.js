@@ -1,0 +1,3 @@
+import { ourTriton } from './models.js';
+
+console.log(`listening on ${(await ourTriton().listen()).address}`);
