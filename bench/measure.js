@@ -29,38 +29,36 @@ export function cpuSeconds(pid) {
 }
 
 /**
- * One run on a fresh server and a fresh client. `value` is calls a second for empty calls, else GB/s. `cpu` is both
- * processes' seconds for a million calls or a GB, and `peakMiB` the sum of their largest resident sizes.
+ * One run of a fresh client. `value` is calls a second for empty calls, else GB/s. `cpu` is the seconds for a million
+ * calls or a GB, and `peakMiB` the sum of the largest resident sizes, of the client and the processes in `others`.
  */
-export async function measure({ command, server: serverCommand = command }, workload, seconds) {
+export async function measureClient(command, address, workload, seconds, others = []) {
   const { bytes, inFlight, action = 'push' } = workload;
+  const words = [...command.slice(1), action, address, bytes, inFlight, seconds].map(String);
+  const client = spawn(command[0], words, {
+    stdio: ['pipe', 'pipe', 'inherit'],
+    timeout: 60_000 + 2000 * seconds,
+  });
+  const closed = once(client, 'close');
+  const total = (figure) => [client.pid, ...others].reduce((sum, pid) => sum + figure(pid), 0);
+  const marks = [];
+  for await (const line of createInterface(client.stdout)) {
+    marks.push({ line, at: performance.now(), cpu: total(cpuSeconds), peakMiB: total(peakResident) / MiB });
+    if (marks.length === 2) client.stdin.end();
+  }
+  if ((await closed)[0] !== 0) throw new Error(`${command.join(' ')} failed`);
+  const [start, end] = marks;
+  const [rate, p99Micros] = end.line.split(' ').map(Number);
+  const value = bytes === 0 ? rate : (rate * bytes) / 1e9;
+  const work = ((bytes === 0 ? rate / 1e6 : value) * (end.at - start.at)) / 1000;
+  return { value, p99Micros, cpu: (end.cpu - start.cpu) / work, peakMiB: end.peakMiB };
+}
+
+/** One run on a fresh server and a fresh client, with the figures of both. */
+export async function measure({ command, server: serverCommand = command }, workload, seconds) {
   const server = await startServer(serverCommand[0], [...serverCommand.slice(1), 'serve']);
   try {
-    const words = [...command.slice(1), action, server.address, bytes, inFlight, seconds].map(String);
-    const client = spawn(command[0], words, {
-      stdio: ['pipe', 'pipe', 'inherit'],
-      timeout: 60_000 + 2000 * seconds,
-    });
-    const closed = once(client, 'close');
-    const marks = [];
-    for await (const line of createInterface(client.stdout)) {
-      const total = (figure) => figure(client.pid) + figure(server.child.pid);
-      if (
-        marks.push({
-          line,
-          at: performance.now(),
-          cpu: total(cpuSeconds),
-          peakMiB: total(peakResident) / MiB,
-        }) === 2
-      )
-        client.stdin.end();
-    }
-    if ((await closed)[0] !== 0) throw new Error(`${command.join(' ')} failed`);
-    const [start, end] = marks;
-    const [rate, p99Micros] = end.line.split(' ').map(Number);
-    const value = bytes === 0 ? rate : (rate * bytes) / 1e9;
-    const work = ((bytes === 0 ? rate / 1e6 : value) * (end.at - start.at)) / 1000;
-    return { value, p99Micros, cpu: (end.cpu - start.cpu) / work, peakMiB: end.peakMiB };
+    return await measureClient(command, server.address, workload, seconds, [server.child.pid]);
   } finally {
     await server.stop();
   }

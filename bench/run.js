@@ -5,13 +5,14 @@ import { fail } from '../scripts/tools.js';
 import { CALLS, MORE_CALLS } from './calls.js';
 import { CODECS } from './codecs.js';
 import { EMBEDDING } from './embedding.js';
+import { INFERENCE } from './inference.js';
 import { interleaved, median, rounded } from './measure.js';
 import { TRANSFER } from './transfer.js';
 
 // A workload is `{ name, unit, ours, peers }`, or has `samples` that measures both sides at once. `ours` and each peer's
 // `sample` take the seconds, and give a `value`, higher when faster, beside any other figures. A peer may have a `target`
 // for the ratio, and a workload or a peer a reason why it is `missing`.
-const MAIN = [...CALLS, ...CODECS, EMBEDDING, ...TRANSFER];
+const MAIN = [...CALLS, ...CODECS, EMBEDDING, ...TRANSFER, ...INFERENCE];
 const ALL = [...MAIN, ...MORE_CALLS];
 
 function readOptions() {
