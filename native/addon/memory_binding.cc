@@ -1,7 +1,10 @@
 // The pool, its counters and checksums for JavaScript. src/core/buffer/native.ts declares each function's
 // signature.
+#include <algorithm>
+
 #include "addon/binding.h"
 #include "addon/js_memory.h"
+#include "core/bulk_copy.h"
 #include "core/crc32c.h"
 #include "core/iobuf.h"
 
@@ -17,6 +20,13 @@ Napi::Value allocate(Args args) {
 void dispose_buffer(Args args) { dispose(args.Env(), args[0]); }
 
 void detach_buffer(Args args) { Environment::of(args.Env())->detach(args[0]); }
+
+void copy_past_cache(Args args) {
+  const std::span<uint8_t> to = bytes_of(args.Env(), args[0]);
+  const std::span<uint8_t> from = bytes_of(args.Env(), args[2]);
+  const size_t at = std::min(to.size(), size_arg(args[1]));
+  bulk_copy(to.data() + at, from.data(), std::min(from.size(), to.size() - at));
+}
 
 void set_pool_limit(Args args) { Pool::shared().set_limit(size_arg(args[0])); }
 
@@ -40,6 +50,7 @@ void define_memory(Napi::Object exports) {
   define<allocate>(exports, "allocate");
   define<dispose_buffer>(exports, "dispose");
   define<detach_buffer>(exports, "detach");
+  define<copy_past_cache>(exports, "copyPastCache");
   define<set_pool_limit>(exports, "setPoolLimit");
   define<stats>(exports, "stats");
   if (has_crc32c()) define<checksum>(exports, "crc32c");

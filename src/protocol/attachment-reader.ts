@@ -1,9 +1,13 @@
 import { detachedError, stillHolds } from '../core/buffer/bytes.js';
+import { addon } from '../core/buffer/native.js';
 import type { Place } from '../core/buffer/place.js';
 import { countCopy } from '../core/buffer/pool.js';
 import { checkPlace, DROP, type Sink } from '../core/buffer/sink.js';
 import { asError, type TensorwireError } from '../core/errors.js';
 import { crc32c } from './checksum.js';
+
+/** Reading a larger place into the cache, only to overwrite it, would take as long as the copy. */
+const UNCACHED_SIZE = 4 * 1024 * 1024;
 
 /** Leads a run of bytes into its sink's places. After a fault it counts the rest off and keeps none. */
 export class AttachmentReader {
@@ -92,7 +96,10 @@ export class AttachmentReader {
       return count;
     }
     // A view costs more than copying a record's header a byte at a time.
-    if (count > 32) window.set(bytes.subarray(start, start + count), this.start);
+    const part =
+      count > 32 ? (count === bytes.length ? bytes : bytes.subarray(start, start + count)) : undefined;
+    if (part && window.length >= UNCACHED_SIZE) addon.copyPastCache(window, this.start, part);
+    else if (part) window.set(part, this.start);
     else for (let i = 0; i < count; i++) window[this.start + i] = bytes[start + i] ?? 0;
     countCopy(count);
     this.advance(count);

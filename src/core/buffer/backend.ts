@@ -20,6 +20,8 @@ export interface BufferBackend<Handle> {
   dispose(buffer: ArrayBufferLike): void;
   /** Frees a buffer of the engine's now. The fallback leaves it to the collector. */
   detach(buffer: ArrayBufferLike): void;
+  /** As `to.set(from, at)`, for a destination that is too large to stay in the cache. The two must not overlap. */
+  copyPastCache(to: Uint8Array, at: number, from: Uint8Array): void;
   setPoolLimit(bytes: number): void;
   stats(): HostStats;
 

@@ -121,6 +121,9 @@ const backend: BufferBackend<Handle> = {
   allocate: allocateBuffer,
   dispose: disposeBuffer,
   detach: () => undefined,
+  copyPastCache(to, at, from) {
+    to.set(from, at);
+  },
   setPoolLimit: (bytes) => void (counters.poolLimit = bytes),
   stats: () => counters,
 

@@ -14,6 +14,8 @@ export abstract class ByteSource {
   bytes = new IOBuf();
   /** All that has come so far. */
   received = 0;
+  /** What its peer has paid towards announcements, in bytes of whole messages. A connection's calls can share it. */
+  credit = { bytes: 0 };
   readonly #budget: ReceiveBudget | undefined;
   #share: Share | undefined;
   /** Set once no more will come: null for an orderly end. */

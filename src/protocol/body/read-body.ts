@@ -22,7 +22,7 @@ export interface BodyFormat {
 
 /** A smaller message is not worth reading into place. */
 const LARGE_MESSAGE = 64 * 1024;
-/** This share of a body has to come before its tensors are placed, so that announcing a size costs us nothing. */
+/** This share of a body has to have come before its tensors are placed, in it or in earlier ones. So announcing a size is not free. */
 const EARNEST = 1 / 8;
 /** The tag and the length of the attachment's field. */
 const FIELD_HEAD = 10;
@@ -73,12 +73,16 @@ export function* readBody(
     source.unshift(new IOBuf().appendRef(plain));
     size = plain.length;
   }
-  if (size >= LARGE_MESSAGE) yield* source.expect(Math.ceil(EARNEST * size));
+  const { credit } = source;
+  const earnest = size >= LARGE_MESSAGE ? Math.ceil(EARNEST * size) : 0;
+  if (credit.bytes >= earnest) credit.bytes -= earnest;
+  else yield* source.expect(earnest);
   const { message, attachment } = yield* partsOf(source, size, format, receiver);
   const tail = message >= LARGE_MESSAGE && receiver.takesMessageTail() ? message : 0;
   yield* source.expect(message - tail);
   const head = message > tail ? source.bytes.cutBytes(message) : NO_BYTES;
   const sink = receiver.read(head, { body, attachment, metaHeap: 0, warmBytes: Infinity }, tail);
   yield* source.fill(new ByteRun(sink, tail + attachment));
+  credit.bytes = Math.min(maxBodySize, credit.bytes + body);
   source.endMessage();
 }

@@ -18,6 +18,7 @@ import {
 import { CALL_ENDED } from '../status.js';
 import type { Carrier, HttpExchange } from './exchange.js';
 import { headerValue } from './headers.js';
+import { Input } from './inflow.js';
 
 /** Node writes only between turns of the event loop. With a burst sent in parts, the server works on one while we make the next. */
 const REQUESTS_A_TURN = 16;
@@ -41,6 +42,7 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
   readonly #connecting = new AbortController();
   readonly #exchanges = new Set<HttpExchange>();
   readonly #unsent = new Set<HttpExchange>();
+  readonly #input = new Input();
   #sentThisTurn = 0;
   #socket: Wire | undefined;
   #authorization: string | undefined;
@@ -76,6 +78,7 @@ export abstract class HttpClientConnection implements ClientConnection, Carrier 
 
   start(exchange: HttpExchange): void {
     exchange.carrier = this;
+    exchange.inflow.join(this.#input);
     exchange.receivedBefore = this.receivedBytes;
     if (this.#exchanges.add(exchange).size === 1) this.#socket?.ref();
     this.#unsent.add(exchange);

@@ -1,5 +1,6 @@
 import { Agent, request } from 'node:http';
 import type { Socket } from 'node:net';
+import { discard } from '../../core/buffer/pool.js';
 import { toNodeSocket, type Destination } from '../../transport/connect.js';
 import type { Link } from '../../transport/link.js';
 import type { ClientSettings, ConnectionOwner } from '../client.js';
@@ -23,6 +24,10 @@ export class Http1Client extends HttpClientConnection {
   protected override attach(link: Link): Socket {
     const socket = toNodeSocket(link) as Socket;
     this.#agent = agentOf(socket);
+    // By then Node's parser has copied the body out of it.
+    socket.on('data', (chunk: Buffer) => {
+      process.nextTick(discard, chunk);
+    });
     return socket;
   }
 

@@ -4,6 +4,7 @@ import { inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { ByteSource } from '../body/byte-source.js';
 import { chargeUnread, forgetUnread, type Backlog } from '../stream/unread-budget.js';
+import { ReadBuffers } from './read-buffers.js';
 
 /** About the heap that Node holds for a chunk. */
 const CHUNK_COST = 256;
@@ -13,11 +14,23 @@ const SMALL_CHUNK = 1024;
 const worthKeeping = ({ length, buffer }: Buffer): boolean =>
   length >= SMALL_CHUNK && 8 * length >= buffer.byteLength;
 
+/** What the inflows of one connection share. */
+export class Input {
+  readonly credit = { bytes: 0 };
+  readonly readBuffers = new ReadBuffers();
+}
+
 /** The body of a request or a response, from one of Node's streams. */
 export class Inflow extends ByteSource implements Backlog {
+  #readBuffers: ReadBuffers | undefined;
   #readable: Readable | undefined;
   /** What Node has been given since the stream was paused. Undefined while it flows. */
   #backlog: number | undefined;
+
+  join({ credit, readBuffers }: Input): void {
+    this.credit = credit;
+    this.#readBuffers = readBuffers;
+  }
 
   /** Once the stream has ended or closed, `verdict` says why it is not whole, if it is not. */
   attach(readable: Readable, verdict: () => TensorwireError | undefined): void {
@@ -82,6 +95,7 @@ export class Inflow extends ByteSource implements Backlog {
     }
     if (chunk === null || readable.readableLength > 0) return Readable.prototype.push.call(readable, chunk);
     this.#onData(chunk);
+    if (this.bytes.length === 0) this.#readBuffers?.onCopied(chunk);
     return true;
   }
 }

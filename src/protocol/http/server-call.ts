@@ -17,7 +17,7 @@ import { LOOKS } from '../stall-watch.js';
 import { CALL_ENDED, cancelledError, refusalOf, type Refusal } from '../status.js';
 import { admitVisit, type Visit } from './browsers.js';
 import { contentTypeIn, readRequestMeta } from './headers.js';
-import { Inflow } from './inflow.js';
+import { Inflow, type Input } from './inflow.js';
 import { Outflow } from './outflow.js';
 import { readUserFields, writeReplyHeaders, writeUserFields } from './user-fields.js';
 
@@ -48,6 +48,7 @@ export interface Carrier {
   readonly host: Host;
   readonly client: Client;
   readonly session: Session;
+  readonly input: Input;
   /** A promise while too many replies wait to be written for another call to be read. */
   room(): Promise<void> | undefined;
   /** The bytes of the replies that wait to be written have changed by this much. */
@@ -112,6 +113,7 @@ export abstract class HttpCall {
     this.transaction = transaction;
     this.carrier = carrier;
     this.inflow = new Inflow(carrier.host.budget);
+    this.inflow.join(carrier.input);
     this.inflow.attach(body, () => (transaction.isWhole() ? undefined : cancelledError()));
     this.#outflow = new Outflow(response);
   }

@@ -19,6 +19,7 @@ import {
 } from '../server.js';
 import { StallWatch } from '../stall-watch.js';
 import { refusalOf, type Refusal } from '../status.js';
+import { Input } from './inflow.js';
 import type { Carrier, HttpCall, HttpMeta } from './server-call.js';
 
 /** By server, the requests that are open: waiting, being read, running or being answered. */
@@ -30,6 +31,7 @@ export abstract class HttpConnection implements ServerConnection, Carrier {
   readonly host: Host;
   readonly client: Client;
   readonly session: Session;
+  readonly input = new Input();
   protected readonly socket: Socket;
   /** Close once the work is done. */
   protected finishing: boolean;
