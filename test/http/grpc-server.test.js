@@ -196,7 +196,7 @@ test('calls that are reset as fast as they are made still count until their hand
   await once(session, 'connect');
   for (let round = 0; round < 30 && !session.destroyed; round++) {
     const streams = Array.from({ length: 20 }, () => open(session).end(NOTHING));
-    for (const _ of [1, 2]) await new Promise((resolve) => session.ping(resolve));
+    for (let trip = 0; trip < 2; trip++) await new Promise((resolve) => session.ping(resolve));
     for (const stream of streams) stream.close(8);
   }
   assert.equal(most, 50);

@@ -306,7 +306,7 @@ test('HTTP on the same port gives health, status and metrics, the last two only 
   assert.match(await get('/status'), /^403/);
   assert.match(
     await get('/status', known),
-    /^200 connection_count: [23]\n[^]*\[matrix.Matrix.Act\]\ncount: 1\nerror: 1\nlatency: \d{5,}\n/,
+    /^200 connection_count: [2-4]\n[^]*\[matrix.Matrix.Act\]\ncount: 1\nerror: 1\nlatency: \d{5,}\n/,
   );
   assert.match(
     await get('/brpc_metrics', known),

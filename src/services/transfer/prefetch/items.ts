@@ -30,7 +30,7 @@ export function packItem(item: unknown, tensors: Tensor[], depth = 0): unknown {
   if (types.isTypedArray(item))
     return [Buffer.isBuffer(item) ? 'buffer' : 'typed', tensors.push(Tensor.wrap(item)) - 1];
   if (Array.isArray(item)) return ['array', ...Array.from(item, pack)];
-  if (isMap(item)) return ['map', ...[...(item)].flat().map(pack)];
+  if (isMap(item)) return ['map', ...[...item].flat().map(pack)];
   if (item instanceof Date) return ['date', pack(item.getTime())];
   if (typeof item === 'object' && [Object.prototype, null].includes(Object.getPrototypeOf(item) as object))
     return Object.fromEntries(Object.entries(item).map(([key, value]) => [key, pack(value)]));
