@@ -1,5 +1,5 @@
 import type { Sink } from '../core/buffer/sink.js';
-import { inContext, type TensorwireError } from '../core/errors.js';
+import { asError, inContext, type TensorwireError } from '../core/errors.js';
 import { RpcCode } from '../core/rpc-codes.js';
 import { OPAQUE_FORM, type MessageForm } from '../schema/attachment-field.js';
 import { Filling } from '../schema/payload/filling.js';
@@ -11,6 +11,12 @@ import type { MessageMeta } from './meta.js';
 /** For a reply that cannot be read. Some services report a failure inside their message. */
 export function replyError(fault: TensorwireError): TensorwireError {
   return inContext('the reply', fault, { rpcCode: fault.remote ? RpcCode.EINTERNAL : RpcCode.ERESPONSE });
+}
+
+/** For what reading a reply throws. What has no number yet is a fault of the reply's bytes. */
+export function readError(thrown: unknown): TensorwireError {
+  const error = asError(thrown);
+  return error.rpcCode === undefined ? replyError(error) : error;
 }
 
 /** Reads one reply into the places that its call asked for. It owns the payload until that is taken. */

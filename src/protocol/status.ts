@@ -30,6 +30,9 @@ export interface Refusal extends Pick<ErrorDetails, 'userFields' | 'grpcStatus' 
   readonly errorText: string;
 }
 
+/** Of a refusal's text, in a meta or as the body of an HTTP response. It is far below any client's limit on a meta. */
+export const MAX_ERROR_TEXT = 16 * 1024;
+
 /** brpc's own table: its number, the gRPC status and the HTTP status. A status reads as the first number that has it. */
 const STATUSES: readonly (readonly [rpcCode: number, grpc: number, http: number])[] = [
   [RpcCode.EINTERNAL, GrpcStatus.INTERNAL, 500],

@@ -12,9 +12,9 @@ import { packBody } from '../body/pack-body.js';
 import { read, type Reading } from '../body/reading.js';
 import type { ClientCall, ClientSettings, Exchange } from '../client.js';
 import type { MessageMeta, RequestMeta } from '../meta.js';
-import { replyError, ReplyReceiver } from '../reply-receiver.js';
+import { readError, ReplyReceiver } from '../reply-receiver.js';
 import type { Body } from '../seal.js';
-import { CALL_ENDED, remoteError, type Refusal } from '../status.js';
+import { CALL_ENDED, MAX_ERROR_TEXT, remoteError, type Refusal } from '../status.js';
 import { codingOf, errorCodeIn, metaOf, writeRequestMeta } from './headers.js';
 import { Inflow } from './inflow.js';
 import { Outflow } from './outflow.js';
@@ -27,9 +27,6 @@ export interface Carrier {
   fail(exchange: HttpExchange, error: TensorwireError): void;
   onWritten(): void;
 }
-
-/** Of the body of a response that is no reply. */
-const MAX_ERROR_TEXT = 16 * 1024;
 
 /** Makes the call's attachment the whole body, for all of its exchanges to share. */
 export function sealBody(
@@ -143,16 +140,10 @@ export abstract class HttpExchange implements Exchange {
       yield* reading(receiver);
       this.inflow.check();
     } catch (thrown) {
-      this.carrier?.fail(this, this.readError(thrown));
+      this.carrier?.fail(this, readError(thrown));
       return;
     }
     this.carrier?.succeed(this, receiver.take());
-  }
-
-  /** What has no number yet is a fault of the reply's bytes. */
-  protected readError(thrown: unknown): TensorwireError {
-    const error = asError(thrown);
-    return error.rpcCode === undefined ? replyError(error) : error;
   }
 
   protected refusedWith(refusal: Refusal, headers: IncomingHttpHeaders): TensorwireError {

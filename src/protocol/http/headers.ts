@@ -4,6 +4,7 @@ import { invalid } from '../../core/checks.js';
 import { fieldError } from '../../core/errors.js';
 import { COMPRESSIONS } from '../compression.js';
 import type { MessageMeta, RequestMeta } from '../meta.js';
+import { GrpcStatus } from '../status.js';
 
 /** Of all the headers of a request or a response. It is also the most that Node's HTTP/2 sends. */
 export const MAX_HEADER_SIZE = 64 * 1024;
@@ -73,7 +74,7 @@ export function compressTypeIn(headers: IncomingHttpHeaders, name: string): numb
   const compressType = CODINGS.indexOf(coding.toLowerCase());
   if (compressType >= 0) return compressType;
   const error = fieldError('UNSUPPORTED', name, coding, 'it must be gzip, deflate or identity');
-  throw Object.assign(error, { httpStatus: 415, grpcStatus: 12 });
+  throw Object.assign(error, { httpStatus: 415, grpcStatus: GrpcStatus.UNIMPLEMENTED });
 }
 
 /** The compress type to answer with: the one that is wanted, if the client's list has it, or else one that it has. */

@@ -11,14 +11,13 @@ import { readBody } from '../body/read-body.js';
 import type { Reading } from '../body/reading.js';
 import type { PackedMessage, ServerStream } from '../call-stream.js';
 import type { IncomingCall, Page, ReplyOptions, Target } from '../server.js';
-import { httpStatusOf, refusalOf, type Refusal } from '../status.js';
+import { httpStatusOf, MAX_ERROR_TEXT, refusalOf, type Refusal } from '../status.js';
 import { preflightHeaders } from './browsers.js';
 import { acceptedType, codingOf, compressTypeIn, ERROR_CODE, headerOf, mediaTypeOf } from './headers.js';
 import { HttpCall, type Carrier, type Transaction } from './server-call.js';
 import { writeReplyHeaders, writeUserFields } from './user-fields.js';
 
 const TEXT = 'text/plain; charset=utf-8';
-const MAX_ERROR_TEXT = 16 * 1024;
 const WITHOUT_BODY = [204, 205, 304];
 /** An EventSource connects again whenever a stream ends, and sends the last event's id. This one stops it. */
 const LAST_ID = 'end';

@@ -6,7 +6,7 @@ import { asError, fieldError, inContext, TensorwireError } from '../../core/erro
 import { RpcCode } from '../../core/rpc-codes.js';
 import type { ClientStream } from '../../protocol/call-stream.js';
 import { COMPRESSIONS, compressTypeOf } from '../../protocol/compression.js';
-import { replyError, ReplyReceiver } from '../../protocol/reply-receiver.js';
+import { readError, replyError, ReplyReceiver } from '../../protocol/reply-receiver.js';
 import { CALL_ENDED } from '../../protocol/status.js';
 import { disposePayload, type Payload } from '../../schema/payload/raw.js';
 import type { StreamItem } from '../server/server-call.js';
@@ -75,8 +75,7 @@ async function readReply(
       compression: COMPRESSIONS[compressType] ?? 'none',
     };
   } catch (thrown) {
-    const error = asError(thrown);
-    throw error.rpcCode === undefined ? replyError(error) : error;
+    throw readError(thrown);
   } finally {
     receiver.abandon();
   }

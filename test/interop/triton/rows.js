@@ -9,7 +9,7 @@ import { defer, failure, kept } from '../../support/harness.js';
 import { seeded } from '../../support/random.js';
 import { startServer } from '../../support/processes.js';
 import { installOnnxExample, NO_ONNX_MODEL, NO_TRITON, tritonPython } from './environment.js';
-import { DTYPES } from './models.js';
+import { DTYPES } from '../../inference/models.js';
 import { identityModel } from './onnx-models.js';
 import { runScript, startOnnxExample, startTriton } from './processes.js';
 

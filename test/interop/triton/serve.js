@@ -1,3 +1,3 @@
-import { ourTriton } from './models.js';
+import { serverWithModels } from '../../inference/models.js';
 
-console.log(`listening on ${(await ourTriton().listen()).address}`);
+console.log(`listening on ${(await serverWithModels().listen()).address}`);

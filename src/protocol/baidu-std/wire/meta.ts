@@ -4,7 +4,7 @@ import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { CRC32C } from '../../checksum.js';
 import type { CallMeta, Encoding, RequestMeta } from '../../meta.js';
-import type { Refusal } from '../../status.js';
+import { MAX_ERROR_TEXT, type Refusal } from '../../status.js';
 import { readStreamSettings, writeStreamSettings, type StreamSettings } from './stream-meta.js';
 
 export interface ResponseMeta {
@@ -56,9 +56,6 @@ export function metaFor(correlationId: bigint, encoding: Encoding, contentType: 
   meta.checksumWithAttachment = encoding.checksum === 'with-attachment';
   return meta;
 }
-
-/** Far below any client's limit on a meta. */
-const MAX_ERROR_TEXT = 16 * 1024;
 
 export function refusalMeta(correlationId: bigint, { rpcCode, errorText, userFields }: Refusal): RpcMeta {
   const meta = newMeta(correlationId);

@@ -69,6 +69,9 @@ export async function* serveStream(
     Object.assign(state, change);
     changes.emit('change');
   };
+  const fail = (thrown: unknown): void => {
+    update({ failure: state.failure ?? { thrown } });
+  };
   const send = (message: Inference): Promise<void> =>
     new Promise((written) => {
       if (signal.aborted) written();
@@ -86,7 +89,7 @@ export async function* serveStream(
       }
     } catch (thrown) {
       if (call.userFields.get(FAILS_STREAM) === 'true') {
-        update({ failure: state.failure ?? { thrown } });
+        fail(thrown);
       } else {
         const error = handlerError(thrown, signal.aborted ? RpcCode.ECANCELED : call.abandonedWith);
         const { model, version, id } = request;
@@ -117,9 +120,6 @@ export async function* serveStream(
     }
   }
 
-  const fail = (thrown: unknown): void => {
-    update({ failure: state.failure ?? { thrown } });
-  };
   const stopListening = onAbort(call.signal, ({ reason }) => {
     fail(reason);
   });
