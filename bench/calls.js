@@ -1,96 +1,114 @@
-// Calls over loopback TCP between two processes.
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
-import { root } from '../scripts/tools.js';
-import { KiB, measure, MiB, script, sizesOf } from './measure.js';
+// Calls over TCP between two processes.
+import { delimiter } from 'node:path';
+import { GRPC, LOOP, PLAIN, tensorwire, TRANSFER_LIBRARIES, TUNED, withFlags } from './contenders.js';
+import { KiB, MiB, script, sizesOf } from './measure.js';
+import { races } from './race.js';
 
-function brpcPeer(name, program, needs, ...flags) {
-  const file = join(root, 'build/Release', program);
-  const missing = process.env.BRPC_ROOT && existsSync(file) ? undefined : `it needs ${needs}`;
-  return { name, missing, command: [file, '--minloglevel=2', `--max_body_size=${512 * MiB}`, ...flags] };
-}
-
-export const tensorwire = (...flags) => ({ command: script('tensorwire.js', ...flags) });
-export const TUNED = brpcPeer(
-  'brpc-tuned',
-  'fluid_peer_tcmalloc',
-  'BRPC_ROOT and tcmalloc',
-  '--by_reference',
-  '--bthread_concurrency=4',
-);
-const PLAIN = brpcPeer('brpc', 'fluid_peer', 'BRPC_ROOT');
-const GRPC = { name: 'grpc-js', command: script('grpc.js'), target: 10 };
-
+/** A load has `bytes` and `inFlight`, and may have an `action` or a `network`, or be `cold`. */
 export function calls(name, load, ours, ...peers) {
-  const sampler = (peer) => (seconds) => measure(peer, load, seconds);
-  const unit = load.bytes === 0 ? 'calls/s' : 'GB/s';
-  const contenders = peers.map((peer) => ({ ...peer, sample: sampler(peer) }));
-  return { name, unit, missing: ours.missing, ours: sampler(ours), peers: contenders };
+  return {
+    name,
+    unit: load.bytes === 0 ? 'calls/s' : 'GB/s',
+    network: load.network ?? 'loopback',
+    missing: ours.missing,
+    peers,
+    samples: (options, chosen, ends) => races([ours, ...chosen], load, options, ends),
+  };
 }
 
-/** The last number is the least ratio to tuned brpc that we aim for. */
-const TABLE = [
-  ['empty-1', 0, 1, 1.2],
-  ['empty-64', 0, 64, 1.5],
-  ['64KiB', 64 * KiB, 8, 1.5],
-  ['1MiB', MiB, 4, 2],
-  ['16MiB', 16 * MiB, 2, 2],
-];
-export const LOADS = Object.fromEntries(TABLE.map(([name, bytes, inFlight]) => [name, { bytes, inFlight }]));
+export const LOADS = {
+  'empty-1': { bytes: 0, inFlight: 1 },
+  'empty-64': { bytes: 0, inFlight: 64 },
+  '64KiB': { bytes: 64 * KiB, inFlight: 8 },
+  '1MiB': { bytes: MiB, inFlight: 4 },
+  '16MiB': { bytes: 16 * MiB, inFlight: 2 },
+};
+const SIZES = ['64KiB', '1MiB', '16MiB'];
+const OURS = tensorwire();
+const aim = (peer, target) => ({ ...peer, target });
+const load = (name, more) => ({ ...LOADS[name], ...more });
+/** Gives the workload of a size for pushing and for fetching. */
+const bothWays = (workload) => [workload('', { action: 'push' }), workload('fetch-', { action: 'fetch' })];
 
-/** A model through the store, against the same bytes as one variable in one call. */
-async function wholeModel(model, suffix, action) {
+const TENSOR_PEERS = [
+  aim(LOOP, 0.9),
+  aim(TUNED, 1),
+  ...[PLAIN, GRPC, ...TRANSFER_LIBRARIES].map((peer) => aim(peer, 1)),
+];
+const NO_SPIN = { command: ['TENSORWIRE_SPIN=0', ...OURS.command] };
+
+const MAIN = [
+  calls('empty-1', LOADS['empty-1'], OURS, aim(TUNED, 2.5), PLAIN, GRPC),
+  calls('empty-64', LOADS['empty-64'], OURS, aim(TUNED, 3), PLAIN, GRPC),
+  calls('empty-1-no-spin', LOADS['empty-1'], NO_SPIN, aim(TUNED, 1)),
+  ...SIZES.flatMap((size) =>
+    bothWays((prefix, way) => calls(prefix + size, load(size, way), OURS, ...TENSOR_PEERS)),
+  ),
+  ...Object.entries({ '': [], '-large-heap': ['--heap'] }).flatMap(([suffix, flags]) =>
+    SIZES.map((size) =>
+      calls(
+        `undisposed-${size}${suffix}`,
+        load(size, { action: 'fetch' }),
+        tensorwire('--forget', ...flags),
+        {
+          ...aim(tensorwire(...flags), 0.8),
+          name: 'disposing',
+        },
+      ),
+    ),
+  ),
+];
+
+const GRPC_FLAG = '--protocol=h2:grpc';
+const OVER_GRPC = Object.entries({ 'empty-1': 1.5, 'empty-64': 1.5, '1MiB': 3, '16MiB': 3 }).map(
+  ([name, target]) =>
+    calls(`grpc-${name}`, LOADS[name], tensorwire(GRPC_FLAG), aim(GRPC, target), {
+      ...withFlags(TUNED, GRPC_FLAG),
+      name: 'brpc-grpc',
+    }),
+);
+
+/** A model through the store, against the same bytes as one tensor in one call. `model-2` is the second, and so on. */
+const MODELS = (process.env.TENSORWIRE_MODELS ?? '').split(delimiter).map(async (model, index) => {
   const bytes = model ? 4 * (await sizesOf(model)).reduce((sum, size) => sum + size) : 0;
   const ours = {
     command: script('store.js', `--model=${model}`),
     missing: !model && 'it needs TENSORWIRE_MODELS',
   };
-  const oneTensor = { ...tensorwire(), name: 'one-tensor', target: 0.9 };
-  return calls(
-    `${action === 'push' ? '' : 'fetch-'}model${suffix}`,
-    { bytes, inFlight: 1, action },
-    ours,
-    oneTensor,
+  return bothWays((prefix, way) =>
+    calls(`${prefix}model${index === 0 ? '' : `-${index + 1}`}`, { bytes, inFlight: 1, ...way }, ours, {
+      ...aim(OURS, 0.9),
+      name: 'one-tensor',
+    }),
   );
-}
-
-/** `model` is the first of TENSORWIRE_MODELS, `model-2` the second, and so on. */
-const MODELS = (process.env.TENSORWIRE_MODELS ?? '')
-  .split(delimiter)
-  .flatMap((model, index) =>
-    ['push', 'fetch'].map((action) => wholeModel(model, index === 0 ? '' : `-${index + 1}`, action)),
-  );
-
-const TUNED_GRPC = { ...TUNED, name: 'brpc-grpc', command: [...TUNED.command, '--protocol=h2:grpc'] };
-const GRPC_TARGETS = { 'empty-1': 1.5, 'empty-64': 1.5, '1MiB': 3, '16MiB': 3 };
-
-export const CALLS = [
-  ...TABLE.map(([name, , , target]) =>
-    calls(name, LOADS[name], tensorwire(), GRPC, PLAIN, { ...TUNED, target }),
-  ),
-  ...TABLE.slice(2).map(([name, , , target]) =>
-    calls(`${name}-lent`, LOADS[name], tensorwire('--lend'), { ...TUNED, target }),
-  ),
-  ...Object.entries(GRPC_TARGETS).map(([name, target]) =>
-    calls(`grpc-${name}`, LOADS[name], { command: script('own-proto.js') }, { ...GRPC, target }, TUNED_GRPC),
-  ),
-  ...(await Promise.all(MODELS)),
-];
-
-const fetching = (name) => ({ ...LOADS[name], action: 'fetch' });
-const mixed = (client, server) => ({
-  command: client.command,
-  server: server.command,
-  missing: TUNED.missing,
 });
+
+export const CALLS = [...MAIN, ...OVER_GRPC, ...(await Promise.all(MODELS)).flat()];
+
+const baselines = (name) => (LOADS[name].bytes > 0 ? [TUNED, LOOP] : [TUNED]);
+const mixed = (client, server) => ({ ...TUNED, command: client.command, server: server.command });
+const NO_ADDON = { command: ['NODE_OPTIONS=--no-addons', ...OURS.command] };
+const MANY = '--clients=64';
 
 /** These have no target. */
 export const MORE_CALLS = [
-  calls('256MiB', { bytes: 256 * MiB, inFlight: 1 }, tensorwire(), TUNED),
-  ...['1MiB', '16MiB'].map((name) => calls(`fetch-${name}`, fetching(name), tensorwire(), TUNED)),
-  calls('fetch-1MiB-undisposed', fetching('1MiB'), tensorwire('--forget'), TUNED),
+  ...['veth', 'delayed'].flatMap((network) =>
+    Object.keys(LOADS).map((name) =>
+      calls(`${network}-${name}`, load(name, { network }), OURS, ...baselines(name)),
+    ),
+  ),
+  ...SIZES.map((size) => calls(`echo-${size}`, load(size, { action: 'echo' }), OURS, TUNED)),
+  ...['empty-64', '64KiB', '1MiB'].map((name) =>
+    calls(`clients-${name}`, load(name, { inFlight: 64 }), tensorwire(MANY), withFlags(TUNED, MANY)),
+  ),
+  ...Object.keys(LOADS).map((name) => calls(`cold-${name}`, load(name, { cold: true }), OURS, TUNED)),
+  ...SIZES.map((size) => calls(`${size}-lent`, LOADS[size], tensorwire('--lend'), ...baselines(size))),
+  ...Object.keys(LOADS).map((name) =>
+    calls(`no-addon-${name}`, LOADS[name], NO_ADDON, { ...OURS, name: 'addon' }),
+  ),
+  calls('256MiB', { bytes: 256 * MiB, inFlight: 1 }, OURS, TUNED, LOOP),
   ...['empty-64', '1MiB'].flatMap((name) => [
-    calls(`${name}-to-brpc`, LOADS[name], mixed(tensorwire(), TUNED), TUNED),
-    calls(`${name}-from-brpc`, LOADS[name], mixed(TUNED, tensorwire()), TUNED),
+    calls(`${name}-to-brpc`, LOADS[name], mixed(OURS, TUNED), TUNED),
+    calls(`${name}-from-brpc`, LOADS[name], mixed(TUNED, OURS), TUNED),
   ]),
 ];

@@ -10,7 +10,7 @@ import { decodeVariable, encodeVariable } from 'tensorwire/paddle';
 import { loadProto } from 'tensorwire/rpc';
 import { encodeFrame, parseFrames } from 'tensorwire/wire';
 import { root } from '../scripts/tools.js';
-import { TUNED } from './calls.js';
+import { TUNED } from './contenders.js';
 import { MiB } from './measure.js';
 
 /** Runs of `action` a second. The clock is read once a `batch`, and `check` gets the last result. */

@@ -4,7 +4,9 @@ import { parseArgs } from 'node:util';
 import { listGpus, Tensor } from 'tensorwire';
 import { fail, run } from '../scripts/tools.js';
 import { neighbour } from '../test/device/double.js';
-import { interleaved, measure, median, MiB, rounded, script } from './measure.js';
+import { tensorwire } from './contenders.js';
+import { interleaved, median, MiB, rounded } from './measure.js';
+import { race } from './race.js';
 
 const TARGET = 0.9;
 const COPY_BYTES = 256 * MiB;
@@ -49,9 +51,7 @@ if (!gpu) fail('there is no GPU; "tensorwire devices" says why');
 if (values['with-tests']) run(process.execPath, ['test/run.js', 'device/gpu.test']);
 console.log(gpu.name);
 await comparePinned();
-const [toGpu, toCpu] = ['cuda:0', 'cpu'].map((device) => ({
-  command: script('tensorwire.js', `--device=${device}`),
-}));
+const [toGpu, toCpu] = ['cuda:0', 'cpu'].map((device) => tensorwire(`--device=${device}`));
 await compare('wire to GPU, 16 MiB', { toGpu, 'wire to CPU': toCpu }, (peer) =>
-  measure(peer, { bytes: 16 * MiB, inFlight: 2 }, values.seconds).then(({ value }) => value),
+  race([peer], { bytes: 16 * MiB, inFlight: 2 }, values).then(([{ value }]) => value),
 );

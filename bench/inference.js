@@ -1,6 +1,5 @@
 // The Open Inference Protocol: two clients of one real Triton, and what batching gains on a real model.
 import { devNull } from 'node:os';
-import { join } from 'node:path';
 import {
   installOnnxExample,
   NO_ONNX_MODEL,
@@ -8,25 +7,24 @@ import {
   tritonPython,
 } from '../test/interop/triton/environment.js';
 import { startOnnxExample, startTriton } from '../test/interop/triton/processes.js';
-import { interleaved, measureClient, MiB, script } from './measure.js';
+import { MiB, peerFile, script } from './measure.js';
+import { race, races } from './race.js';
 
-const TRITON_CLIENT = join(import.meta.dirname, 'peers/triton_client.py');
-
-/** One call at a time, whose tensor comes back. GB/s counts it once, and `cpu` and `peakMiB` are the client's alone. */
+/** One call at a time, whose tensor comes back. GB/s counts it once, and the CPU and memory are the client's alone. */
 function echo(name, bytes, protocol) {
   return {
     name,
     unit: 'GB/s',
     missing: NO_TRITON,
     peers: [{ name: 'tritonclient', target: 1.5 }],
-    async samples({ runs, seconds }) {
-      const clients = [
+    async samples(options) {
+      const commands = [
         script('infer.js', `--protocol=${protocol}`),
-        [tritonPython().python, TRITON_CLIENT, protocol],
+        [tritonPython().python, peerFile('triton_client.py'), protocol],
       ];
       const triton = await startTriton();
-      const sample = (command) => measureClient(command, triton[protocol], { bytes, inFlight: 1 }, seconds);
-      return interleaved(clients, runs, sample).finally(triton.stop);
+      const clients = commands.map((command) => ({ command, address: triton[protocol] }));
+      return races(clients, { bytes, inFlight: 1, action: 'echo' }, options).finally(triton.stop);
     },
   };
 }
@@ -34,15 +32,14 @@ function echo(name, bytes, protocol) {
 /** 32 callers of examples/serve-onnx, over gRPC. A size of 0 turns its batching off. */
 const embedding = (maxBatchSize) => async (seconds) => {
   installOnnxExample();
-  const server = await startOnnxExample(
+  const { address, stop } = await startOnnxExample(
     process.env.TENSORWIRE_ONNX_MODEL,
     devNull,
     `--max-batch-size=${maxBatchSize}`,
   );
   const load = { bytes: 0, inFlight: 32 };
-  return measureClient(script('embed.js'), server.address, load, seconds, [server.child.pid]).finally(
-    server.stop,
-  );
+  const [figures] = await race([{ command: script('embed.js'), address }], load, { seconds }).finally(stop);
+  return figures;
 };
 
 export const INFERENCE = [

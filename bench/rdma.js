@@ -6,8 +6,10 @@ import { rdmaObstacle, surveyRdma } from '../dist/transport/rdma/devices.js';
 import { hasCommand } from '../scripts/tools.js';
 import { freePort } from '../test/support/network.js';
 import { run } from '../test/support/processes.js';
-import { calls, LOADS, tensorwire } from './calls.js';
+import { calls, LOADS } from './calls.js';
+import { tensorwire } from './contenders.js';
 import { MiB } from './measure.js';
+import { race } from './race.js';
 
 /** The most that we write at once. */
 const LARGEST_WRITE = 4 * MiB;
@@ -40,10 +42,12 @@ async function bareWrites({ bytes, inFlight }, seconds) {
 }
 
 export const RDMA = ['empty-1', '64KiB', '1MiB', '16MiB'].map((name) => {
-  const load = LOADS[name];
-  const workload = calls(`rdma-${name}`, load, ours, { ...tensorwire(), name: 'our-tcp' });
+  const load = { ...LOADS[name], network: 'host' };
+  const alone = (contender) => async (seconds) => (await race([contender], load, { seconds }))[0];
+  const peers = [{ name: 'our-tcp', sample: alone(tensorwire()) }];
   const missing = !hasCommand('ib_write_bw') && 'it needs perftest';
   if (load.bytes > 0)
-    workload.peers.push({ name: 'ib_write_bw', missing, sample: (seconds) => bareWrites(load, seconds) });
-  return workload;
+    peers.push({ name: 'ib_write_bw', missing, sample: (seconds) => bareWrites(load, seconds) });
+  // perftest cannot take turns with the others.
+  return { ...calls(`rdma-${name}`, load, ours, ...peers), samples: undefined, ours: alone(ours) };
 });

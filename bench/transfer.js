@@ -3,7 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Tensor } from 'tensorwire';
 import { connect, prefetch, workerSource } from 'tensorwire/transfer';
 import { startServer } from '../test/support/processes.js';
-import { calls, LOADS, tensorwire } from './calls.js';
+import { calls, LOADS } from './calls.js';
+import { tensorwire } from './contenders.js';
 import { interleaved, MiB, perSecond, script } from './measure.js';
 
 const PAUSE_MS = 20;

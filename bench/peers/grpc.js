@@ -1,25 +1,30 @@
-// The same service over gRPC, as Paddle has it there: the elements go in the message's `serialized` field.
+// bench.proto's client and server on grpc-js and protobufjs. The elements go in the message's `attachment` field.
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import grpc from '@grpc/grpc-js';
 import protobuf from 'protobufjs';
 import { drive } from './drive.js';
 
-const FP32 = 5;
-const schema = protobuf.loadSync(fileURLToPath(new URL('../../proto/fluid.proto', import.meta.url)));
-const Variable = schema.lookupType('VariableMessage');
+const schema = new protobuf.Root();
+schema.resolvePath = (_, name) =>
+  fileURLToPath(new URL(name === 'bench.proto' ? name : `../../proto/${name}`, import.meta.url));
+const Batch = schema.loadSync('bench.proto').lookupType('Batch');
 
-const method = (name, Reply) => ({
-  path: `/sendrecv.SendRecvService/${name}`,
-  requestSerialize: (message) => Variable.encode(message).finish(),
-  requestDeserialize: (bytes) => Variable.decode(bytes),
-  responseSerialize: (message) => Reply.encode(message).finish(),
-  responseDeserialize: (bytes) => Reply.decode(bytes),
+const [serialize, deserialize] = [
+  (message) => Batch.encode(message).finish(),
+  (bytes) => Batch.decode(bytes),
+];
+const method = (name) => ({
+  path: `/bench.Batches/${name}`,
+  requestSerialize: serialize,
+  requestDeserialize: deserialize,
+  responseSerialize: serialize,
+  responseDeserialize: deserialize,
 });
-const service = {
-  send: method('SendVariable', schema.lookupType('VoidMessage')),
-  get: method('GetVariable', Variable),
-};
+const service = { push: method('Push'), fetch: method('Fetch') };
+
+const isWhole = ({ tensors: [{ dtype, shape }], attachment }) =>
+  dtype === 'float32' && shape.reduce((bytes, size) => bytes * Number(size), 4) === attachment.length;
 
 // The default window and session memory would hold large messages back.
 const options = {
@@ -32,40 +37,40 @@ const options = {
 };
 
 await drive({
-  async serve() {
-    const store = new Map();
+  async serve(host) {
+    const kept = new Map();
     const server = new grpc.Server(options);
     server.addService(service, {
-      send({ request }, done) {
-        const { varname, dataType, dims, serialized } = request;
-        if (dims.length === 0) return done(null, {});
-        const described = dims.reduce((bytes, size) => bytes * Number(size), 4);
-        if (dataType !== FP32 || described !== serialized.length) return done(new Error('bad variable'));
-        store.set(varname, request);
+      push({ request }, done) {
+        if (request.tensors.length === 0) return done(null, {});
+        if (!isWhole(request)) return done(new Error('the elements do not match the message'));
+        kept.set(request.name, request);
         return done(null, {});
       },
-      get: ({ request }, done) => done(null, store.get(request.varname)),
+      fetch: ({ request }, done) => done(null, kept.get(request.name)),
     });
     const port = await promisify(server.bindAsync).call(
       server,
-      '127.0.0.1:0',
+      `${host}:0`,
       grpc.ServerCredentials.createInsecure(),
     );
-    return `127.0.0.1:${port}`;
+    return `${host}:${port}`;
   },
   connect(address, values) {
-    const Client = grpc.makeGenericClientConstructor(service, 'SendRecvService');
+    const Client = grpc.makeGenericClientConstructor(service, 'Batches');
     const client = new Client(address, grpc.credentials.createInsecure(), options);
-    const [send, get] = [client.send, client.get].map((call) => promisify(call).bind(client));
+    const [push, get] = [client.push, client.fetch].map((call) => promisify(call).bind(client));
     const tensor = values && {
-      dataType: FP32,
-      dims: [values.length],
-      serialized: Buffer.from(values.buffer),
+      tensors: [{ name: 'x', dtype: 'float32', shape: [values.length] }],
+      attachment: Buffer.from(values.buffer),
     };
-    const message = { varname: 'w', ...tensor };
+    const message = { name: 'w', ...tensor };
+    let fetched;
+    const fetch = async () => (fetched = await get({ name: 'w' }));
     return {
-      push: () => send(message),
-      contents: async () => (await get({ varname: 'w' })).serialized,
+      push: () => push(message),
+      fetch,
+      contents: async () => (fetched ?? (await fetch())).attachment,
       close: () => client.close(),
     };
   },

@@ -9,7 +9,7 @@ await drive({
     const shape = [1, values.length];
     const into = { out_FP32: Tensor.zeros('float32', shape) };
     return {
-      push: () =>
+      echo: () =>
         client.infer('echo', { in_FP32: Tensor.wrap(values, shape) }, { outputs: ['out_FP32'], into }),
       contents: () => into.out_FP32.bytes,
       close: () => client.close(),

@@ -5,7 +5,7 @@ import { sizesOf } from '../measure.js';
 import { drive } from './drive.js';
 
 await drive({
-  serve: async () => (await new StoreServer().listen()).address,
+  serve: async (host) => (await new StoreServer().listen({ host })).address,
   async connect(address, values, { model }) {
     const client = new StoreClient(address, { sharedMemory: false });
     let end = 0;
