@@ -9,8 +9,8 @@ import { run } from '../support/processes.js';
 const SCHEMA = /^```proto\n(\/\/ (\S+)\n[^]*?)^```/gm;
 const EXAMPLE = /^```js\n([^]*?)^```\n(?:\n```text\n([^]*?)^```)?/gm;
 
-/** Today's pages, as `[path, text]`, with the README first. */
-export const PAGES = ['README.md', ...filesUnder(['docs'], /\.md$/)].map((page) => [
+/** Today's pages, as `[path, text]`, with the README first. The guides are left to guides.test.js. */
+export const PAGES = ['README.md', ...filesUnder(['docs'], /^docs.(?!guides).*\.md$/)].map((page) => [
   page,
   readFileSync(join(root, page), 'utf8'),
 ]);

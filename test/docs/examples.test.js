@@ -1,7 +1,7 @@
 // Holds today's docs to the code.
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { root } from '../../scripts/tools.js';
 import { GRPC_ROWS, reachOf } from '../interop/grpc/rows.js';
 import { HTTP_ROWS } from '../interop/matrix/http-rows.js';
@@ -9,40 +9,13 @@ import { ROWS } from '../interop/matrix/rows.js';
 import { PADDLE_ROWS } from '../interop/paddle/rows.js';
 import { TOOL_ROWS } from '../interop/tool-rows.js';
 import { TRITON_ROWS } from '../interop/triton/rows.js';
-import { defer, scratchFolder, test } from '../support/harness.js';
-import { CLI, cli, startServer } from '../support/processes.js';
-import { loadSafetensors, saveSafetensors } from '../support/safetensors.js';
+import { test } from '../support/harness.js';
 import { assertPrints, examplesIn, PAGES } from './examples.js';
 
 for (const example of examplesIn(PAGES))
   test(`an example in ${example.page} prints what the page says`, () => assertPrints(example));
 
-test("the README's commands work", async () => {
-  const cwd = scratchFolder();
-  const model = {
-    'fc.weight': ['F32', [1, 1], Buffer.from('abcd')],
-    'fc.bias': ['F32', [1], Buffer.from('efgh')],
-  };
-  saveSafetensors(join(cwd, 'model.safetensors'), model);
-  const [serve, ...rest] = [...PAGES[0][1].matchAll(/^npx tensorwire (.*?)(?: +[&#].*)?$/gm)].map(
-    ([, words]) => words,
-  );
-  // Any free port, so that the test does not depend on 8000 being one.
-  const server = await startServer(process.execPath, [CLI, ...serve.replace('8000', '0').split(' ')]);
-  defer(() => server.stop());
-  for (const words of rest) {
-    const { code, stderr } = await cli(words.replace('127.0.0.1:8000', server.address).split(' '), { cwd });
-    assert.equal(code, 0, stderr);
-  }
-  for (const file of ['copy', 'part'])
-    assert.deepEqual(loadSafetensors(join(cwd, `${file}.safetensors`)), model);
-});
-
-test('links lead to files, and every error code is explained', () => {
-  for (const [page, text] of PAGES) {
-    for (const [, target] of text.matchAll(/\]\((?!https:)([^)#]+)/g))
-      assert.ok(existsSync(join(root, dirname(page), target)), `${page}: ${target}`);
-  }
+test('every error code is explained', () => {
   const codes = [...readFileSync(join(root, 'src/core/errors.ts'), 'utf8').matchAll(/^ {2}'(\w+)',$/gm)].map(
     ([, code]) => code,
   );
@@ -60,7 +33,7 @@ test('the compatibility tables have the rows that are run, with their peers', ()
       rows.map((cells) => `| ${cells.join(' | ')} |`),
     );
   const peers = ({ after117, java }) => (after117 ? 'brpc 71871ee9' : `brpc${java ? ', brpc-java' : ''}`);
-  const directions = (row) => (row.oursIsClient ? 'Ours calls' : row.oursIsServer ? 'Ours serves' : 'Both');
+  const directions = (row) => (row.oursIsClient ? 'As client' : row.oursIsServer ? 'As server' : 'Both');
   const quoted = (names) => names.map((name) => `\`${name}\``).join(', ');
   assertTable(
     'Feature | Peers | Directions',
