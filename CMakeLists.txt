@@ -25,27 +25,36 @@ option(TENSORWIRE_PORTABLE "Build an addon that needs no C++ runtime from the sy
 
 find_package(Threads REQUIRED)
 
+# Compiles each target's files as one, since most of a file's time goes to the headers that they all include. A name in
+# an anonymous namespace must therefore be unique in its target. scripts/lint.js still compiles each file by itself.
+function(compile_as_one)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # The core has no Node in it, so that sanitizers can run it alone.
 file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc native/cuda/*.cc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   file(GLOB linux_sources CONFIGURE_DEPENDS native/shm/*.cc native/rdma/*.cc)
 endif()
 add_library(tensorwire_core STATIC ${core_sources} ${linux_sources})
+compile_as_one(tensorwire_core)
 target_include_directories(tensorwire_core PUBLIC native)
 target_link_libraries(tensorwire_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# cmake-js defines CMAKE_JS_INC, and scripts/cmake.js UV_INCLUDE_DIR.
-if(CMAKE_JS_INC)
+# scripts/cmake.js defines NODE_API_INCLUDE_DIRS and UV_INCLUDE_DIR.
+if(NODE_API_INCLUDE_DIRS)
   # Node itself supplies the napi_ and uv_ functions.
   if(APPLE)
     add_link_options(-undefined dynamic_lookup)
   endif()
   file(GLOB addon_sources CONFIGURE_DEPENDS native/addon/*.cc)
   add_library(tensorwire SHARED ${addon_sources})
+  compile_as_one(tensorwire)
   set_target_properties(tensorwire PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(tensorwire SYSTEM PRIVATE ${CMAKE_JS_INC} ${UV_INCLUDE_DIR})
+  target_include_directories(tensorwire SYSTEM PRIVATE ${NODE_API_INCLUDE_DIRS} ${UV_INCLUDE_DIR})
   target_compile_definitions(tensorwire PRIVATE
-    NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_DISABLE_DEPRECATED NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
+    BUILDING_NODE_EXTENSION NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS
+    NODE_ADDON_API_DISABLE_DEPRECATED NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS)
   target_link_libraries(tensorwire PRIVATE tensorwire_core)
   if(NOT APPLE)
     # Node unloads an addon with the last worker that used it, which would strand the pool's memory.

@@ -25,9 +25,11 @@ function describeCommands() {
     );
 }
 
+/** `text` is the record, and `uncommented` names what has no doc comment. */
 export function describeApi() {
   const files = new Map([...entries()].map(([entry, { types }]) => [entry, types.default]));
   const heading =
     '# The public API of tensorwire\n\n"npm run api" writes this file, and "npm test" checks it.';
-  return `${[heading, describeTypes(root, files), '## Commands', ...describeCommands()].join('\n\n')}\n`;
+  const { text, uncommented } = describeTypes(root, files);
+  return { text: `${[heading, text, '## Commands', ...describeCommands()].join('\n\n')}\n`, uncommented };
 }

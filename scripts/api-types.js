@@ -1,6 +1,7 @@
 // The types that a user can reach, read from the built declarations, with no comments and no private members.
 import { join } from 'node:path';
 import ts from 'typescript';
+import { uncommentedIn } from './api-comments.js';
 
 const isPrivate = (node) =>
   (node.name && ts.isPrivateIdentifier(node.name)) ||
@@ -27,8 +28,9 @@ function print(statement) {
 const byText = (a, b) => (a < b ? -1 : Number(a > b));
 
 /**
- * `files` maps each entry's name to its declaration file, below `folder`. The text lists each entry's exports, then
- * their declarations, then the declarations that those refer to and no entry exports.
+ * `files` maps each entry's name to its declaration file, below `folder`. `text` lists each entry's exports, then
+ * their declarations, then the declarations that those refer to and no entry exports. `uncommented` names
+ * whatever among those has no doc comment.
  */
 export function describeTypes(folder, files) {
   const paths = new Map([...files].map(([entry, file]) => [entry, join(folder, file)]));
@@ -79,11 +81,13 @@ export function describeTypes(folder, files) {
       .map((symbol) => [symbol.name, statementsOf(symbol).map(print).join('\n')])
       .sort(([a, aText], [b, bText]) => byText(a, b) || byText(aText, bText))
       .map(([, text]) => text);
-  return [
+  const text = [
     ...lists,
     '## Declarations',
     ...declarations([...exported]),
     '## Declarations that those refer to, and no entry exports',
     ...declarations([...reached].filter((symbol) => !exported.has(symbol))),
   ].join('\n\n');
+  const uncommented = [...reached].flatMap(statementsOf).flatMap((node) => uncommentedIn(node, checker));
+  return { text, uncommented };
 }

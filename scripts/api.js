@@ -2,4 +2,4 @@
 import { writeFileSync } from 'node:fs';
 import { describeApi, RECORD } from './api-record.js';
 
-writeFileSync(RECORD, describeApi());
+writeFileSync(RECORD, describeApi().text);

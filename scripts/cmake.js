@@ -1,11 +1,11 @@
-// Builds the C++ with cmake-js. It ships in the package, so that an installed copy can build its own addon.
+// Builds the C++ with CMake. It ships in the package, so that an installed copy can build its own addon.
 import { existsSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
-import { fail, hasCommand, run } from './tools.js';
+import { fail, hasCommand, root, run } from './tools.js';
 
-/** The folder that has uv.h, which cmake-js does not bring. Where Node is linked to a shared libuv it is the second. */
+/** The folder that has uv.h, which no package brings. Where Node is linked to a shared libuv it is the second. */
 export function uvHeaders() {
   return [process.env.npm_config_nodedir, dirname(dirname(realpathSync(process.execPath)))]
     .filter(Boolean)
@@ -25,13 +25,25 @@ export function checkToolchain(compiler = process.env.CXX?.split(' ')[0]) {
   if (missing.length > 0) fail(`cannot build the addon without ${missing.join(' and ')}`);
 }
 
+function nodeApiHeaders() {
+  const require = createRequire(import.meta.url);
+  return [
+    require('node-api-headers').include_dir,
+    dirname(require.resolve('node-addon-api/package.json')),
+  ].join(';');
+}
+
 /** Configures `folder` with the given CMake variables, and builds `target` in it. */
 export function cmake(folder, target, variables = {}) {
-  const cmakeJs = createRequire(import.meta.url).resolve('cmake-js/bin/cmake-js');
-  const { CMAKE_CXX_COMPILER: compiler, ...rest } = { UV_INCLUDE_DIR: uvHeaders(), ...variables };
-  const settings = Object.entries(rest).map(([name, value]) => `--CD${name}=${value}`);
-  if (compiler) settings.push(`--cxx=${compiler}`);
-  run(process.execPath, [cmakeJs, 'configure', '--out', folder, ...settings]);
+  const settings = Object.entries({
+    CMAKE_BUILD_TYPE: 'Release',
+    NODE_API_INCLUDE_DIRS: nodeApiHeaders(),
+    UV_INCLUDE_DIR: uvHeaders(),
+    ...variables,
+  }).map(([name, value]) => `-D${name}=${value}`);
+  // A folder keeps the generator that it was first given.
+  if (!existsSync(join(folder, 'CMakeCache.txt')) && hasCommand('ninja')) settings.push('-GNinja');
+  run('cmake', ['-S', root, '-B', folder, ...settings]);
   const jobs = process.env.CMAKE_BUILD_PARALLEL_LEVEL || String(availableParallelism());
   run('cmake', ['--build', folder, '--target', target, '--parallel', jobs]);
 }

@@ -9,6 +9,7 @@ export const OLDEST_GLIBC = '2.28';
 
 const ENVIRONMENTS = {
   toolchain: ['gxx_impl_linux-64=14', `sysroot_linux-64=${OLDEST_GLIBC}`],
+  'arm64-toolchain': ['gxx_impl_linux-aarch64=14', `sysroot_linux-aarch64=${OLDEST_GLIBC}`],
   'newest-node': ['nodejs'],
   grpcurl: ['grpcurl=1.9.3'],
 };

@@ -15,6 +15,7 @@ const LAYERS = {
   transport: ['core'],
   schema: ['core'],
   files: ['core'],
+  browser: ['core'],
   core: [],
 };
 

@@ -1,10 +1,8 @@
 // Usage: npm run lint [-- --fix]. Formats and lints all code, tests included.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
-import { join } from 'node:path';
-import { uvHeaders } from './cmake.js';
+import { tidyCommands } from './clang-tidy.js';
 import { fail, filesUnder, hasCommand, installed, root } from './tools.js';
 
 const missing = ['clang-format', 'clang-tidy'].filter((tool) => !hasCommand(tool));
@@ -14,38 +12,13 @@ if (missing.length > 0)
 const fix = process.argv.includes('--fix');
 const cpp = filesUnder(['native', 'include', 'examples', 'test', 'bench', 'fuzz'], /\.(cc|h)$/);
 
-// clang-tidy needs each file's compile command, and the brpc peers have one only when BRPC_ROOT is set.
-const compiled = new Set(
-  JSON.parse(readFileSync(join(root, 'build/compile_commands.json'))).map(({ file }) => file),
-);
-const sources = cpp.filter((file) => file.endsWith('.cc'));
-// The fuzzers have a build of their own, which linting need not wait for.
-const isFuzzer = (file) => file.startsWith('fuzz/');
-const FUZZER_FLAGS = [
-  '-std=c++20',
-  '-Inative',
-  '-DNAPI_CPP_EXCEPTIONS',
-  `-isystem${uvHeaders()}`,
-  '-isystemnode_modules/node-addon-api',
-];
-const untidied = sources.filter((file) => !compiled.has(join(root, file)) && !isFuzzer(file));
-if (untidied.length > 0)
-  console.log(`only formatting is checked in what this build leaves out: ${untidied.join(', ')}`);
-
 const formatters = [
   [installed('prettier'), fix ? '--write' : '--check', '--log-level=warn', '.'],
   ['clang-format', ...(fix ? ['-i'] : ['--dry-run', '--Werror']), ...cpp],
 ];
 const linters = [
   [installed('eslint'), '--max-warnings=0', ...(fix ? ['--fix'] : []), '.'],
-  ...sources
-    .filter((file) => !untidied.includes(file))
-    .map((file) => [
-      'clang-tidy',
-      '--quiet',
-      file,
-      ...(isFuzzer(file) ? ['--', ...FUZZER_FLAGS] : ['-p', 'build']),
-    ]),
+  ...tidyCommands(cpp.filter((file) => file.endsWith('.cc'))),
 ];
 
 let failures = 0;

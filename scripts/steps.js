@@ -37,7 +37,7 @@ export const packages = step('packages', 'node_modules/typescript', ['package-lo
 const brpcRoot = process.env.BRPC_ROOT ? resolve(process.env.BRPC_ROOT) : '';
 const nativeInputs = [
   'CMakeLists.txt',
-  ...filesUnder(['native', 'include', 'examples', 'proto', 'test'], /\.(cc|h|proto)$|CMakeLists/),
+  ...filesUnder(['native', 'include', 'examples', 'proto', 'test', 'bench'], /\.(cc|h|proto)$|CMakeLists/),
 ];
 
 /** The addon, and the programs that the tests run. */
@@ -51,6 +51,7 @@ const libraryInputs = [
   'tsconfig.json',
   'scripts/commonjs-types.js',
   'scripts/built-in-protos.js',
+  'scripts/bundles.js',
   ...filesUnder(['src', 'proto']),
 ];
 
@@ -60,4 +61,6 @@ export const library = step('library', 'dist/entries/index.js', libraryInputs, '
   run(installed('tsc'), []);
   writeBuiltInProtos();
   writeCommonJsTypes();
+  // In a process of its own, since it imports packages that may not have been installed when this one started.
+  run(process.execPath, ['scripts/bundles.js']);
 });

@@ -13,8 +13,9 @@ export function fail(message) {
 
 export function checkNode() {
   const [major, minor] = process.versions.node.split('.').map(Number);
-  if (major < 20 || (major === 20 && minor < 19))
-    fail(`Node 20.19 or later is needed; this is ${process.version}`);
+  // The others cannot require() an ES module.
+  if (!(major > 22 || (major === 22 && minor >= 12) || (major === 20 && minor >= 19)))
+    fail(`Node 20.19 or a later 20, or 22.12 or later, is needed; this is ${process.version}`);
 }
 
 /** The package's entry points: what a user imports, and the files that package.json gives for it. */

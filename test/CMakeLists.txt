@@ -1,14 +1,16 @@
 add_executable(core_test native/main.cc native/core_test.cc native/iobuf_model_test.cc)
+compile_as_one(core_test)
 target_link_libraries(core_test PRIVATE tensorwire_core)
 
 # A double of the CUDA driver, as it is today and as it was in 11.0, each in a folder of its own so that nothing loads it
 # by accident; and an addon that plays another library in the process, on the double or on a real driver.
-if(CMAKE_JS_INC AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+if(NODE_API_INCLUDE_DIRS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   foreach(double cuda_double cuda_double_11)
     string(REPLACE _ - folder ${double})
     add_library(${double} SHARED device/native/double.cc device/native/double_state.cc)
     set_target_properties(${double} PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${folder})
+    compile_as_one(${double})
     target_include_directories(${double} PRIVATE ${PROJECT_SOURCE_DIR}/native)
     target_link_libraries(${double} PRIVATE Threads::Threads)
   endforeach()
@@ -16,19 +18,19 @@ if(CMAKE_JS_INC AND CMAKE_SYSTEM_NAME STREQUAL Linux)
 
   add_library(cuda_neighbour SHARED device/native/neighbour.cc)
   set_target_properties(cuda_neighbour PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(cuda_neighbour SYSTEM PRIVATE ${CMAKE_JS_INC})
+  target_include_directories(cuda_neighbour SYSTEM PRIVATE ${NODE_API_INCLUDE_DIRS})
   target_compile_definitions(cuda_neighbour PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
   target_link_libraries(cuda_neighbour PRIVATE tensorwire_core)
 
   # An RDMA peer that breaks the rules.
   add_library(raw_verbs SHARED rdma/native/raw_verbs.cc)
   set_target_properties(raw_verbs PROPERTIES PREFIX "" SUFFIX ".node")
-  target_include_directories(raw_verbs SYSTEM PRIVATE ${CMAKE_JS_INC})
+  target_include_directories(raw_verbs SYSTEM PRIVATE ${NODE_API_INCLUDE_DIRS})
   target_compile_definitions(raw_verbs PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS NODE_ADDON_API_CPP_EXCEPTIONS_ALL)
   target_link_libraries(raw_verbs PRIVATE tensorwire_core)
 endif()
 
-# Our own programs on top of an installed brpc 1.17.0: the peers for interop tests and the benchmark.
+# Our own programs on top of an installed brpc 1.17.0: the peers for interop tests.
 if(BRPC_ROOT)
   # Not cached, so that pointing BRPC_ROOT elsewhere takes effect.
   unset(BRPC_LIBRARY CACHE)
@@ -43,7 +45,6 @@ if(BRPC_ROOT)
   find_package(ZLIB REQUIRED)
   find_package(gflags REQUIRED)
   find_library(LEVELDB_LIBRARY leveldb)
-  find_library(TCMALLOC_LIBRARY NAMES tcmalloc_minimal tcmalloc)
 
   add_library(installed_brpc INTERFACE)
   target_include_directories(installed_brpc SYSTEM INTERFACE ${BRPC_ROOT}/include ${CMAKE_CURRENT_BINARY_DIR})
@@ -52,9 +53,9 @@ if(BRPC_ROOT)
 
   protobuf_generate_cpp(fluid_sources fluid_headers ${PROJECT_SOURCE_DIR}/proto/fluid.proto)
   set_source_files_properties(${fluid_sources} PROPERTIES COMPILE_OPTIONS -w)
-  add_library(fluid_peer_objects OBJECT
+  add_executable(fluid_peer
     interop/brpc/fluid_peer.cc interop/brpc/fluid_client.cc interop/brpc/fluid_server.cc ${fluid_sources})
-  target_link_libraries(fluid_peer_objects PUBLIC installed_brpc)
+  target_link_libraries(fluid_peer PRIVATE installed_brpc)
 
   set(Protobuf_IMPORT_DIRS ${PROJECT_SOURCE_DIR}/proto)
   protobuf_generate_cpp(info_sources info_headers ${PROJECT_SOURCE_DIR}/proto/tensorwire.proto)
@@ -89,11 +90,6 @@ if(BRPC_ROOT)
 
   add_executable(bridge_test native/main.cc native/bridge_test.cc)
   target_link_libraries(bridge_test PRIVATE tensorwire_core installed_brpc)
-
-  add_executable(fluid_peer)
-  target_link_libraries(fluid_peer PRIVATE fluid_peer_objects)
-  if(TCMALLOC_LIBRARY)
-    add_executable(fluid_peer_tcmalloc)
-    target_link_libraries(fluid_peer_tcmalloc PRIVATE fluid_peer_objects -Wl,--no-as-needed ${TCMALLOC_LIBRARY})
-  endif()
 endif()
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench/peers bench)

@@ -1,8 +1,10 @@
 // Usage: node test/run.js [--install] [TEXT]...  Runs each *.test.js whose path holds any TEXT, in a process of its
 // own, so that a crash or a hang is one file's failure and the block counters start at zero. With --install it runs
 // each *.install.js instead: those need a registry, and compile the addon several times. The files that need no
-// socket run a second time under --no-addons, on the JavaScript fallback.
-import { availableParallelism } from 'node:os';
+// socket run a second time under --no-addons, on the JavaScript fallback, and those named no-addon* run only so.
+import { mkdtempSync, rmSync } from 'node:fs';
+import { availableParallelism, tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { parseArgs, stripVTControlCharacters } from 'node:util';
 import { fail, filesUnder, root } from '../scripts/tools.js';
 import { run } from './support/processes.js';
@@ -19,10 +21,20 @@ if (files.length === 0) fail(`no test file matches ${wanted.join(' or ')}`);
 
 const NEEDS_NO_SOCKET =
   /^test\/(buffer\/(iobuf|pool)|tensor\/|files\/|codec\/fluid|wire\/|schema\/(defaults|json|messages)\.)/;
+const NEEDS_NO_ADDON = /\/no-addon[^/]*\.test\.js$/;
 const runs = [
-  ...files.map((file) => [file, '']),
+  ...files.map((file) => [file, NEEDS_NO_ADDON.test(file) ? ' --no-addons' : '']),
   ...files.filter((file) => NEEDS_NO_SOCKET.test(file)).map((file) => [file, ' --no-addons']),
 ];
+
+// Node parses these certificates as it starts, which takes thrice as long as the rest of starting. Only installs need them.
+if (!values.install) delete process.env.NODE_EXTRA_CA_CERTS;
+
+if (values.install) {
+  // The installs keep their one tarball here.
+  const shared = (process.env.TENSORWIRE_TEST_SHARED = mkdtempSync(join(tmpdir(), 'tensorwire-packed-')));
+  process.on('exit', () => rmSync(shared, { recursive: true }));
+}
 
 const totals = { passed: 0, failed: 0, skipped: 0 };
 

@@ -85,7 +85,7 @@ Napi::Value failure(Args args) {
 
 void keep_alive(Args args) { Environment::of(args.Env())->completions->keep_alive(args[0].ToBoolean()); }
 
-Napi::Value allocate(Args args) {
+Napi::Value cuda_allocate(Args args) {
   const auto space = args[2].ToBoolean() ? cuda::Space::kPinned : cuda::Space::kDevice;
   const auto memory =
       std::make_shared<cuda::PooledMemory>(Gpu::at(int_arg(args[0])), size_arg(args[1]), space);
@@ -195,11 +195,11 @@ Napi::Value append(Args args) {
   return number(args, out.size());
 }
 
-void set_pool_limit(Args args) {
+void cuda_set_pool_limit(Args args) {
   Gpu::at(int_arg(args[0])).pool(cuda::Space::kDevice).set_limit(size_arg(args[1]));
 }
 
-Napi::Value stats(Args args) {
+Napi::Value cuda_stats(Args args) {
   size_t pooled = 0;
   for (Gpu* gpu : Gpu::in_use()) pooled += gpu->pool(cuda::Space::kDevice).pooled_bytes();
   Napi::Object result = Napi::Object::New(args.Env());
@@ -214,7 +214,7 @@ void define_cuda(Napi::Object exports) {
   define<open>(exports, "cudaOpen");
   define<failure>(exports, "cudaFailure");
   define<keep_alive>(exports, "cudaKeepAlive");
-  define<allocate>(exports, "cudaAllocate");
+  define<cuda_allocate>(exports, "cudaAllocate");
   define<wrap>(exports, "cudaWrap");
   define<import_memory>(exports, "cudaImport");
   define<dispose_memory>(exports, "cudaDispose");
@@ -229,8 +229,8 @@ void define_cuda(Napi::Object exports) {
   define<make_export>(exports, "cudaExport");
   define<exported>(exports, "cudaExported");
   define<append>(exports, "iobufAppendDevice");
-  define<set_pool_limit>(exports, "cudaSetPoolLimit");
-  define<stats>(exports, "cudaStats");
+  define<cuda_set_pool_limit>(exports, "cudaSetPoolLimit");
+  define<cuda_stats>(exports, "cudaStats");
 }
 
 }  // namespace tensorwire::addon

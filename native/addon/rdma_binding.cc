@@ -24,9 +24,9 @@ rdma::Origin chosen(Args args, size_t at) {
 }
 
 // Watches a channel, through a descriptor of its own for the completions.
-class Link final : public Watcher {
+class RdmaLink final : public Watcher {
  public:
-  explicit Link(Args args) : Watcher(args), channel_(std::make_unique<rdma::Channel>(chosen(args, 2))) {
+  explicit RdmaLink(Args args) : Watcher(args), channel_(std::make_unique<rdma::Channel>(chosen(args, 2))) {
     fd_ = fcntl(channel_->descriptor(), F_DUPFD_CLOEXEC, 0);
     if (fd_ < 0) throw rdma::Error("watch for completions", errno);
   }
@@ -60,7 +60,7 @@ class Link final : public Watcher {
       if (*slot != nullptr) spin();
     });
     uv_poll_start(&poll_, UV_READABLE, [](uv_poll_t* poll, int status, int) {
-      Link& self = from<Link>(poll);
+      RdmaLink& self = from<RdmaLink>(poll);
       if (status < 0) self.channel_->fail("the device has gone");
       self.use().wake();
       self.spin();
@@ -81,8 +81,8 @@ class Link final : public Watcher {
   int events_ = 0;
 };
 
-Link& open_link(Args args) {
-  if (Link* link = Watcher::of<Link>(args)) return *link;
+RdmaLink& rdma_link(Args args) {
+  if (RdmaLink* link = Watcher::of<RdmaLink>(args)) return *link;
   throw rdma::Error("the link is closed");
 }
 
@@ -122,7 +122,7 @@ void check_choice(Args args) { chosen(args, 0); }
 Napi::Value registered_bytes(Args args) { return number(args, rdma::registered_bytes()); }
 
 Napi::Value hello(Args args) {
-  const rdma::Hello own = open_link(args).channel().hello();
+  const rdma::Hello own = rdma_link(args).channel().hello();
   Napi::Object result = Napi::Object::New(args.Env());
   result.Set("bufferSize", own.buffer_size);
   result.Set("sendDepth", own.send_depth);
@@ -142,36 +142,38 @@ void connect(Args args) {
                    field("receiveDepth")};
   const std::span<uint8_t> gid = first_bytes_of(args.Env(), given.Get("gid"), sizeof peer.route.gid.raw);
   std::copy(gid.begin(), gid.end(), peer.route.gid.raw);
-  open_link(args).use().connect(peer);
+  rdma_link(args).use().connect(peer);
 }
 
-Napi::Value read(Args args) {
+Napi::Value rdma_read(Args args) {
   const std::span<uint8_t> first = bytes_of(args.Env(), args[1]);
   const std::span<uint8_t> second = first_bytes_of(args.Env(), args[3], size_arg(args[4]));
-  return number(args, open_link(args).use().read(first.subspan(std::min(first.size(), size_arg(args[2]))),
+  return number(args, rdma_link(args).use().read(first.subspan(std::min(first.size(), size_arg(args[2]))),
                                                  second, [&] { return holder_of(args.Env(), args[1]); }));
 }
 
-Napi::Value write(Args args) { return number(args, open_link(args).use().write(handle_arg<IOBuf>(args[1]))); }
-
-Napi::Value write_bytes(Args args) {
-  return number(args, open_link(args).use().write(bytes_of(args.Env(), args[1])));
+Napi::Value rdma_write(Args args) {
+  return number(args, rdma_link(args).use().write(handle_arg<IOBuf>(args[1])));
 }
 
-Napi::Value held_bytes(Args args) { return number(args, open_link(args).channel().held_bytes()); }
+Napi::Value rdma_write_bytes(Args args) {
+  return number(args, rdma_link(args).use().write(bytes_of(args.Env(), args[1])));
+}
+
+Napi::Value held_bytes(Args args) { return number(args, rdma_link(args).channel().held_bytes()); }
 
 Napi::Value delivered(Args args) {
-  const std::optional<uint64_t> count = open_link(args).channel().delivered();
+  const std::optional<uint64_t> count = rdma_link(args).channel().delivered();
   return count ? number(args, *count) : args.Env().Undefined();
 }
 
-Napi::Value finish(Args args) { return Napi::Boolean::New(args.Env(), open_link(args).use().finish()); }
+Napi::Value rdma_finish(Args args) { return Napi::Boolean::New(args.Env(), rdma_link(args).use().finish()); }
 
-void fail(Args args) { open_link(args).use().fail(args[1].As<Napi::String>()); }
+void fail(Args args) { rdma_link(args).use().fail(args[1].As<Napi::String>()); }
 
 template <void (rdma::Channel::*Action)()>
 void act(Args args) {
-  (open_link(args).use().*Action)();
+  (rdma_link(args).use().*Action)();
 }
 
 }  // namespace
@@ -180,19 +182,19 @@ void define_rdma(Napi::Object exports) {
   define<translated<ports>>(exports, "rdmaPorts");
   define<translated<check_choice>>(exports, "rdmaCheckChoice");
   define<registered_bytes>(exports, "rdmaRegisteredBytes");
-  define<translated<Watcher::open<Link>>>(exports, "rdmaOpen");
+  define<translated<Watcher::open<RdmaLink>>>(exports, "rdmaOpen");
   define<translated<hello>>(exports, "rdmaHello");
   define<translated<connect>>(exports, "rdmaConnect");
   define<translated<act<&rdma::Channel::probe>>>(exports, "rdmaProbe");
-  define<translated<read>>(exports, "rdmaRead");
+  define<translated<rdma_read>>(exports, "rdmaRead");
   define<translated<act<&rdma::Channel::shut_out>>>(exports, "rdmaShutOut");
   define<translated<held_bytes>>(exports, "rdmaHeldBytes");
-  define<translated<write>>(exports, "rdmaWrite");
-  define<translated<write_bytes>>(exports, "rdmaWriteBytes");
+  define<translated<rdma_write>>(exports, "rdmaWrite");
+  define<translated<rdma_write_bytes>>(exports, "rdmaWriteBytes");
   define<translated<delivered>>(exports, "rdmaDelivered");
   define<translated<act<&rdma::Channel::on_peer_gone>>>(exports, "rdmaPeerGone");
   define<translated<fail>>(exports, "rdmaFail");
-  define<translated<finish>>(exports, "rdmaFinish");
+  define<translated<rdma_finish>>(exports, "rdmaFinish");
 }
 
 }  // namespace tensorwire::addon

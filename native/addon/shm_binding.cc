@@ -145,7 +145,7 @@ Link& open_link(Args args) {
   throw Environment::of(args.Env())->error("CONNECTION", "the shared-memory link is closed");
 }
 
-Napi::Value allocate(Args args) {
+Napi::Value shm_allocate(Args args) {
   const std::shared_ptr<shm::Segment> segment = shm::Segment::create(size_arg(args[0]));
   return expose(args.Env(), segment->bytes(), segment);
 }
@@ -194,7 +194,7 @@ Napi::Value is_segment(Args args) {
 }  // namespace
 
 void define_shm(Napi::Object exports) {
-  define<allocate>(exports, "shmAllocate");
+  define<shm_allocate>(exports, "shmAllocate");
   define<mapped_bytes>(exports, "shmMappedBytes");
   define<identify>(exports, "shmIdentify");
   define<Watcher::open<Link>>(exports, "shmOpen");

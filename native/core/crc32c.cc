@@ -2,14 +2,43 @@
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
+#define TENSORWIRE_CRC_TARGET __attribute__((target("sse4.2")))
+#elif defined(__AARCH64EL__) && defined(__linux__)
+#include <sys/auxv.h>
+#define TENSORWIRE_CRC_TARGET
+#endif
 
+#if defined(TENSORWIRE_CRC_TARGET)
 #include <cstddef>
 #include <cstring>
 
 namespace tensorwire {
 namespace {
 
-// The instruction takes three cycles and can start every cycle, so three runs of this length go side by side.
+#if defined(__x86_64__)
+bool has_instruction() { return __builtin_cpu_supports("sse4.2"); }
+
+TENSORWIRE_CRC_TARGET uint64_t add_word(uint64_t crc, uint64_t word) { return _mm_crc32_u64(crc, word); }
+
+TENSORWIRE_CRC_TARGET uint32_t add_byte(uint32_t crc, uint8_t byte) { return _mm_crc32_u8(crc, byte); }
+#else
+// The instructions are optional in ARMv8.0. They are in assembly because GCC and Clang enable them
+// differently.
+bool has_instruction() { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
+
+uint64_t add_word(uint64_t crc, uint64_t word) {
+  asm(".arch_extension crc\n\tcrc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(word));
+  return crc;
+}
+
+uint32_t add_byte(uint32_t crc, uint8_t byte) {
+  asm(".arch_extension crc\n\tcrc32cb %w0, %w0, %w1" : "+r"(crc) : "r"(byte));
+  return crc;
+}
+#endif
+
+// The instruction takes up to three cycles and can start every cycle, so three runs of this length go side by
+// side.
 constexpr size_t kLane = 8192;
 
 // Polynomials over GF(2), with x^0 in the top bit.
@@ -40,24 +69,24 @@ uint64_t word_at(const uint8_t* bytes) {
 
 }  // namespace
 
-bool has_crc32c() { return __builtin_cpu_supports("sse4.2"); }
+bool has_crc32c() { return has_instruction(); }
 
-__attribute__((target("sse4.2"))) uint32_t crc32c(std::span<const uint8_t> bytes, uint32_t crc) {
+TENSORWIRE_CRC_TARGET uint32_t crc32c(std::span<const uint8_t> bytes, uint32_t crc) {
   uint64_t first = ~crc;
   for (; bytes.size() >= 3 * kLane; bytes = bytes.subspan(3 * kLane)) {
     uint64_t second = 0;
     uint64_t third = 0;
     for (const uint8_t* at = bytes.data(); at < bytes.data() + kLane; at += 8) {
-      first = _mm_crc32_u64(first, word_at(at));
-      second = _mm_crc32_u64(second, word_at(at + kLane));
-      third = _mm_crc32_u64(third, word_at(at + 2 * kLane));
+      first = add_word(first, word_at(at));
+      second = add_word(second, word_at(at + kLane));
+      third = add_word(third, word_at(at + 2 * kLane));
     }
     second ^= multiply(kSkipLane, static_cast<uint32_t>(first));
     first = third ^ multiply(kSkipLane, static_cast<uint32_t>(second));
   }
-  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) first = _mm_crc32_u64(first, word_at(bytes.data()));
+  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) first = add_word(first, word_at(bytes.data()));
   auto state = static_cast<uint32_t>(first);
-  for (const uint8_t byte : bytes) state = _mm_crc32_u8(state, byte);
+  for (const uint8_t byte : bytes) state = add_byte(state, byte);
   return ~state;
 }
 

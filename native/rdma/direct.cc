@@ -157,10 +157,10 @@ void DirectWriter::stop() {
   state_ = State::kIdle;
 }
 
-bool DirectReader::make_gate(const Note& offer) {
+void DirectReader::make_gate(const Note& offer) {
   const Device& device = *path_.origin.device;
   const ibv_context_ops& operations = device.context->ops;
-  if (operations.alloc_mw == nullptr) return false;
+  if (operations.alloc_mw == nullptr) return;
   try {
     // Packets that were meant for an earlier gate with the same number then count as strays.
     const auto first_packet = static_cast<uint32_t>(++serial_ * 0x9e3779) & kMaxNumber;
@@ -172,9 +172,9 @@ bool DirectReader::make_gate(const Note& offer) {
         checked("allocate a window", operations.alloc_mw(device.domain, kWindowOfOneQueuePair)),
         operations.dealloc_mw);
     gate_ = Gate{std::move(pair), std::move(window), route};
-    return true;
   } catch (const Error&) {
-    return false;
+    // With no gate the offer is declined, and its bytes come as messages.
+    return;
   }
 }
 

@@ -112,7 +112,7 @@ class DirectReader {
     bool done = false;
   };
 
-  bool make_gate(const Note& offer);
+  void make_gate(const Note& offer);
 
   Path& path_;
   std::optional<Note> offer_;

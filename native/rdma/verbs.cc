@@ -23,8 +23,8 @@ struct Library {
     try {
       void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
       if (library == nullptr) throw Error(std::string("libibverbs cannot be loaded: ") + dlerror());
-#define TENSORWIRE_LOOK_UP(Result, name, parameters) look_up(library, "ibv_" #name, functions.name);
-      TENSORWIRE_VERBS_FUNCTIONS(TENSORWIRE_LOOK_UP)
+#define TENSORWIRE_LOOK_UP_VERB(Result, name, parameters) look_up(library, "ibv_" #name, functions.name);
+      TENSORWIRE_VERBS_FUNCTIONS(TENSORWIRE_LOOK_UP_VERB)
       // Before Linux 5.12, starting a child process could otherwise part us from pages that the card uses.
       functions.fork_init();
     } catch (const Error& error) {

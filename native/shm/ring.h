@@ -1,6 +1,10 @@
 // A ring of bytes between one writer and one reader, in memory that both can write. Each end keeps its own
 // position to itself, reads the other's once, and checks it before use; so a peer can garble the bytes, but
 // not steer a copy.
+//
+// Every atomic access is sequentially consistent, so nothing rests on x86's ordering. Positions need at least
+// release and acquire, for the bytes that they publish. Sleeping needs all of it: each end stores and then
+// loads what the other stores, and one of the two must see the other's store.
 #pragma once
 
 #include <algorithm>
@@ -23,6 +27,9 @@ struct alignas(128) EndState {
   // On a line of its own, since the other end reads it at every step and it rarely changes.
   alignas(64) std::atomic<uint64_t> asleep;
 };
+
+// A lock would be one process's own.
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
 struct RingState {
   EndState writer;

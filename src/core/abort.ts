@@ -2,8 +2,9 @@ import { invalid } from './checks.js';
 import { TensorwireError } from './errors.js';
 import { RpcCode } from './rpc-codes.js';
 
+/** The options of an operation that can be aborted. */
 export interface Abortable {
-  /** Fails the operation with `ABORTED`. */
+  /** Aborts the operation, which then fails with `ABORTED`. */
   readonly signal?: AbortSignal | undefined;
 }
 

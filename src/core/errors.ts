@@ -1,7 +1,8 @@
-import { getSystemErrorMap } from 'node:util';
+import { getSystemErrorMap, types } from 'node:util';
 import { rpcNameOf } from './rpc-codes.js';
 import { printable, show } from './text.js';
 
+/** Every value that an error's `code` can have. */
 export const ERROR_CODES = [
   'INVALID_ARGUMENT',
   'BUFFER_DETACHED',
@@ -25,30 +26,34 @@ export const ERROR_CODES = [
   'INTERNAL',
 ] as const;
 
-/** What went wrong. A code keeps its meaning across releases; `docs/errors.md` explains each. */
+/** The kind of a failure, for programs to test. A code keeps its meaning across releases. */
 export type ErrorCode = (typeof ERROR_CODES)[number];
 
+/** The facts that an error carries beside its message. Each is set only where it applies. */
 export interface ErrorDetails {
-  /** The argument, option or wire field at fault. */
+  /** The argument, option or wire field that is at fault. */
   readonly field?: string;
-  /** What that field held. */
+  /** The value that the faulty field had. */
   readonly value?: unknown;
-  /** The bound that it broke, or the value that it had to have. */
+  /** The bound that the value broke, or the value that was required. */
   readonly limit?: unknown;
-  /** Where in a byte stream or file the fault lies. */
+  /** The position of the fault in a byte stream or a file, in bytes. */
   readonly offset?: number;
-  /** brpc's number for a failed call, such as 1008, or an errno. */
+  /** brpc's number for a failed call, such as 1008, or an errno. `RpcCode` lists them. */
   readonly rpcCode?: number;
-  /** For a call over gRPC or HTTP: the status that its server answered with. */
+  /** The status that the server answered a gRPC call with. `GrpcStatus` lists them. */
   readonly grpcStatus?: number;
+  /** The status that the server answered a plain HTTP call with. */
   readonly httpStatus?: number;
-  /** The peer, as `host:port`. */
+  /** The address of the peer, such as `host:port`. */
   readonly endpoint?: string;
-  /** For a failed call: true if the server answered with this error, and false if it arose here. */
+  /** For a failed call, true if the server answered with this error, and false if it arose in this process. */
   readonly remote?: boolean;
-  /** The text and the user fields of an error reply, exactly as they travel. */
+  /** The text of the server's error reply, exactly as it was sent. */
   readonly errorText?: string;
+  /** The user fields that came with the server's error reply. */
   readonly userFields?: ReadonlyMap<string, string>;
+  /** The error, or the abort reason, that led to this one. */
   readonly cause?: unknown;
 }
 
@@ -62,8 +67,9 @@ function shortened(message: string): string {
     : message;
 }
 
-/** Every error that tensorwire throws. Its message is one line, with any peer's text made printable. */
+/** The class of every error that tensorwire throws. Its message is one line, with a peer's text made printable. */
 export class TensorwireError extends Error implements ErrorDetails {
+  /** The kind of failure. Test this rather than the message, since it keeps its meaning across releases. */
   readonly code: ErrorCode;
   declare readonly field?: string;
   declare readonly value?: unknown;
@@ -79,6 +85,7 @@ export class TensorwireError extends Error implements ErrorDetails {
   declare readonly errorText?: string;
   declare readonly userFields?: ReadonlyMap<string, string>;
 
+  /** Makes an error with the given details. A message over 2400 characters loses its middle. */
   constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
     const { cause, ...facts } = details;
     super(printable(shortened(message)), cause === undefined ? undefined : { cause });
@@ -130,9 +137,9 @@ export function systemError(
 /** Anything thrown as our error class; what is not one already gets `code`. */
 export function asError(thrown: unknown, code: ErrorCode = 'INTERNAL'): TensorwireError {
   if (thrown instanceof TensorwireError) return thrown;
-  return new TensorwireError(code, thrown instanceof Error ? thrown.message : show(thrown), {
-    cause: thrown,
-  });
+  // Under Jest, Node's own errors come from another realm.
+  const isError = thrown instanceof Error || types.isNativeError(thrown);
+  return new TensorwireError(code, isError ? thrown.message : show(thrown), { cause: thrown });
 }
 
 /** The same fault with `context` before its message, and with more details or another code. */

@@ -1,3 +1,5 @@
+export { decodeSafetensors, encodeSafetensors } from '../files/safetensors-bytes.js';
+export type { DecodedSafetensors, EncodeSafetensorsOptions } from '../files/safetensors-bytes.js';
 export {
   decodeVariable,
   type DecodedVariable,

@@ -17,6 +17,7 @@ export type { AnyMethods, Service } from '../schema/service.js';
 export type { Signature, TensorSignature } from '../schema/signature.js';
 export type { ClientTlsOptions } from '../transport/connect.js';
 export type { TransportName } from '../transport/link.js';
+export { socketBackend, type SocketBackend } from '../transport/sockets.js';
 export type { RdmaMode, RdmaOptions } from '../transport/rdma-options.js';
 export type { Compression } from '../protocol/compression.js';
 export type { ContentType } from '../schema/content-type.js';

@@ -15,16 +15,21 @@ export interface ElementReader {
   close(): Promise<void>;
 }
 
-/** A tensor in a file: described, checked against the file's size, and not yet read. */
+/** A tensor in an open file, whose description has been checked but whose elements have not been read. */
 export interface TensorEntry {
+  /** The tensor's name. One that its file does not name is named after the file. */
   readonly name: string;
+  /** Whether `read` gives a `Tensor` (`dense`) or a `SelectedRows`. */
   readonly kind: 'dense' | 'selected-rows';
+  /** The type of the elements. */
   readonly dtype: DType;
+  /** The size of each dimension. For selected rows, it is the shape of their values. */
   readonly shape: Shape;
+  /** The offsets that divide the rows into sequences. It is empty if there are none. */
   readonly lod: Lod;
-  /** Of the elements. */
+  /** The size of the elements, in bytes. */
   readonly byteLength: number;
-  /** Reads it straight into new pooled memory, which is the caller's to dispose of. */
+  /** Reads the tensor straight into new memory, which is yours to dispose of. */
   read(): Promise<Tensor | SelectedRows>;
   /** @internal Reads the elements into the caller's memory. Those of a SelectedRows are its values. */
   open(): ElementReader;

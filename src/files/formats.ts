@@ -1,5 +1,5 @@
 // Which format a file is in: by its content when reading, and by its name when writing.
-import { extname } from 'node:path';
+import { extname, sep } from 'node:path';
 import { checkChoice } from '../core/checks.js';
 import { fieldError, TensorwireError } from '../core/errors.js';
 import type { Contents } from './entry.js';
@@ -9,11 +9,15 @@ import type { Section, Storables } from './layout.js';
 import { npyLayout, readNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
 import { isPaddleStream, paddleTensorLayout, pdiparamsLayout, readPaddle } from './paddle.js';
-import { isSafetensors, readSafetensors, safetensorsLayout } from './safetensors.js';
+import { readSafetensors } from './safetensors-file.js';
+import { isSafetensors, safetensorsLayout } from './safetensors.js';
 import { isFolder, type Source } from './source.js';
 
+/** The names of the formats that `writeTensors` can write. */
 export const WRITABLE_FORMATS = ['safetensors', 'npy', 'paddle-tensor', 'pdiparams'] as const;
+/** A file format that `writeTensors` can write. */
 export type WritableFormat = (typeof WRITABLE_FORMATS)[number];
+/** A file format that tensorwire can read. */
 export type FileFormat = WritableFormat | 'npz';
 
 /** Throws for a variable that the format cannot hold. Only safetensors has room for the metadata. */
@@ -38,7 +42,8 @@ const BY_EXTENSION = new Map<string, WritableFormat>([
 /** Endings that promise a format we do not write. Safetensors under one of these would mislead whoever opens it. */
 const NOT_WRITTEN = /^\.(npz|pt|pth|ckpt|pdparams|pdopt|pkl|onnx|gguf|h5|json|csv)$/;
 
-export const isFolderToWrite = (path: string): boolean => path.endsWith('/') || isFolder(path);
+export const isFolderToWrite = (path: string): boolean =>
+  path.endsWith('/') || path.endsWith(sep) || isFolder(path);
 
 export function formatToWrite(path: string, format: unknown): WritableFormat {
   if (format !== undefined) return checkChoice('format', format, WRITABLE_FORMATS);

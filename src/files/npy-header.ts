@@ -4,10 +4,10 @@ import type { DType } from '../core/tensor/dtype.js';
 import { NO_LOD } from '../core/tensor/lod.js';
 import { byteLengthOf, type Shape } from '../core/tensor/shape.js';
 import { show } from '../core/text.js';
+import type { Cursor } from './cursor.js';
 import type { Description } from './entry.js';
 import { atOffset, checkHeaderLength, fileError } from './errors.js';
 import { pickleError } from './unsupported-formats.js';
-import type { Cursor } from './source.js';
 
 const MAGIC = Buffer.from('\x93NUMPY', 'latin1');
 /** All that version 1 can hold. Only structured dtypes, which we refuse, need more. */

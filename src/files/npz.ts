@@ -7,7 +7,8 @@ import { pickleError } from './unsupported-formats.js';
 import { inOurOrder } from './npy.js';
 import { isNoTensor, readNpyHeader, type NpyHeader } from './npy-header.js';
 import type { Source } from './source.js';
-import { listMembers, MemberCursor, type Member } from './zip.js';
+import type { Member } from './zip-directory.js';
+import { MemberCursor } from './zip.js';
 
 /** What macOS adds to an archive of a folder. */
 const FINDER_FILE = /(^|\/)(__MACOSX\/|\.DS_Store$|\._[^/]*$)/;
@@ -49,6 +50,8 @@ function openElements(source: Source, member: Member): ElementReader {
 }
 
 export async function readNpz(source: Source): Promise<Contents> {
+  // Few programs need yauzl, which in a bundle needs a require().
+  const { listMembers } = await import('./zip-directory.js');
   const members = (await listMembers(source)).filter(({ name }) => !FINDER_FILE.test(name));
   if (!members.some(isNamedNpy) && members.some(({ name }) => /(^|\/)data\.pkl$/.test(name))) {
     throw pickleError('a PyTorch checkpoint, built on a Python pickle', 'torch');

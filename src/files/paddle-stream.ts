@@ -7,11 +7,12 @@ import { dtypeOfPaddleCode, paddleCodeOf, paddleHas } from '../core/tensor/paddl
 import { checkRowCount, checkRowRange, SelectedRows } from '../core/tensor/selected-rows.js';
 import { byteLengthOf, MAX_RANK, type Shape } from '../core/tensor/shape.js';
 import type { TensorSpec } from '../core/tensor/tensor.js';
+import type { FileCursor } from './cursor.js';
 import type { Dense, Description, Unnamed } from './entry.js';
 import { atOffset, fileError } from './errors.js';
 import { cannotHold } from './format-limits.js';
 import { sizeOf, type Section } from './layout.js';
-import { storedAt, type FileCursor, type Source } from './source.js';
+import { storedAt, type Source } from './source.js';
 
 /** A dtype, and at most 11 bytes for each dimension. */
 const MAX_DESC_SIZE = 11 * (MAX_RANK + 1);

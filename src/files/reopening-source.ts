@@ -4,7 +4,8 @@ import { stat } from 'node:fs/promises';
 import { posix, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { fieldError, ioError, TensorwireError } from '../core/errors.js';
-import { checkUnchanged, sourceOver, type Readable, type Source } from './source.js';
+import type { Readable } from './cursor.js';
+import { checkUnchanged, sourceOver, type Source } from './source.js';
 
 const readAt = promisify(read);
 

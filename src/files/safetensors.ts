@@ -1,19 +1,20 @@
 // A u64 length, a JSON header that gives each tensor's byte range, then the data with no gap.
 import { isUtf8 } from 'node:buffer';
+import { checkText, entriesOf } from '../core/checks.js';
 import { asError, limitError, type TensorwireError } from '../core/errors.js';
 import type { DType } from '../core/tensor/dtype.js';
 import { NO_LOD } from '../core/tensor/lod.js';
 import { byteLengthOf, typeText, type Shape } from '../core/tensor/shape.js';
 import type { Variable } from '../core/tensor/variable.js';
 import { byCodePoint, show } from '../core/text.js';
-import type { Contents, Description, TensorEntry } from './entry.js';
+import type { SeekingCursor } from './cursor.js';
+import type { Contents, Description } from './entry.js';
 import { atOffset, checkHeaderLength, fileError } from './errors.js';
 import { cannotHold, plainTensor } from './format-limits.js';
 import { keysIn } from './json.js';
 import { sizeOf, type Section, type Storables } from './layout.js';
-import { storedAt, type Source } from './source.js';
 
-const LENGTH_SIZE = 8;
+export const LENGTH_SIZE = 8;
 /** The reference library's limit. */
 export const MAX_HEADER = 100_000_000;
 const METADATA = '__metadata__';
@@ -134,21 +135,29 @@ export function isSafetensors(start: Buffer): boolean {
   );
 }
 
-/** The entries in file order. */
-export async function readSafetensors(source: Source): Promise<Contents> {
-  const cursor = source.at(0);
-  const headerSize = (await cursor.read("the header's length", LENGTH_SIZE)).readBigUInt64LE();
-  checkHeaderLength(0, headerSize, MAX_HEADER);
-  const json = await cursor.read('the header', headerSize);
+/** The size of the header that follows `start`, which is a file's first bytes. */
+export function headerSizeIn(start: Buffer): bigint {
+  const size = start.readBigUInt64LE();
+  checkHeaderLength(0, size, MAX_HEADER);
+  return size;
+}
+
+export interface Header extends Pick<Contents, 'metadata' | 'warnings'> {
+  /** In file order, each with where in the file its elements start. */
+  readonly tensors: readonly (Description & { readonly name: string; readonly offset: number })[];
+}
+
+/** Checks a header against the rest of its file, at the start of which `cursor` is. */
+export function describeSafetensors(json: Buffer, cursor: SeekingCursor): Header {
   const header = parseHeader(json);
   const metadataKeys = checkKeys(json);
-  const tensors = Object.entries(header)
+  const listed = Object.entries(header)
     .filter(([name]) => name !== METADATA)
     .map(([name, info]) => describe(name, info))
     .sort((a, b) => a.start - b.start || a.byteLength - b.byteLength);
 
   const dataStart = cursor.offset;
-  const entries = tensors.map(({ start, ...described }): TensorEntry => {
+  const tensors = listed.map(({ start, ...described }) => {
     const field = `tensor ${show(described.name)}`;
     const offset = dataStart + start;
     const end = cursor.offset;
@@ -158,10 +167,19 @@ export async function readSafetensors(source: Source): Promise<Contents> {
       throw fileError(end, 'data_offsets', `${field} ${problem}`, start, end - dataStart);
     }
     cursor.skip(field, described.byteLength);
-    return { name: described.name, ...storedAt(source, offset, field, described) };
+    return { ...described, offset };
   });
   cursor.expectEnd('the last tensor');
-  return { entries, ...metadataOf(header[METADATA], metadataKeys) };
+  return { tensors, ...metadataOf(header[METADATA], metadataKeys) };
+}
+
+export function checkMetadata(given: unknown = {}): Map<string, string> {
+  return new Map(
+    entriesOf('metadata', given).map(([key, value]) => [
+      checkText('a key of metadata', key),
+      checkText(`metadata[${show(key)}]`, value),
+    ]),
+  );
 }
 
 export function safetensorsHolds(name: string, variable: Variable): boolean {

@@ -1,52 +1,11 @@
 import { closeSync, fstatSync, rmSync, statSync, type Stats } from 'node:fs';
 import { open, stat, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { asBuffer } from '../core/buffer/bytes.js';
-import { plainBytes } from '../core/buffer/pool.js';
 import { ioError, TensorwireError } from '../core/errors.js';
+import { FileCursor, type Readable } from './cursor.js';
 import { denseEntry, type Dense, type Description } from './entry.js';
-import { fileError } from './errors.js';
 import { chunksOf, isStandardInput } from './streams.js';
 import { temporaryPathIn, withUnfinishedFiles } from './unfinished.js';
-
-/** Linux reads a little under 2 GiB at most, and Node refuses to ask for more. */
-const MAX_READ = 2 ** 30;
-
-/** Bytes that are read in order. */
-export abstract class Cursor {
-  /** Where in the file the next byte is; in compressed data, about where. */
-  abstract readonly offset: number;
-  abstract readonly remaining: number;
-
-  /** Another thread may do the writing, so `target` must be memory that no user can reach yet. */
-  abstract fill(field: string, target: Uint8Array): Promise<void>;
-
-  /** Throws unless `length` more bytes are there, and returns it as a number. Call it before allocating. */
-  expect(field: string, length: number | bigint): number {
-    const { offset, remaining } = this;
-    if (length <= remaining) return Number(length);
-    const problem = `${field} takes ${length} bytes, but the file ends after ${remaining}`;
-    throw fileError(offset, field, problem, length, remaining);
-  }
-
-  /** Throws unless the file ends within `length` bytes, which are `last`. */
-  expectEnd(last: string, length = 0): void {
-    const extra = this.remaining - length;
-    if (extra > 0)
-      throw fileError(this.offset + length, 'the end of the file', `${extra} bytes follow ${last}`, extra, 0);
-  }
-
-  async read(field: string, length: number | bigint): Promise<Buffer> {
-    const bytes = plainBytes(this.expect(field, length));
-    await this.fill(field, bytes);
-    return asBuffer(bytes);
-  }
-}
-
-export interface Readable {
-  read(target: Uint8Array, offset: number, length: number, position: number): Promise<{ bytesRead: number }>;
-  close(): Promise<void>;
-}
 
 /**
  * Throws if the file is no longer as it was. Call it after each read: offsets come from the old header, and a program that
@@ -56,42 +15,6 @@ export function checkUnchanged(fd: number, opened: Stats): void {
   const now = fstatSync(fd);
   if (now.ino !== opened.ino || now.size !== opened.size || now.mtimeMs !== opened.mtimeMs)
     throw new TensorwireError('IO', 'it has changed since it was opened');
-}
-
-export class FileCursor extends Cursor {
-  offset: number;
-  readonly #handle: Readable;
-  readonly #end: number;
-
-  constructor(handle: Readable, offset: number, end: number) {
-    super();
-    this.#handle = handle;
-    this.offset = offset;
-    this.#end = end;
-  }
-
-  get remaining(): number {
-    return Math.max(0, this.#end - this.offset);
-  }
-
-  /** Steps over bytes that must be there, and returns where they start. */
-  skip(field: string, length: number | bigint): number {
-    const start = this.offset;
-    this.offset += this.expect(field, length);
-    return start;
-  }
-
-  async fill(field: string, target: Uint8Array): Promise<void> {
-    const start = this.skip(field, target.length);
-    for (let done = 0; done < target.length;) {
-      const { bytesRead } = await this.#handle
-        .read(target, done, Math.min(MAX_READ, target.length - done), start + done)
-        .catch((thrown: unknown) => Promise.reject(ioError('read it', thrown)));
-      if (bytesRead === 0)
-        throw fileError(start + done, field, `the file ends inside ${field}`, target.length, done);
-      done += bytesRead;
-    }
-  }
 }
 
 /** A pipe cannot be read by position, so it is copied to a file that has no name. */

@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { IOBuf } from '../core/buffer/iobuf.js';
-import { checkCount, checkObject, checkText, entriesOf, invalid } from '../core/checks.js';
+import { checkCount, checkObject, checkText, invalid } from '../core/checks.js';
 import { checkDevice, type Device } from '../core/device/device.js';
 import { asError, inContext, TensorwireError } from '../core/errors.js';
 import { suggestion } from '../core/suggest.js';
@@ -18,6 +18,7 @@ import { formatToWrite, isFolderToWrite, layoutOf, readContents, startOf } from 
 import type { FileFormat, OpenContents, WritableFormat } from './formats.js';
 import { elementsIn, filled, type ElementsOf, type Storables } from './layout.js';
 import { openParameterFiles } from './paddle.js';
+import { checkMetadata } from './safetensors.js';
 import { isShardIndex, readShardIndex, type ShardIndex } from './shard-index.js';
 import { openShards } from './shards.js';
 import { isFolder, openSource } from './source.js';
@@ -26,30 +27,35 @@ import { DEFAULT_SHARD_BYTES, writeModel } from './write-model.js';
 
 export { safetensorsHolds } from './safetensors.js';
 
-/** An open file whose layout has been checked. Its tensors can be read one at a time, in any order. */
+/** An open tensor file or model, whose layout has been checked. Its tensors can be read one at a time, in any order. */
 export interface TensorFile extends AsyncDisposable {
+  /** The file's format, which was detected from its content. */
   readonly format: FileFormat;
+  /** The file's tensors in their order, or only those that the `names` option chose. */
   readonly entries: readonly TensorEntry[];
-  /** Safetensors' `__metadata__`, in the file's order. Empty for the other formats. */
+  /** Safetensors' `__metadata__`, in the file's order. It is empty for the other formats. */
   readonly metadata: ReadonlyMap<string, string>;
+  /** Closes the file. Tensors that have been read stay valid. */
   close(): Promise<void>;
 }
 
+/** The options of `readTensors` and `openTensorFile`. */
 export interface ReadOptions {
-  /** Only these tensors. A name that the file lacks, or that is no tensor, is an error. */
+  /** The tensors to read; the default is all. A name that the file lacks, or that is not a tensor, is an error. */
   readonly names?: readonly string[];
-  /** Hears what a reader should know, such as that the tensors' names were not found. Default: `process.emitWarning`. */
+  /** Receives warnings, such as that a member of an archive was skipped. The default is `process.emitWarning`. */
   readonly onWarning?: (message: string) => void;
-  /** Where tensors are placed: `cpu`. One bound for a GPU is read whole into host memory first. */
+  /** Where tensors are allocated. The default is `cpu`. One bound for a GPU is read whole into host memory first. */
   readonly device?: Device;
 }
 
+/** The options of `writeTensors`. */
 export interface WriteOptions {
-  /** By default the path's extension decides, and one that names no format means safetensors. */
+  /** The format to write. By default the path's extension decides, and one that names no format means safetensors. */
   readonly format?: WritableFormat;
-  /** Safetensors' `__metadata__`. The other formats have no room for it, and leave it out. */
+  /** Strings to store as safetensors' `__metadata__`. The other formats have no room for them, and leave them out. */
   readonly metadata?: ReadonlyMap<string, string> | Readonly<Record<string, string>>;
-  /** For a folder: the most bytes of elements in one shard, unless one tensor has more. Default: 5,000,000,000. */
+  /** For a folder, the most bytes of elements in one shard, unless one tensor has more. The default is 5,000,000,000. */
   readonly maxShardBytes?: number;
 }
 
@@ -102,8 +108,9 @@ function entriesNamed({ entries, skipped }: Contents, names: ReadonlySet<string>
 }
 
 /**
- * Opens a tensor file in any format that we read, told by its content. It also takes the index of a sharded model, and
- * a model's folder. `-` is standard input.
+ * Opens a tensor file, a sharded model's index or a model's folder, so that its tensors can be read one at a time. The
+ * format is detected from the content, and `-` is standard input. A damaged file is `BAD_FILE`. Close it when you are
+ * done.
  */
 export async function openTensorFile(file: string | URL, options: ReadOptions = {}): Promise<TensorFile> {
   const given = pathText(file);
@@ -126,7 +133,12 @@ export async function openTensorFile(file: string | URL, options: ReadOptions = 
   }
 }
 
-/** Every tensor in a file, by name, in the file's order. */
+/**
+ * Reads the tensors of a file or a model's folder into memory, by name and in the file's order. They are yours to
+ * dispose of. It reads safetensors, NumPy's `.npy` and `.npz`, and Paddle's files; a damaged file is `BAD_FILE`.
+ * @example
+ * const weight = (await readTensors('model.safetensors')).get('fc.weight');
+ */
 export async function readTensors(
   path: string | URL,
   options?: ReadOptions,
@@ -142,15 +154,6 @@ export async function readTensors(
   } finally {
     await file.close();
   }
-}
-
-function checkMetadata(given: WriteOptions['metadata'] = {}): Map<string, string> {
-  return new Map(
-    entriesOf('metadata', given).map(([key, value]) => [
-      checkText('a key of metadata', key),
-      checkText(`metadata[${show(key)}]`, value),
-    ]),
-  );
 }
 
 async function write(
@@ -190,9 +193,9 @@ export function writeStreamed(
 }
 
 /**
- * Writes a file straight from the tensors' memory; leave them unchanged until this settles. What the format cannot
- * hold is refused by name, and any failure leaves an existing file whole. `-` is standard output. A folder, or a path
- * that ends with `/`, gets `model.safetensors`, or shards and their index.
+ * Writes tensors to a file straight from their memory, so leave them unchanged until this settles. A folder, or a path
+ * that ends with `/`, gets `model.safetensors` or shards with an index, and `-` is standard output. What the format
+ * cannot hold is refused, and any failure leaves an existing file whole.
  */
 export async function writeTensors(
   file: string | URL,

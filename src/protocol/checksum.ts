@@ -1,21 +1,19 @@
 import type * as NativeCrc from '@node-rs/crc32';
-import type * as PlainCrc from 'crc-32';
+import plainCrc from 'crc-32/crc32c.js';
 import { asBuffer } from '../core/buffer/bytes.js';
-import { optionalAddon, requirePackage } from '../core/buffer/load-addon.js';
 import { addon } from '../core/buffer/native.js';
 import { fieldError } from '../core/errors.js';
+import { optionalAddon } from '../core/package.js';
 
 export const CRC32C = 1;
 
 type Crc = (bytes: Uint8Array, crc: number) => number;
 let crcOf: Crc | undefined;
 
-/** Our addon's is over twice as fast as the native library's, but only x86-64 has it. */
+/** On x86-64 our addon's is over twice as fast as the native library's. Only that and arm64 have it. */
 function fastestCrc(): Crc {
   const native = addon.crc32c ?? (optionalAddon('@node-rs/crc32') as typeof NativeCrc | undefined)?.crc32c;
-  if (native) return native;
-  const { buf } = requirePackage('crc-32/crc32c.js') as typeof PlainCrc;
-  return (bytes, crc) => buf(bytes, crc) >>> 0;
+  return native ?? ((bytes, crc) => plainCrc.buf(bytes, crc) >>> 0);
 }
 
 /** Standard CRC-32C. Pass an earlier result as `crc` to continue it. */

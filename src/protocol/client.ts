@@ -55,11 +55,13 @@ export interface Exchange {
   readonly hasOwnCode: boolean;
 }
 
+/** The byte counts of a channel's connections. */
 export interface Traffic {
-  /** Bytes written to servers so far. */
+  /** The bytes that have been written to servers so far. */
   readonly sentBytes: number;
+  /** The bytes that have been read from servers so far. */
   readonly receivedBytes: number;
-  /** Bytes of calls that wait to be written. Tensors among them are referred to, not copied. */
+  /** The bytes of calls that wait to be written. Tensors among them are referred to, not copied. */
   readonly queuedBytes: number;
 }
 
@@ -102,6 +104,8 @@ export interface ClientProtocol {
   readonly multiplexes: boolean;
   /** Whether a call can choose its HTTP method and path, as REST needs. */
   readonly restful: boolean;
+  /** Whether its connections can move from a socket to RDMA. */
+  readonly takesRdma: boolean;
   /** Whether every call tells the server its deadline. */
   readonly deliversTimeout: boolean;
   /** Compresses and checksums once for all of a call's exchanges. Only slow work is a promise, and asks for a signal. */

@@ -3,12 +3,13 @@ import { deflate, deflateSync, gunzip, gunzipSync, gzip, gzipSync, inflate, infl
 import { snappyCompress, snappyUncompress } from 'hysnappy';
 import type * as Snappy from 'snappy';
 import { ignore } from '../core/abort.js';
-import { optionalAddon } from '../core/buffer/load-addon.js';
 import { checkChoice } from '../core/checks.js';
 import { asError, fieldError, limitError, TensorwireError } from '../core/errors.js';
+import { optionalAddon } from '../core/package.js';
 
-/** In the order of brpc's `compress_type`. */
+/** The names of the compressions, in the order of brpc's `compress_type`. */
 export const COMPRESSIONS = ['none', 'snappy', 'gzip', 'zlib'] as const;
+/** How a message is compressed on the wire. Only baidu_std has `snappy`. */
 export type Compression = (typeof COMPRESSIONS)[number];
 
 export function compressTypeOf(compression: unknown = 'none'): number {

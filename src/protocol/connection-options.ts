@@ -5,12 +5,19 @@ import { checkRdma, type RdmaMode, type RdmaOptions, type RdmaSettings } from '.
 import { checkSharedMemory } from '../transport/upgrade.js';
 import { checkLimits, type FrameLimits } from './limits.js';
 
+/** The limits and the transports that both channels and servers take. */
 export interface ConnectionOptions extends FrameLimits, MessageLimits {
-  /** Closes a connection on which a half-read or half-written frame has not moved for this long, or whose peer has vanished: 30 s. */
+  /**
+   * Closes a connection on which a half-read or half-written frame has not moved for this many milliseconds, or whose
+   * peer has vanished for that long. The default is 30 s.
+   */
   readonly stallTimeoutMs?: number;
-  /** With false, a connection to or from tensorwire on this host stays on its socket. `TENSORWIRE_SHM=0` makes that the default. */
+  /**
+   * Whether a connection between two tensorwire processes on one host moves to shared memory. The default is true,
+   * unless `TENSORWIRE_SHM=0` is set.
+   */
   readonly sharedMemory?: boolean;
-  /** Carries baidu_std over RDMA, as brpc does: off. A server still answers TCP on the same port. */
+  /** Carries baidu_std over RDMA, as brpc does. It is off by default. A server still answers TCP on the same port. */
   readonly rdma?: RdmaMode | RdmaOptions | false;
 }
 

@@ -5,12 +5,13 @@ export const MAX_BODY_SIZE = 2 ** 31 - 1;
 export const DEFAULT_BODY_SIZE = 64 * 1024 * 1024;
 const DEFAULT_META_SIZE = 1024 * 1024;
 
+/** Limits on the size of one call or reply. */
 export interface FrameLimits {
-  /** The most bytes of meta, message and attachment in one frame: 64 MiB, as in brpc. At most 2^31 - 1. */
+  /** The most bytes of meta, message and attachment in one frame, up to 2^31 - 1. The default is 64 MiB, as in brpc. */
   readonly maxBodySize?: number;
-  /** The most bytes of meta: 1 MiB. Decoded, a meta can take many times its size. */
+  /** The most bytes in a frame's meta, which can take many times that once decoded. The default is 1 MiB. */
   readonly maxMetaSize?: number;
-  /** The most bytes that a message may decompress to: `maxBodySize` unless set. */
+  /** The most bytes that a message may decompress to. The default is `maxBodySize`. */
   readonly maxDecompressedSize?: number;
 }
 

@@ -21,6 +21,7 @@ function overHttp(version: 1 | 2, grpc: boolean, contentType: number): ClientPro
     contentType,
     multiplexes: version === 2,
     restful: !grpc,
+    takesRdma: false,
     deliversTimeout: grpc,
     seal: (call, settings, signalFor) => sealBody(call, settings, !grpc, signalFor),
     newExchange: (call, method, _, settings) =>
@@ -29,8 +30,14 @@ function overHttp(version: 1 | 2, grpc: boolean, contentType: number): ClientPro
   };
 }
 
-/** Under brpc's names. What follows a colon is the content type, and `grpc` is short for `h2:grpc`. */
-const CLIENTS = {
+/**
+ * The protocol of a channel, under brpc's name for it. `http` is HTTP/1.1 with JSON, `h2` is HTTP/2 with protobuf, and
+ * `grpc` is short for `h2:grpc`. A suffix of `json` or `proto` chooses the content type.
+ */
+export type Protocol =
+  'baidu_std' | 'grpc' | `${'http' | 'h2'}${'' | ':json' | ':proto'}` | `h2:grpc${'' | '+json' | '+proto'}`;
+
+const CLIENTS: Record<Protocol, ClientProtocol> = {
   baidu_std: baiduStdClient,
   http: overHttp(1, false, JSON),
   'http:json': overHttp(1, false, JSON),
@@ -44,7 +51,6 @@ const CLIENTS = {
   grpc: overHttp(2, true, PROTOBUF),
 };
 
-export type Protocol = keyof typeof CLIENTS;
 export const PROTOCOLS = Object.keys(CLIENTS) as readonly Protocol[];
 
 export const clientProtocolOf = (name: unknown = 'baidu_std'): ClientProtocol =>

@@ -1,4 +1,4 @@
-import { detachedError } from '../core/buffer/bytes.js';
+import { detachedError, LARGE_COUNT } from '../core/buffer/bytes.js';
 import { IOBuf } from '../core/buffer/iobuf.js';
 import { LinkedList, type Link as ListLink } from '../core/collections.js';
 import { Download } from '../core/device/download.js';
@@ -46,7 +46,7 @@ export class SendQueue {
   /** Bytes not yet written. */
   bytes = 0;
   /** Bytes written so far. */
-  written = 0;
+  written = LARGE_COUNT;
   readonly #waiting = new LinkedList<Outgoing>();
   readonly #committed = new IOBuf();
   readonly #onMemoryLost: (cause: TensorwireError) => void;
@@ -62,6 +62,7 @@ export class SendQueue {
   /** `onMemoryLost` runs when the memory of the frame being written has gone, and must truncate or clear the queue. */
   constructor(onMemoryLost: (cause: TensorwireError) => void) {
     this.#onMemoryLost = onMemoryLost;
+    this.written = 0;
   }
 
   /** Frames that no flush has committed yet. */

@@ -3,24 +3,41 @@ import { TensorwireError, type ErrorDetails } from '../core/errors.js';
 import { RpcCode, rpcCodeText } from '../core/rpc-codes.js';
 import { printable } from '../core/text.js';
 
-/** gRPC's status codes. */
+/** gRPC's status codes, as `grpcError` takes them and an error's `grpcStatus` has them. */
 export const GrpcStatus = Object.freeze({
+  /** The call succeeded. */
   OK: 0,
+  /** The call was cancelled, usually by its client. */
   CANCELLED: 1,
+  /** The call failed for a reason that no other status describes. */
   UNKNOWN: 2,
+  /** The request is wrong, whatever state the server is in. */
   INVALID_ARGUMENT: 3,
+  /** The deadline passed before the call finished. The server may still have acted on it. */
   DEADLINE_EXCEEDED: 4,
+  /** Something that the request names does not exist. */
   NOT_FOUND: 5,
+  /** Something that the request would create exists already. */
   ALREADY_EXISTS: 6,
+  /** The caller is known, but may not do this. */
   PERMISSION_DENIED: 7,
+  /** A quota, a size limit or a concurrency limit was reached. */
   RESOURCE_EXHAUSTED: 8,
+  /** The server is not in the state that the call needs. */
   FAILED_PRECONDITION: 9,
+  /** The call conflicted with another, as in a failed transaction. */
   ABORTED: 10,
+  /** The request goes past the end of a valid range. */
   OUT_OF_RANGE: 11,
+  /** The server does not have or support the method. */
   UNIMPLEMENTED: 12,
+  /** The server failed, as when its handler threw. */
   INTERNAL: 13,
+  /** The service cannot be reached for now, so a later retry may succeed. */
   UNAVAILABLE: 14,
+  /** Data was lost or corrupted beyond recovery. */
   DATA_LOSS: 15,
+  /** The call has no valid credential. */
   UNAUTHENTICATED: 16,
 } as const);
 
@@ -71,6 +88,9 @@ export const httpStatusOf = ({ rpcCode, grpcStatus = 0, httpStatus }: Refusal): 
 
 export const rpcCodeOfGrpc = (status: number): number =>
   STATUSES.find(([, grpc]) => grpc === status)?.[0] ?? RpcCode.EINTERNAL;
+
+/** What stands for RESOURCE_EXHAUSTED where a handler may have run. It cannot be 2004, which promises that none did. */
+export const EXHAUSTED = { rpcCode: RpcCode.EAGAIN, httpStatus: 429 };
 
 /** For an error whose text is meant for the client. */
 export function refusalOf(error: TensorwireError): Refusal {

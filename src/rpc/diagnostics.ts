@@ -2,13 +2,18 @@ import { channel } from 'node:diagnostics_channel';
 import type { TensorwireError } from '../core/errors.js';
 import type { RequestMeta } from '../protocol/meta.js';
 
-/** Published as a call starts, and again, as the same object with its last fields set, when it ends. */
+/**
+ * Describes a call on the diagnostics channels `tensorwire:client:start`, `tensorwire:server:start` and their `:end`
+ * counterparts. A call's start and end publish the same object.
+ */
 export interface CallEvent extends Readonly<RequestMeta> {
-  /** The other end. A client learns it by the end. */
+  /** The address of the other end. On a client it is set by the time that the call ends. */
   peer: string | undefined;
+  /** How long the call took, in milliseconds. It is set when the call ends. */
   durationMs?: number;
+  /** Why the call failed, if it did. It is set when the call ends. */
   error?: TensorwireError | undefined;
-  /** For a client: how many times it was tried. */
+  /** On a client, the number of times that the call was tried. It is set when the call ends. */
   attempts?: number;
 }
 

@@ -2,8 +2,9 @@
 import { checkFunction, checkInteger, checkText, entriesOf, invalid, isList } from '../core/checks.js';
 import { TensorwireError } from '../core/errors.js';
 import { rpcNameOf } from '../core/rpc-codes.js';
-import { GrpcStatus, rpcCodeOfGrpc } from '../protocol/status.js';
+import { EXHAUSTED, GrpcStatus, rpcCodeOfGrpc } from '../protocol/status.js';
 
+/** Strings by name that travel with a call or a reply. Over HTTP and gRPC they are headers or metadata. */
 export type UserFields = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
 
 /** A checked copy, with `fields` over `defaults`. */
@@ -20,7 +21,10 @@ export function userFieldMap(
   return map;
 }
 
-/** For a handler or an interceptor to throw: the call is answered with this number and text. */
+/**
+ * Makes an error for a handler or an interceptor to throw, which answers the call with this nonzero number and this
+ * text. The text of any other error is kept from the client.
+ */
 export function rpcError(code: number, text: string, userFields?: UserFields): TensorwireError {
   if (checkInteger('code', code, -(2 ** 31), 2 ** 31 - 1) === 0)
     throw invalid('code', code, '0 means success');
@@ -33,10 +37,15 @@ export function rpcError(code: number, text: string, userFields?: UserFields): T
   });
 }
 
-/** As `rpcError`, with one of `GrpcStatus`. Clients of the other protocols get the number that stands for it. */
+/**
+ * Makes an error for a handler or an interceptor to throw, which answers the call with a `GrpcStatus` and this text.
+ * Clients of other protocols get the number that stands for the status.
+ */
 export function grpcError(status: number, text: string, userFields?: UserFields): TensorwireError {
   const grpcStatus = checkInteger('status', status, GrpcStatus.CANCELLED, GrpcStatus.UNAUTHENTICATED);
-  return Object.assign(rpcError(rpcCodeOfGrpc(grpcStatus), text, userFields), { grpcStatus });
+  const numbers =
+    grpcStatus === GrpcStatus.RESOURCE_EXHAUSTED ? EXHAUSTED : { rpcCode: rpcCodeOfGrpc(grpcStatus) };
+  return Object.assign(rpcError(numbers.rpcCode, text, userFields), numbers, { grpcStatus });
 }
 
 /** As `rpcError`, for one of our own errors whose whole text is meant for the client. */

@@ -14,14 +14,17 @@ import { inSlices } from '../schema/payload/meter.js';
 import { sharedAttachment } from '../schema/payload/raw.js';
 import { parseTensorInfo, writeTensorInfo } from '../schema/payload/tensor-info.js';
 
+/** A tensor that was read from a stream. */
 export interface NamedTensor {
+  /** The name that the sender gave to `writeTensor`. */
   readonly name: string;
+  /** The tensor, which is yours to dispose of. */
   readonly tensor: Tensor;
 }
 
 /**
- * Ordered messages in both directions, on the connection of the call that opened it. When that connection dies,
- * every read and write that is waiting rejects. It keeps the process running until it ends.
+ * One of brpc's streams: ordered messages of bytes in both directions, on the connection of the call that opened it. If
+ * that connection breaks, every waiting read and write rejects. It keeps the process running until it ends.
  */
 export class Stream implements AsyncIterable<IOBuf> {
   readonly #end: MessageStream;
@@ -38,14 +41,14 @@ export class Stream implements AsyncIterable<IOBuf> {
     return this.#end;
   }
 
-  /** The other end's address. */
+  /** The address of the other end. */
   get peer(): string {
     return this.#end.peer;
   }
 
   /**
-   * Sends one message, by reference: leave the memory unchanged until this resolves, which is once the window has
-   * let it go and it has been written. An IOBuf stays the caller's.
+   * Sends one message by reference, and resolves once flow control has let it be written. Leave the memory unchanged
+   * until then. An IOBuf stays yours.
    */
   async write(data: IOBuf | Bytes | string): Promise<void> {
     await this.#end.write(
@@ -55,12 +58,12 @@ export class Stream implements AsyncIterable<IOBuf> {
     );
   }
 
-  /** The next message, which is the caller's to dispose of; undefined once the stream has closed and none is left. */
+  /** Resolves with the next message, which is yours to dispose of, or with undefined once the stream has ended. */
   read(): Promise<IOBuf | undefined> {
     return this.#inTurn(() => this.#end.inbox.take());
   }
 
-  /** Sends a tensor of any size by reference, as a `tensorwire.TensorInfo` and then messages of its elements. */
+  /** Sends a tensor of any size by reference, for the peer's `readTensor`. Leave it unchanged until this settles. */
   async writeTensor(name: string, tensor: TensorLike): Promise<void> {
     const dense = Tensor.from(tensor);
     const info = writeTensorInfo(name, dense);
@@ -76,11 +79,16 @@ export class Stream implements AsyncIterable<IOBuf> {
   }
 
   /**
-   * The next tensor, validated and then read into `into` or pooled memory on `device`; undefined once the stream has closed.
-   * A failure aborts the stream, since its place among the messages is lost.
+   * Resolves with the next tensor that `writeTensor` sent, or with undefined once the stream has ended. A failure
+   * aborts the stream, since its place among the messages is lost.
    */
   async readTensor(
-    options: { readonly into?: TensorLike; readonly device?: Device } = {},
+    options: {
+      /** Your own tensor to fill in place of new memory. It must have the same dtype and shape. */
+      readonly into?: TensorLike;
+      /** Where new memory is allocated. The default is `cpu`. */
+      readonly device?: Device;
+    } = {},
   ): Promise<NamedTensor | undefined> {
     checkObject('options', options);
     const into = options.into && Tensor.from(options.into);
@@ -95,8 +103,9 @@ export class Stream implements AsyncIterable<IOBuf> {
   }
 
   /**
-   * Writes what is queued, then closes both directions: brpc has no half-close. Resolves once the peer has answered,
-   * and rejects if the stream failed or something could not be written. Messages that have come can still be read.
+   * Writes what is queued and then closes both directions, since brpc has no half-close. It resolves once the peer has
+   * answered, and rejects if the stream failed or something was not written. Messages that have arrived can still be
+   * read.
    */
   async close(): Promise<void> {
     this.#end.finish(false);
@@ -112,7 +121,7 @@ export class Stream implements AsyncIterable<IOBuf> {
     this.#end.inbox.clear();
   }
 
-  /** Leaving the loop early closes the stream. */
+  /** Yields each message until the stream ends. Leaving the loop early closes the stream. */
   async *[Symbol.asyncIterator](): AsyncGenerator<IOBuf, void, void> {
     try {
       for (let message; (message = await this.read());) yield message;
@@ -121,6 +130,7 @@ export class Stream implements AsyncIterable<IOBuf> {
     }
   }
 
+  /** Drops later messages and closes the stream at the end of an `await using` block. */
   [Symbol.asyncDispose](): Promise<void> {
     this.#end.finish(true);
     return this.close();

@@ -13,7 +13,7 @@ import { FieldScanner, type Run } from './payload/field-scanner.js';
 import type { Fills, PayloadReader, Placer } from './payload/filling.js';
 import { bindLayout, type BoundLayout } from './payload/layout-parts.js';
 import { readDescribed } from './payload/layout-read.js';
-import { annotated, writeDescribed } from './payload/layout-write.js';
+import { annotated, writeDescribed, writeListed } from './payload/layout-write.js';
 import { tensorMap, type Layout, type Tensors } from './payload/layout.js';
 import type { MessageLimits } from './payload/limits.js';
 import { atOnce, Meter, type Paced } from './payload/meter.js';
@@ -28,22 +28,32 @@ import {
 import { planOf, type Message, type Plan } from './plan.js';
 import type * as protobuf from './reflection.js';
 
-/** What goes with a message: raw bytes, or the tensors that its layout describes. Neither is copied or taken. */
+/** What can be sent with a message: raw bytes or tensors. Either is sent by reference, and stays yours. */
 export interface Attachments {
+  /** Raw bytes to send after the message. Leave them unchanged until they have been sent. */
   readonly attachment?: IOBuf | Bytes | undefined;
+  /** The tensors that the message's layout describes. Leave them unchanged until they have been sent. */
   readonly tensors?: Tensors | undefined;
 }
 
+/** The options of `MessageType.pack`. */
 export interface PackOptions extends Attachments {
+  /** How the message is encoded. The default is `protobuf`. */
   readonly contentType?: ContentType;
-  /** For a reply whose layout depends on the request that it answers. */
-  readonly request?: { readonly message: object; readonly tensors?: Tensors | undefined };
+  /** The request that this message answers, for a layout that takes a reply's shapes from it. */
+  readonly request?: {
+    /** The request's message. */
+    readonly message: object;
+    /** The tensors that came with the request. */
+    readonly tensors?: Tensors | undefined;
+  };
 }
 
+/** The options of `MessageType.unpack`. */
 export interface UnpackOptions extends MessageLimits, Pick<PackOptions, 'contentType' | 'request'> {
-  /** By name, tensors to fill in place of pooled memory. Each must be in the message, with its dtype and shape. */
+  /** Your own tensors, by name, to fill in place of new memory. Each must be in the message, with its dtype and shape. */
   readonly into?: Tensors;
-  /** Where new memory is allocated. */
+  /** Where new tensors are allocated. The default is `cpu`. */
   readonly device?: Device;
 }
 
@@ -54,10 +64,12 @@ const DIALECTS: readonly (JsonDialect | undefined)[] = [
   { mapping: 'proto-json', ignoreUnknown: true },
 ];
 const BY_HAND: JsonDialect = { mapping: 'either', ignoreUnknown: false };
+const NO_NAMES = new Set<string>();
+const NO_RUNS: readonly Run[] = [];
 const EMPTY_OBJECT = Buffer.from('{}');
 const orEmptyObject = (text: Uint8Array): Uint8Array => (text.length === 0 ? EMPTY_OBJECT : text);
 
-/** One message type of a schema. It works with no socket. */
+/** Encodes and decodes one message type of a schema, with no socket. Get one from `Schema.message`. */
 export class MessageType<Output = Message, Input = Message> {
   readonly #plan: Plan;
   readonly #layout: BoundLayout | undefined;
@@ -71,7 +83,7 @@ export class MessageType<Output = Message, Input = Message> {
     this.#layout = layout && bindLayout(layout, this.#plan);
   }
 
-  /** With its package. */
+  /** The type's full name, including its package. */
   get name(): string {
     return this.#plan.name;
   }
@@ -86,30 +98,32 @@ export class MessageType<Output = Message, Input = Message> {
     return this.#layout;
   }
 
+  /** Serializes a message, as protobuf by default. An unknown key or a value that does not fit throws, naming its field. */
   encode(message: Input, contentType?: ContentType): Uint8Array {
     return new Uint8Array(this.#fromBinary(encodeMessage(this.#plan, message), contentTypeOf(contentType)));
   }
 
+  /** Parses a serialized message, as protobuf by default. Malformed bytes throw `BAD_MESSAGE`. */
   decode(bytes: Bytes, contentType?: ContentType): Output {
     return atOnce(this.#decode(asBytes('bytes', bytes), contentTypeOf(contentType), new Meter())) as Output;
   }
 
-  /**
-   * Reads protobuf's standard JSON, and brpc's where that differs. Unlike `decode`, it refuses unknown fields, as text
-   * that a person wrote calls for.
-   */
+  /** Parses JSON that a person wrote, in protobuf's standard mapping or brpc's. Unlike `decode`, it refuses unknown fields. */
   parse(json: string): Output {
     return atOnce(this.#fromJson(Buffer.from(checkText('json', json)), BY_HAND, new Meter())) as Output;
   }
 
-  /** The message in protobuf's standard JSON, as a value for `JSON.stringify`. */
+  /** Converts a message to protobuf's standard JSON mapping, as a value for `JSON.stringify`. */
   toJson(message: Input): unknown {
     return JSON.parse(
       jsonText(this.#plan, this.#asReceived(encodeMessage(this.#plan, message)), 'proto-json'),
     );
   }
 
-  /** A message and its attachment, which refers to the tensors' memory. Dispose of it when done. Tensors in fields are copied. */
+  /**
+   * Serializes a message with its tensors. The attachment refers to their memory, so dispose of it when you are done.
+   * Tensors that a layout keeps in the message's fields are copied.
+   */
   pack(message: Input, options: PackOptions = {}): Packed {
     checkObject('options', options);
     const packed = this.packShared(message, options, contentTypeOf(options.contentType), requestIn(options));
@@ -117,7 +131,7 @@ export class MessageType<Output = Message, Input = Message> {
     return joinTail(packed, (binary) => binary);
   }
 
-  /** Decodes a message, and validates and copies out the tensors that it describes. The attachment stays the caller's. */
+  /** Decodes a message, and validates and copies out the tensors that it describes. The attachment stays yours. */
   unpack(message: Bytes, attachment?: IOBuf | Bytes, options: UnpackOptions = {}): Payload<Output> {
     checkObject('options', options);
     const into = options.into && tensorMap('into', options.into);
@@ -146,9 +160,16 @@ export class MessageType<Output = Message, Input = Message> {
     const binary = encodeMessage(plan, layout ? annotated(layout, message as Message, named) : message);
     if (raw || !layout)
       return { message: this.#fromBinary(binary, contentType), attachment: sharedAttachment(attachment) };
-    // The layout sees the message as the receiver will.
-    const outgoing = { plan, binary, message: this.#asReceived(binary) };
-    const packed = writeDescribed(layout, outgoing, named ?? new Map(), request);
+    const listed = writeListed(layout, message as Message, named);
+    const packed = listed
+      ? { message: binary, attachment: listed }
+      : // The layout sees the message as the receiver will.
+        writeDescribed(
+          layout,
+          { plan, binary, message: this.#asReceived(binary) },
+          named ?? new Map(),
+          request,
+        );
     return contentType === 0 ? packed : joinTail(packed, (whole) => this.#fromBinary(whole, contentType));
   }
 
@@ -170,9 +191,9 @@ export class MessageType<Output = Message, Input = Message> {
 
   *#read(bytes: Uint8Array, contentType: number, placer: Placer): Fills<Payload<Message>> {
     const message = yield* this.#decode(bytes, contentType, placer.meter, placer.limits.maxNesting);
-    placer.expectDestinations([]);
     // A generator less is a tenth of what a small message takes.
-    if (placer.remaining === 0) return { message, attachment: new IOBuf(), tensors: new Map() };
+    if (placer.remaining === 0) return alone(message, placer);
+    placer.expectDestinations(NO_NAMES);
     return yield* readOpaque(message, placer);
   }
 
@@ -186,10 +207,12 @@ export class MessageType<Output = Message, Input = Message> {
     const { meter, limits } = placer;
     const attachmentSize = placer.remaining - placer.messageTail;
     const { tree } = layout.fields;
-    let runs: readonly Run[] = [];
+    let runs = NO_RUNS;
     let message: Message;
     if (tree.size === 0) {
       message = yield* this.#decode(bytes, contentType, meter, limits.maxNesting);
+      if (attachmentSize === 0 && layout.list && (message[layout.list.name] as unknown[]).length === 0)
+        return alone(message, placer);
     } else {
       const dialect = DIALECTS[checkReadable(contentType)];
       const binary = dialect
@@ -230,6 +253,12 @@ export class MessageType<Output = Message, Input = Message> {
       throw inContext(`the JSON for ${this.name}`, asError(thrown, 'BAD_MESSAGE'));
     }
   }
+}
+
+/** For a message that has come with nothing else. */
+function alone(message: Message, placer: Placer): Payload<Message> {
+  placer.expectDestinations(NO_NAMES);
+  return { message, attachment: new IOBuf(), tensors: new Map() };
 }
 
 function requestIn({ request }: Pick<PackOptions, 'request'>): AnsweredRequest | undefined {

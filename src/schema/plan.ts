@@ -9,7 +9,7 @@ import * as protobuf from './reflection.js';
 /** protobuf's own limit on nesting. */
 export const MAX_DEPTH = MESSAGE_LIMITS.maxNesting;
 
-/** A decoded message, or one to encode. */
+/** A protobuf message as a plain object, with a property for each field. */
 export type Message = Record<string, unknown>;
 
 export interface Field {

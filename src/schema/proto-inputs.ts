@@ -17,7 +17,7 @@ import {
   type ProtoSource,
 } from './proto-source.js';
 
-/** A file's path, a .proto file's text, the bytes of a descriptor set, or texts by the names that import them. */
+/** What `loadProto` reads: a path or `file:` URL, a .proto file's text, a descriptor set, or texts by import name. */
 export type ProtoInput = string | URL | Bytes | Readonly<Record<string, string>>;
 
 /** Text has more than one line, or ends a statement. */

@@ -13,27 +13,33 @@ import { builtInSource, importsAmong } from './proto-source.js';
 import type { Type } from './reflection.js';
 import type { Method, Origin, Service, UntypedMethods } from './service.js';
 
-/** The shape of what `tensorwire types` declares. */
+/** The form of the `Types` that the command `tensorwire types` generates for a schema. */
 export interface SchemaTypes {
+  /** Each message type as it is received, by its full name. */
   readonly messages: object;
+  /** Each message type as it may be given for sending, by its full name. */
   readonly inputs: object;
+  /** The methods of each service, by the service's full name. */
   readonly services: object;
 }
 
+/** The types of a schema that has no generated declarations, in which any name and any field is allowed. */
 interface Untyped extends SchemaTypes {
   readonly messages: Record<string, Message>;
   readonly inputs: Record<string, Message>;
   readonly services: Record<string, UntypedMethods>;
 }
 
+/** The form in which the named message may be given for sending. */
 type InputOf<T extends SchemaTypes, Name> = Name extends keyof T['inputs'] ? T['inputs'][Name] : never;
 
+/** The options of `loadProto`. */
 export interface LoadOptions<T extends SchemaTypes = Untyped> {
-  /** Where imports are looked for, before the importing file's own folder and those above it. */
+  /** The folders that are searched for imports, before the importing file's own folder and those above it. */
   readonly includeDirs?: readonly string[];
-  /** Keeps field names as the schema spells them, in place of camelCase. */
+  /** Keeps field names as the schema spells them. By default they become camelCase. */
   readonly keepCase?: boolean;
-  /** By message name. A message with one `repeated tensorwire.TensorInfo` has a layout already. */
+  /** How messages describe their tensors, by message name. One with a `repeated tensorwire.TensorInfo` needs no entry. */
   readonly layouts?: {
     readonly [Name in keyof T['messages']]?: Layout<T['messages'][Name], InputOf<T, Name>>;
   };
@@ -73,12 +79,14 @@ function readyMadeLayout(type: Type): Layout<Message> | undefined {
   return list && !another ? tensorListLayout(list.name) : undefined;
 }
 
-/** The messages and services of some .proto files. */
+/** The messages and services that `loadProto` has read. */
 export class Schema<T extends SchemaTypes = Untyped> {
   /** @internal */
   readonly types: ReadonlyMap<string, Type>;
   /** @internal */
   readonly services = new Map<string, Service>();
+  /** @internal */
+  readonly files: Protos['files'];
   readonly #layouts = new Map<Type, Layout<Message>>();
   readonly #origin: Origin;
   /** What the built-in files declare, which a user's own names need not steer clear of. */
@@ -87,6 +95,7 @@ export class Schema<T extends SchemaTypes = Untyped> {
   /** @internal */
   constructor({ files, types }: Protos, layouts: Readonly<Record<string, Layout<Message>>>) {
     this.types = types;
+    this.files = files;
     const builtIn = files.filter(({ source }) => source.place === 'built in');
     this.#builtIn = new Set(builtIn.flatMap(({ declarations }) => declarations.map(({ name }) => name)));
     this.#origin = { files, types, hasLayout: (type) => this.#layoutOf(type) !== undefined };
@@ -105,12 +114,14 @@ export class Schema<T extends SchemaTypes = Untyped> {
     }
   }
 
+  /** Returns a message type by its full name, or by a short one that is unambiguous. Otherwise it throws `NOT_FOUND`. */
   message<Name extends keyof T['messages'] & string>(
     name: Name,
   ): MessageType<T['messages'][Name], InputOf<T, Name>> {
     return this.#wrap(found(lookUp('message', this.types, name, this.#builtIn)));
   }
 
+  /** Returns a service by its full name, or by a short one that is unambiguous. Otherwise it throws `NOT_FOUND`. */
   service<Name extends keyof T['services'] & string>(name: Name): Service<T['services'][Name]> {
     return found(lookUp('service', this.services, name)) as Service<T['services'][Name]>;
   }
@@ -143,7 +154,12 @@ export class Schema<T extends SchemaTypes = Untyped> {
   }
 }
 
-/** Reads .proto files, their text or descriptor sets, synchronously, as a program starts. `T` is the `Types` that `tensorwire types` declares. */
+/**
+ * Reads a schema from .proto files, their text or descriptor sets. It is synchronous, so call it as the program starts.
+ * For typed messages, make `T` the `Types` that the command `tensorwire types` generates.
+ * @example
+ * const service = loadProto('echo.proto').service('example.EchoService');
+ */
 export function loadProto<T extends SchemaTypes = Untyped>(
   files: ProtoInput | readonly ProtoInput[],
   options: LoadOptions<T> = {},

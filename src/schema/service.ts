@@ -29,8 +29,11 @@ export function payloadOf(codec: Codec, read: unknown): Partial<Payload<unknown>
   return codec.selfContained ? { message: read } : (read as Payload<unknown>);
 }
 
+/** Identifies a method by its service and its own name. */
 export interface MethodName {
+  /** The service's full name, including its package. */
   readonly service: string;
+  /** The method's name within its service. */
   readonly method: string;
 }
 
@@ -39,16 +42,21 @@ export interface Origin extends Protos {
   hasLayout(type: Type): boolean;
 }
 
+/** Describes one method of a service. */
 export interface Method<Request = MessageType, Response = MessageType> {
+  /** The names of the method and of its service. */
   readonly name: MethodName;
+  /** The type of the method's requests. */
   readonly request: Request;
+  /** The type of the method's replies. */
   readonly response: Response;
-  /** Whether running it twice is harmless, which a schema says with `idempotency_level`. */
+  /** Whether running the method twice is harmless, which a schema says with `idempotency_level`. */
   readonly idempotent: boolean;
-  /** Whether its requests, or its replies, are declared as a `stream`. */
+  /** Whether the requests are declared as a `stream`. */
   readonly requestStream?: boolean;
+  /** Whether the replies are declared as a `stream`. */
   readonly responseStream?: boolean;
-  /** The tensors that it takes and gives, where a server has been told them. */
+  /** The tensors that the method takes and returns, where a server has been told them. */
   readonly signature?: Signature;
   /** @internal Its servers compress whatever a request lets them, so only a compressed call over HTTP does. */
   readonly compressesEagerly?: boolean;
@@ -72,35 +80,44 @@ export const isStreaming = (method: AnyMethod): boolean =>
 /** A method as its caller sees it. */
 export type MethodOf<Input, Output> = Method<Codec<unknown, Input>, Codec<Output>>;
 
-/** A method's messages as they are received, and as they may be given. */
+/** The TypeScript types of one method's messages, as `tensorwire types` generates them. */
 export interface MethodTypes {
+  /** The request as a handler receives it. */
   readonly request: unknown;
+  /** The request as a client may give it. */
   readonly requestInput: unknown;
+  /** The reply as a client receives it. */
   readonly response: unknown;
+  /** The reply as a handler may give it. */
   readonly responseInput: unknown;
+  /** Whether the requests are a stream. */
   readonly requestStream?: boolean;
+  /** Whether the replies are a stream. */
   readonly responseStream?: boolean;
 }
 
+/** The types of a method that has no generated declarations. */
 type UntypedMethod = Record<'request' | 'requestInput' | 'response' | 'responseInput', Message>;
 
-/** The methods of a schema that has no declarations. A client takes each to have one request and one reply. */
+/** The methods of a schema that has no declarations. A client assumes that each has one request and one reply. */
 export type UntypedMethods = Record<string, UntypedMethod>;
 
-/** As those, but each may be of any kind: `channel.client<AnyMethods>(service)` can call those that stream. */
+/** Methods with no declarations that may also stream. Use `channel.client<AnyMethods>(service)` to call those. */
 export type AnyMethods = Record<
   string,
   UntypedMethod & Pick<MethodTypes, 'requestStream' | 'responseStream'>
 >;
 
+/** The key under which a `Service` carries its methods' types. It does not exist at run time. */
 declare const methodTypes: unique symbol;
 
-/** What a channel makes a client of, and a server answers for. */
+/** A service from `Schema.service`, to give to `Channel.client` or `Server.addService`. */
 export interface Service<Methods = UntypedMethods> {
-  /** With its package. */
+  /** The service's full name, including its package. */
   readonly name: string;
+  /** The service's methods, by name. */
   readonly methods: ReadonlyMap<string, Method>;
-  /** Never set: it only carries the types. */
+  /** Carries the methods' types for TypeScript, and is never set. */
   readonly [methodTypes]?: Methods;
 }
 

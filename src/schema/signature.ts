@@ -14,25 +14,31 @@ import { DTYPE_NAMES, type DType } from '../core/tensor/dtype.js';
 import type { Shape } from '../core/tensor/shape.js';
 import { show } from '../core/text.js';
 
-/** `bytes` is for a model's tensors of strings. */
+/** A dtype, or `bytes` for a model's tensors of strings. */
 export type ElementType = DType | 'bytes';
 
+/** The dtype and the shape of a tensor. */
 export interface TensorType {
+  /** The type of the elements, or `bytes` for strings. */
   readonly dtype: ElementType;
-  /** In a signature, a size of -1 stands for any. */
+  /** The size of each dimension. In a signature, -1 stands for any size. */
   readonly shape: Shape;
 }
 
+/** Declares one input or output of a method or a model. */
 export interface TensorSignature extends TensorType {
-  /** It may be left out. */
+  /** Whether the tensor may be left out. The default is false. */
   readonly optional?: boolean;
 }
 
-/** By name. */
+/** The declared inputs or outputs of a method or a model, by name. */
 export type TensorSignatures = Readonly<Record<string, TensorSignature>>;
 
+/** Declares the tensors that a method or a model takes and returns. */
 export interface Signature {
+  /** The tensors that a request must have, by name. */
   readonly inputs: TensorSignatures;
+  /** The tensors that a reply must have, by name. */
   readonly outputs: TensorSignatures;
 }
 

@@ -8,12 +8,12 @@ import { asError, inContext, limitError, TensorwireError } from '../core/errors.
 import { timerDelay } from '../core/time.js';
 import { addressText } from './address.js';
 import { streamError } from './errors.js';
-import type { AcceptListener, Link, TransportName } from './link.js';
+import { isOverSocket, type AcceptListener, type Link, type OverSocket, type TransportName } from './link.js';
+import { StreamLink } from './net/stream-link.js';
 import type { RdmaSettings } from './rdma-options.js';
 import { MAGIC as RDMA_MAGIC } from './rdma/hello.js';
 import { acceptRdma } from './rdma/rdma.js';
 import { SocketLink } from './socket/socket-link.js';
-import { StreamLink } from './tls/stream-link.js';
 import type { UpgradeListener } from './upgrade.js';
 
 const TLS_HANDSHAKE = 0x16;
@@ -21,11 +21,13 @@ const HANDSHAKE_MS = 10_000;
 /** Enough to tell every protocol from the others. */
 const START_SIZE = 4;
 
+/** What a server knows about a client when it authenticates it. */
 export interface Client {
-  /** Its address. */
+  /** The client's address. */
   readonly peer: string;
+  /** What carries the client's connection. */
   readonly transport: TransportName;
-  /** With mutual TLS, its certificate, once that has been verified. */
+  /** The client's certificate, if mutual TLS has verified one. */
   readonly certificate: PeerCertificate | undefined;
 }
 
@@ -56,6 +58,8 @@ export interface AdmissionSettings {
 interface Undecided {
   readonly client: Client;
   start: Buffer;
+  /** It is a plain socket. */
+  readonly mayStartTls?: boolean;
   /** It is a plain socket that has not yet asked for RDMA. */
   readonly mayGreet?: boolean;
   timer?: NodeJS.Timeout | undefined;
@@ -137,11 +141,11 @@ export class Admission implements AcceptListener, UpgradeListener {
 
   #admit(link: Link, mayGreet: boolean): void {
     const client = { peer: link.peer, transport: link.transport, certificate: undefined };
-    if (link instanceof SocketLink) this.#await(link, client, mayGreet);
+    if (isOverSocket(link)) this.#await(link, { client, start: Buffer.of(), mayStartTls: true, mayGreet });
     else this.#decide(link, { client, start: Buffer.of() }, true);
   }
 
-  async #greet(socket: SocketLink): Promise<void> {
+  async #greet(socket: OverSocket): Promise<void> {
     const { rdma, stallTimeoutMs } = this.#settings;
     const greeting = new AbortController();
     this.#stopWaiting(socket);
@@ -161,12 +165,12 @@ export class Admission implements AcceptListener, UpgradeListener {
   #onSecure(socket: TLSSocket): void {
     const peer = peerOf(socket);
     const certificate = socket.authorized ? socket.getPeerCertificate() : undefined;
+    const client = { peer, transport: 'tls', certificate } as const;
     if (this.#shut) socket.destroy();
-    else this.#await(new StreamLink(socket, peer), { peer, transport: 'tls', certificate }, false);
+    else this.#await(new StreamLink(socket, peer, 'tls'), { client, start: Buffer.of() });
   }
 
-  #await(link: SocketLink | StreamLink, client: Client, mayGreet: boolean): void {
-    const state: Undecided = { client, start: Buffer.of(), mayGreet };
+  #await(link: OverSocket, state: Undecided): void {
     this.#undecided.set(link, state);
     this.#closeAfter(link, state, this.#settings.idleTimeoutMs);
     const onReadable = (): void => {
@@ -181,9 +185,9 @@ export class Admission implements AcceptListener, UpgradeListener {
     link.watch(true, false);
   }
 
-  #read(link: SocketLink | StreamLink, state: Undecided): void {
+  #read(link: OverSocket, state: Undecided): void {
     const first = state.start.length === 0;
-    if (first && link instanceof SocketLink) {
+    if (first && state.mayStartTls) {
       // TLS needs its first byte left unread.
       const peeked = link.peek(1);
       if (peeked === undefined) return;
@@ -199,12 +203,12 @@ export class Admission implements AcceptListener, UpgradeListener {
     state.start = Buffer.concat([state.start, more.subarray(0, Math.max(0, count))]);
     const greets = state.mayGreet && count > 0 && RDMA_MAGIC.startsWith(state.start.toString('latin1'));
     if (state.start.length === 0) this.#close(link);
-    else if (greets && state.start.length === RDMA_MAGIC.length) void this.#greet(link as SocketLink);
+    else if (greets && state.start.length === RDMA_MAGIC.length) void this.#greet(link);
     else if ((greets || !this.#decide(link, state, count < 0)) && first)
       this.#closeAfter(link, state, this.#settings.stallTimeoutMs);
   }
 
-  #startTls(link: SocketLink, firstByte: number): void {
+  #startTls(link: OverSocket, firstByte: number): void {
     if (firstByte === TLS_HANDSHAKE && this.#tls) {
       this.#tls.emit('connection', this.#toSocket(link));
       return;
@@ -224,7 +228,7 @@ export class Admission implements AcceptListener, UpgradeListener {
       client,
       takeLink: () => ({ link, start, onClosed: () => this.#links.delete(link) }),
       takeSocket: () => {
-        const socket = this.#toSocket(link as SocketLink | StreamLink);
+        const socket = this.#toSocket(link as OverSocket);
         socket.unshift(start);
         return socket;
       },
@@ -232,7 +236,7 @@ export class Admission implements AcceptListener, UpgradeListener {
     return true;
   }
 
-  #toSocket(link: SocketLink | StreamLink): Socket {
+  #toSocket(link: OverSocket): Socket {
     this.#stopWaiting(link);
     const socket = link.toNodeSocket();
     // A TLS connection is counted already, as the socket beneath it.
@@ -243,11 +247,14 @@ export class Admission implements AcceptListener, UpgradeListener {
   #closeAfter(link: Link, state: Undecided, limit: number): void {
     clearTimeout(state.timer);
     const expire = (): void => {
+      if (!this.#undecided.has(link) || state.timer !== timer) return;
       const text = `its first bytes made no progress for ${limit} ms (stallTimeoutMs)`;
       const stalled = new TensorwireError('TIMEOUT', text, { field: 'stallTimeoutMs', limit });
       this.#close(link, state.start.length > 0 ? stalled : undefined);
     };
-    state.timer = limit < Infinity ? setTimeout(expire, timerDelay(limit)).unref() : undefined;
+    // A turn later, since bytes may have come while the event loop was blocked.
+    const timer = (state.timer =
+      limit < Infinity ? setTimeout(setImmediate, timerDelay(limit), expire).unref() : undefined);
   }
 
   #stopWaiting(link: Link): void {

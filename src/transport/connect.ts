@@ -9,16 +9,16 @@ import { RpcCode } from '../core/rpc-codes.js';
 import { timerDelay } from '../core/time.js';
 import { addressText, type Address } from './address.js';
 import { streamError } from './errors.js';
-import type { Link } from './link.js';
+import { isOverSocket, type Link } from './link.js';
+import { StreamLink } from './net/stream-link.js';
 import { forgoRdma, type RdmaSettings } from './rdma-options.js';
 import { moveToRdma } from './rdma/rdma.js';
-import { SocketLink } from './socket/socket-link.js';
-import { connectSocket, type SocketSettings } from './socket/sockets.js';
-import { StreamLink } from './tls/stream-link.js';
+import type { SocketSettings } from './socket-driver.js';
+import { connectSocket } from './sockets.js';
 import { TRANSPORTS } from './transports.js';
 import { upgrade, type SharedMemorySettings } from './upgrade.js';
 
-/** As for `tls.connect`: `ca`, `cert`, `key`, `servername` and so on. The server is verified unless you say not to. */
+/** Options as for `tls.connect`, such as `ca`, `cert`, `key` and `servername`. The server is verified by default. */
 export type ClientTlsOptions = Omit<
   ConnectionOptions,
   'host' | 'port' | 'path' | 'socket' | 'lookup' | 'timeout'
@@ -95,7 +95,7 @@ async function open(
       'secureConnect',
       { signal },
     );
-    return new StreamLink(socket, link.peer);
+    return new StreamLink(socket, link.peer, 'tls');
   } catch (thrown) {
     plain.destroy();
     throw streamError(`start TLS with ${link.peer}`, thrown as Error);
@@ -139,4 +139,4 @@ export function connectLink(
 
 /** Gives a link's socket to Node, which ends the link. One that has no socket is left as it is. */
 export const toNodeSocket = (link: Link): Socket | undefined =>
-  link instanceof SocketLink || link instanceof StreamLink ? link.toNodeSocket() : undefined;
+  isOverSocket(link) ? link.toNodeSocket() : undefined;

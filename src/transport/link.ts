@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import type { IOBuf } from '../core/buffer/iobuf.js';
 import type { TensorwireError } from '../core/errors.js';
 import type { Address } from './address.js';
@@ -14,7 +15,7 @@ export type WriteMode =
   /** The peer may get memory that both ends can reach, and keep it. */
   | 'share';
 
-/** What carries a connection. */
+/** What carries a connection: TCP, a Unix socket, TLS, shared memory or RDMA. */
 export type TransportName = 'tcp' | 'unix' | 'tls' | 'shm' | 'rdma';
 
 export interface LinkListener {
@@ -37,6 +38,8 @@ export interface Link {
   readonly transport: TransportName;
   /** The memory that the peer makes us hold for bytes that have yet to be read. The link is readable when it grows. */
   readonly heldBytes: number;
+  /** Bytes at the front of what is to be written that the link has copied, and will send, but has not counted yet. */
+  readonly copiedAhead: number;
   listener: LinkListener | undefined;
   /**
    * Fills `first` from `firstStart` on, then up to `secondLength` bytes of `second`. Returns the count, which is
@@ -62,6 +65,16 @@ export interface Link {
   keepAlive(wanted: boolean): void;
   close(): void;
 }
+
+/** A link whose socket can be handed to Node, for TLS or HTTP. */
+export interface OverSocket extends Link {
+  /** Up to `count` of the next bytes, which stay to be read. Undefined if none have come; empty at the end. */
+  peek(count: number): Uint8Array | undefined;
+  /** Ends the link. The socket has the bytes that were not read. */
+  toNodeSocket(): Socket;
+}
+
+export const isOverSocket = (link: Link): link is OverSocket => 'toNodeSocket' in link;
 
 /** Accepts links until it is closed. */
 export interface Acceptor {

@@ -2,12 +2,12 @@ import { addressText, type Address } from './address.js';
 import type { AcceptListener, Acceptor } from './link.js';
 import { forgoRdma, type RdmaSettings } from './rdma-options.js';
 import { rdmaObstacle } from './rdma/devices.js';
-import { listenSocket, type SocketSettings } from './socket/sockets.js';
+import type { SocketListenSettings } from './socket-driver.js';
+import { listenSocket } from './sockets.js';
 import { TRANSPORTS } from './transports.js';
 import { offerUpgrade, type SharedMemorySettings, type UpgradeListener } from './upgrade.js';
 
-export interface ListenSettings extends SocketSettings, SharedMemorySettings {
-  readonly reusePort: boolean;
+export interface ListenSettings extends SocketListenSettings, SharedMemorySettings {
   readonly rdma: RdmaSettings | undefined;
 }
 

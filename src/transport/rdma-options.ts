@@ -1,17 +1,19 @@
 import { checkChoice, checkInteger, checkText, invalid } from '../core/checks.js';
 
+/** The values that `RdmaMode` can have. */
 export const RDMA_MODES = ['prefer', 'require'] as const;
-/** `prefer` uses TCP where RDMA cannot be had. `require` fails instead, and says why. */
+/** What happens where RDMA is unavailable: `prefer` falls back to TCP, and `require` fails and says why. */
 export type RdmaMode = (typeof RDMA_MODES)[number];
 
+/** Chooses the RDMA device, and what happens if it cannot be used. */
 export interface RdmaOptions {
-  /** `prefer` unless set. */
+  /** Whether to fall back to TCP (`prefer`) or to fail (`require`) without RDMA. The default is `prefer`. */
   readonly mode?: RdmaMode | undefined;
-  /** As in `mlx5_0`: the first that has an active port. `tensorwire devices` lists them. */
+  /** The device's name, such as `mlx5_0`, from `tensorwire devices`. The default is the first with an active port. */
   readonly device?: string | undefined;
-  /** The device's port: its first active one. */
+  /** The number of the device's port. The default is its first active one. */
   readonly port?: number | undefined;
-  /** Which of the port's addresses to use: the highest, as in brpc. */
+  /** The index of the port's address (GID) to use. The default is the highest, as in brpc. */
   readonly gidIndex?: number | undefined;
 }
 

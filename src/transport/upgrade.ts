@@ -12,15 +12,15 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
 import { ignore } from '../core/abort.js';
-import { HAS_SHARED_MEMORY } from '../core/buffer/shared.js';
+import { hasSharedMemory } from '../core/buffer/shared.js';
 import { checkBoolean } from '../core/checks.js';
 import { addressText, type SocketAddress } from './address.js';
 import { receive, send } from './greetings.js';
 import type { Link } from './link.js';
 import { shmTransport } from './shm/shm.js';
 import type { ShmLink } from './shm/shm-link.js';
-import type { Ends, SocketLink } from './socket/socket-link.js';
-import type { SocketAcceptor } from './socket/sockets.js';
+import type { SocketAcceptor } from './socket-driver.js';
+import { SocketLink, type Ends } from './socket/socket-link.js';
 
 export interface SharedMemorySettings {
   /** Whether a socket may move to shared memory, where its bytes are still copied. */
@@ -39,7 +39,7 @@ const DIGEST_SIZE = 32;
 
 /** On unless the option, or else the environment, turns it off. */
 export function checkSharedMemory(option: unknown): boolean {
-  return checkBoolean('sharedMemory', option ?? process.env.TENSORWIRE_SHM !== '0') && HAS_SHARED_MEMORY;
+  return checkBoolean('sharedMemory', option ?? process.env.TENSORWIRE_SHM !== '0') && hasSharedMemory();
 }
 
 /** A server on `::` sees an IPv4 connection's addresses in this form. */
@@ -85,10 +85,11 @@ function linkToAny(addresses: readonly SocketAddress[]): ShmLink | undefined {
  * answer would land among the replies.
  */
 export async function upgrade(
-  socket: SocketLink,
+  socket: Link,
   address: SocketAddress,
   patienceMs: number,
 ): Promise<Link | undefined> {
+  if (!(socket instanceof SocketLink)) return socket;
   const found = socket.ends();
   const link = found && linkToAny(candidates(address, found));
   if (link === undefined) return socket;

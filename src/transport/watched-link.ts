@@ -4,6 +4,7 @@ import { READABLE, sockets, WRITABLE, type Watcher } from './native.js';
 
 /** The events of a link whose descriptor the addon owns. */
 export abstract class WatchedLink {
+  readonly copiedAhead = 0;
   listener: LinkListener | undefined;
   protected readonly watcher: Watcher;
   #events = 0;

@@ -3,6 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import { markAsUntransferable } from 'node:worker_threads';
 import { IOBuf, memoryStats, setPoolLimit, Tensor } from 'tensorwire';
 import { ADDONS_OFF, defer, failure, kept, test, testUnless } from '../support/harness.js';
+import { runModule } from '../support/processes.js';
 
 const MiB = 1 << 20;
 const pooled = (bytes = MiB) => Tensor.zeros('uint8', [bytes]);
@@ -110,6 +111,25 @@ testOfReuse('the pool keeps no more than its limit', () => {
   assert.equal(memoryStats().pooledBytes, MiB);
   assert.throws(() => setPoolLimit(-1), failure('INVALID_ARGUMENT'));
 });
+
+const NO_PROMPT = !process.version.startsWith('v20.') && "only Node 20's V8 is known to take the prompt";
+
+testUnless(NO_PROMPT || (ADDONS_OFF && 'only the addon has a pool'))(
+  'tensors that nobody disposes of are freed with few full collections',
+  async () => {
+    const { stdout, stderr } = await runModule(
+      `import { Tensor } from 'tensorwire';
+      globalThis.heap = Array.from({ length: 1e6 }, (_, index) => ({ index }));
+      gc();
+      console.log('start');
+      for (let count = 0; count < 1024; count++) await new Promise(setImmediate, Tensor.zeros('uint8', [1 << 20]));
+      console.log('end');`,
+      ['--expose-gc', '--trace-gc'],
+    );
+    const [, during] = stdout.split(/^(?:start|end)$/m);
+    assert.ok(during.split('Mark-Compact').length - 1 <= 2, during + stderr);
+  },
+);
 
 test('small tensors bypass the pool', () => {
   const { data } = kept(pooled(100));

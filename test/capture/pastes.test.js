@@ -70,6 +70,31 @@ test('a followed stream may be copied from its middle, and may say that bytes ar
   assert.match((await notesIn('Follow: tcp,ascii\n44\nPRPC....')).faults.join(), /loses bytes; use hex/);
 });
 
+test('what tshark and tcpdump print in place of bytes is named, with what to run instead', async () => {
+  const syn = '08:40:25.391689 IP localhost.47236 > localhost.8000: Flags [S], seq 3707126827, length 0\n';
+  const ascii = `${syn}E..<._@.@..Z...........@..D+.........0.........\n`;
+  for (const [text, message] of [
+    [
+      '[\n  {\n    "_index": "packets-2026-12-25",\n    "data": "50:52:50:43"\n',
+      /-T json.*tshark -r FILE -x/,
+    ],
+    ['{"index":{"_index":"packets-2026-12-25","_type":"doc"}}\n', /-T json.*"ek"/],
+    ['<?xml version="1.0" encoding="utf-8"?>\n<pdml version="0" creator="wireshark">\n', /-T pdml/],
+    ['    1   0.000000    127.0.0.1 → 127.0.0.1    TCP 74 47236 → 8000 [SYN] Seq=0\n', /tshark's summary/],
+    [syn, /tcpdump's summary.*tcpdump -w FILE/],
+    [`${syn}E..<._@.@..Z\n...\n`, /"tcpdump -A"/],
+    [ascii, /"tcpdump -A".*dots.*tcpdump -w FILE/],
+    [`${ascii}POST /Notes/Echo HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n"."`, /"tcpdump -A"/],
+  ]) {
+    for (const spoil of SPOILINGS.slice(0, 5)) {
+      const { lines, faults } = await notesIn(spoil(text));
+      assert.deepEqual([lines, faults.length], [[], 1], text);
+      assert.match(faults[0], message);
+    }
+  }
+  await assertLines(`${syn}${noteCall(1).toString('hex')}\n`, [LINES[0]]);
+});
+
 test('each form of a copy gives a payload, one packet or several, with any link', async () => {
   const ips = dialogue(TURNS, { size: 30 }).map((segment) => ipPacket(segment));
   const links = [...Object.values(LINKS).map(([, wrap]) => wrap), (ip) => TUNNELS.Geneve(ip, 1)];

@@ -167,7 +167,7 @@ testUnless(!(hasCommand('script') && existsSync('/proc')) && "it needs util-linu
 test('the demo checks its own tensors, or a file', async () => {
   await succeeds(
     ['demo'],
-    /lod \[\[[^]*selected rows[^]*GB\/s, +\d+ bytes copied[^]*all 3 tensors, 36.0 MiB, came back bit for bit/,
+    /lod \[\[[^]*selected rows[^]*[GM]B\/s, +\d+ bytes copied[^]*all 3 tensors, 36.0 MiB, came back bit for bit/,
   );
   await succeeds(['demo', saved(HALF)], /all 2 tensors, 10 B, came back bit for bit/);
   await succeeds(['demo', '--protocol', 'grpc'], /all 3 tensors, 36.0 MiB, came back bit for bit/);

@@ -86,6 +86,11 @@ test('call sends and saves tensor files, and decode --proto explains that traffi
     /"label": "x"/,
   );
   assert.deepEqual(loadSafetensors(out), { x: ['F32', [2], floatBytes(2, 4)] });
+  await fails(
+    1,
+    ['call', address, 'Matrix.Scale', ...SCHEMA, '-d', data, '--tensors', input],
+    /: matrix.Batch has no layout to describe tensors; pass --layouts$/m,
+  );
   const { client, server } = await relayed;
   const args = [fileOf(client), '--replies', fileOf(server), ...SCHEMA, ...LAYOUTS];
   const { frames } = await decoded(args);

@@ -11,6 +11,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { NcclId, Tensor } from 'tensorwire';
+import { decodeSafetensors, encodeSafetensors } from 'tensorwire/codec';
 import { openTensorFile, readTensors, writeTensors } from 'tensorwire/files';
 import { defer, detach, failure, hex, kept, scratchFolder, test, unhex } from '../support/harness.js';
 import { loadSafetensors, safetensorsBytes, saveSafetensors } from '../support/safetensors.js';
@@ -31,11 +32,37 @@ test('every dtype that the format has round-trips, with scalars, empties and awk
   await writeTensors(path, tensors);
   const read = await readTensors(path);
   assert.equal(read.size, tensors.size);
+  const encoded = encodeSafetensors(tensors);
+  assert.ok(readFileSync(path).equals(encoded));
+  const decoded = decodeSafetensors(encoded).tensors;
+  assert.deepEqual([...decoded.keys()], [...read.keys()]);
+  for (const [name, tensor] of decoded) {
+    assert.ok(tensor.equals(tensors.get(name)), name);
+    assert.equal(tensor.bytes.buffer, encoded.buffer);
+  }
   for (const [name, tensor] of tensors) assert.ok(kept(read.get(name)).equals(tensor), name);
   for (const [name, [, , bytes]] of Object.entries(loadSafetensors(path))) {
     assert.equal(hex(bytes), hex(tensors.get(name).bytes));
     assert.equal(bytes.byteOffset % tensors.get(name).data.BYTES_PER_ELEMENT, 0);
   }
+});
+
+test('bytes in memory keep their metadata, are copied where misaligned, and are refused wherever they are cut', () => {
+  const bytes = encodeSafetensors({ x: Tensor.wrap(Float64Array.of(1.5)) }, { metadata: { format: 'pt' } });
+  const shifted = Uint8Array.of(0, ...bytes).subarray(1);
+  const { tensors, metadata } = decodeSafetensors(shifted);
+  assert.deepEqual([tensors.get('x').data, metadata], [Float64Array.of(1.5), new Map([['format', 'pt']])]);
+  for (let length = 0; length < bytes.length; length++)
+    assert.throws(
+      () => decodeSafetensors(bytes.subarray(0, length)),
+      failure('BAD_FILE', /the file ends after/),
+    );
+  assert.throws(() => decodeSafetensors(Uint8Array.of(...bytes, 0)), failure('BAD_FILE', /1 bytes follow/));
+  assert.throws(() => decodeSafetensors('model.safetensors'), failure('INVALID_ARGUMENT', /^bytes is/));
+  assert.throws(
+    () => encodeSafetensors({ z: Tensor.zeros('complex128', [1]) }),
+    failure('UNSUPPORTED', /"z"/),
+  );
 });
 
 test('a misaligned file with metadata reads, a tensor at a time', async () => {

@@ -77,6 +77,29 @@ test('every protocol carries the same tensors, user fields, ids and errors', asy
   }
 });
 
+test('a handler that answers RESOURCE_EXHAUSTED runs once, even behind a gateway', async () => {
+  let [runs, error] = [0, grpcError(GrpcStatus.RESOURCE_EXHAUSTED, 'over quota')];
+  const { address } = await tickerServer({ handlers: { One: () => (runs++, Promise.reject(error)) } });
+  for (const [protocol, status] of [
+    ['baidu_std', {}],
+    ['http', { httpStatus: 429 }],
+    ['grpc', { grpcStatus: 8 }],
+  ])
+    await assert.rejects(
+      tickerClient(address, { protocol }).One({}),
+      failure('REMOTE', /quota/, { rpcCode: 11, ...status }),
+    );
+  assert.equal(runs, 3);
+
+  // The gateway reads this as it does another library's status 8.
+  error = rpcError(2004, 'over quota');
+  const upstream = new Channel(address, { protocol: 'grpc' });
+  defer(() => upstream.close());
+  const gateway = await listening(new Server({ onError() {} }).setCatchAll((call) => upstream.forward(call)));
+  await assert.rejects(tickerClient(gateway).One({}), failure('REMOTE', /quota/, { rpcCode: 11 }));
+  assert.equal(runs, 4);
+});
+
 test("a gRPC status reaches every client, and Paddle's services and gateways work over gRPC", async () => {
   const One = () => Promise.reject(grpcError(GrpcStatus.ALREADY_EXISTS, 'twice'));
   const { address, server } = await tickerServer({ handlers: { One } });

@@ -19,8 +19,10 @@ export const pythonOf = (version, condition = 'True') =>
     ),
   );
 
+export const cacheFolder = (name) => join(CACHE, name);
+
 export function cached(name, build) {
-  const folder = join(CACHE, name);
+  const folder = cacheFolder(name);
   if (existsSync(join(folder, 'ready'))) return folder;
   console.error(`Setting up ${name} in ${CACHE}...`);
   rmSync(folder, { recursive: true, force: true });

@@ -116,7 +116,7 @@ export const TOOL_ROWS = [
   },
   {
     ...WITH_CURL,
-    name: 'A bare `-d`, which is labelled as a form; a body of 50 MB, after `Expect: 100-continue`',
+    name: 'JSON sent with the content type of a form, and a 50 MB body after `Expect: 100-continue`',
     async run() {
       const url = `http://${(await OURS.serve()).address}/matrix.Matrix`;
       assert.equal(JSON.parse((await curl(['-d', '{"i32":7}', `${url}/Echo`])).stdout).i32, 7);
@@ -186,7 +186,7 @@ export const TOOL_ROWS = [
   presses('h2:grpc'),
   {
     ...WITH_PYTHON,
-    name: 'Our client reads what the Python example pushes to `tensorwire serve`, bit for bit, and the example copies what ours pushes',
+    name: 'The Python example and `StoreClient` exchange a model through `tensorwire serve`, bit for bit',
     async run() {
       const { address } = await served();
       const client = new StoreClient(address);

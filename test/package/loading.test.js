@@ -12,6 +12,7 @@ import {
 import { dirname, join } from 'node:path';
 import { Tensor } from 'tensorwire';
 import { writeTensors } from 'tensorwire/files';
+import { VERSION } from '../../dist/core/package.js';
 import { entries, root } from '../../scripts/tools.js';
 import { scratchFolder, test } from '../support/harness.js';
 import { run, runModule } from '../support/processes.js';
@@ -72,8 +73,7 @@ test('require() gives the very exports that import does, for every entry', async
 
 test('importing every entry loads no addon, and the first IOBuf loads ours', async () => {
   const { stdout, stderr } = await runModule(`
-    import { createRequire } from 'node:module';
-    const addons = () => Object.keys(createRequire(import.meta.url).cache).filter((file) => file.endsWith('.node'));
+    const addons = () => process.report.getReport().sharedObjects.filter((file) => file.endsWith('.node'));
     for (const entry of ${JSON.stringify([...entries().keys()])}) await import(entry);
     const before = addons().length;
     new (await import('tensorwire')).IOBuf().appendCopy('x');
@@ -86,15 +86,15 @@ test('under --no-addons there is no GPU, and whatever needs the addon says so', 
     `import assert from 'node:assert/strict';
     import { listGpus, Tensor } from 'tensorwire';
     import { VariableClient, VariableServer } from 'tensorwire/paddle';
-    const message = /cannot load the native addon \\(Node forbids addons\\); to use sockets, .*--no-addons/;
+    const message = /cannot load the native addon \\(Node forbids addons\\); to use .*--no-addons/;
     const missing = (code) => ({ name: 'TensorwireError', code, message });
     assert.deepEqual(listGpus(), []);
     assert.throws(() => Tensor.zeros('int8', [1], { device: 'cuda:0' }), missing('DEVICE'));
     assert.throws(() => Tensor.zeros('int8', [1], { pinned: true }), missing('DEVICE'));
-    assert.throws(() => Tensor.zeros('int8', [1], { shared: true }), missing('INTERNAL'));
-    await assert.rejects(new VariableServer().listen(), missing('INTERNAL'));
-    for (const address of ['unix:${join(scratchFolder(), 'socket')}', 'shm://absent-${process.pid}'])
-      await assert.rejects(new VariableClient(address).get('w'), missing('INTERNAL'));`,
+    assert.throws(() => Tensor.zeros('int8', [1], { shared: true }), missing('UNSUPPORTED'));
+    const address = 'shm://absent-${process.pid}';
+    await assert.rejects(new VariableServer().listen({ address }), missing('UNSUPPORTED'));
+    await assert.rejects(new VariableClient(address).get('w'), missing('UNSUPPORTED'));`,
     ['--no-addons'],
   );
   assert.equal(code, 0, stderr);
@@ -132,8 +132,8 @@ test('with no addon for this platform, the library and the command say where to 
   const { folder, load, cli } = packageWith({});
   const advice = `(there is none for ${process.platform}-${process.arch}); run "npm run build" in ${folder}, `;
   const thrown = await load();
-  assert.ok(thrown.startsWith(`TensorwireError INTERNAL: cannot load the native addon ${advice}`), thrown);
-  const { code, stderr } = await cli('serve', '--port', '0');
+  assert.ok(thrown.startsWith(`TensorwireError UNSUPPORTED: cannot load the native addon ${advice}`), thrown);
+  const { code, stderr } = await cli('serve', '--listen', `shm://absent-${process.pid}`);
   assert.equal(code, 1);
   assert.ok(stderr.includes(advice), stderr);
   assert.equal(stderr.trim().split('\n').length, 1);
@@ -162,6 +162,10 @@ test('TENSORWIRE_ADDON names the addon, and nothing stands in for it', async () 
     await packageWith({ good: [BUILT] }).load('absent.node'),
     /absent\.node.*unset TENSORWIRE_ADDON$/,
   );
+});
+
+test('the version in the code is that of package.json', () => {
+  assert.equal(VERSION, JSON.parse(readFileSync(join(root, 'package.json'), 'utf8')).version);
 });
 
 test('a copy that was never compiled says how to install', async () => {

@@ -1,6 +1,6 @@
 // An empty project outside the checkout, and the first things that a new user does in one.
 import assert from 'node:assert/strict';
-import { mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { root } from '../../scripts/tools.js';
@@ -18,7 +18,7 @@ export async function succeed(cwd, [file, ...args], env = {}) {
   const { code, stdout, stderr } = await run(file, args, {
     cwd,
     env: { ...userEnv, ...env },
-    timeout: 800_000,
+    timeout: 800_000 * Number(process.env.TENSORWIRE_TEST_PATIENCE ?? 1),
   });
   assert.equal(code, 0, `${file} ${args.join(' ')}\n${stdout}${stderr}`);
   return stdout;
@@ -42,12 +42,48 @@ export function pathWithout(programs) {
   return `${folder}:${process.env.PATH}`;
 }
 
+/** Packs this checkout. The files of one run of test/run.js share the tarball. */
+async function pack() {
+  const folder = process.env.TENSORWIRE_TEST_SHARED ?? emptyProject();
+  const record = join(folder, 'packed.json');
+  if (!existsSync(record))
+    writeFileSync(record, await succeed(root, ['npm', 'pack', '--json', '--pack-destination', folder]));
+  const [{ filename, files }] = Object.values(JSON.parse(readFileSync(record, 'utf8')));
+  return { tarball: join(folder, filename), files };
+}
+
+/** A project that has installed the tarball and `others` with no scripts, and has the programs of ./user. */
+export async function projectWithTarball(others = [], env = {}) {
+  const project = emptyProject();
+  const { tarball, files } = await pack();
+  const install = (...words) =>
+    succeed(project, ['npm', 'install', '--ignore-scripts', '--prefer-offline', '--no-audit', ...words], env);
+  await install(tarball, ...others);
+  cpSync(join(import.meta.dirname, 'user'), project, { recursive: true });
+  return { project, files, install };
+}
+
+/** What user/exercise.cjs returns where all is well. */
+export const EXERCISED = {
+  echoes: ['baidu_std', 'grpc', 'http'].map((protocol) => `${protocol}: 1,2,3 and 4194304 bytes`),
+  transports: ['shm'],
+  released: true,
+  readBack: '1,2,3',
+  missingFile: 'IO',
+};
+
 /** Runs the first example of the README that was installed. `node` is the command that starts Node. */
 export async function checkExample(project, env, node = [process.execPath]) {
   const readme = readFileSync(join(project, 'node_modules/tensorwire/README.md'), 'utf8');
   const [, source, output] = /^```js\n([^]*?)^```\n\n```text\n([^]*?)^```/m.exec(readme);
   writeFileSync(join(project, 'example.mjs'), source);
   assert.equal(await succeed(project, [...node, 'example.mjs'], env), output);
+}
+
+/** Why the installed package does without its addon, or '' if it uses it. The example runs either way. */
+export async function whyNoAddon(project, env, node = [process.execPath]) {
+  const source = "require('tensorwire/rpc').socketBackend().reason ?? ''";
+  return (await succeed(project, [...node, '--print', source], env)).trim();
 }
 
 export async function checkCommand(project, env) {

@@ -1,4 +1,4 @@
-// The limits of docs/errors.md that span a server or a message. A frame's own are in server.test.js.
+// The limits of docs/limits.md that span a server or a message. A frame's own are in server.test.js.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GCProfiler } from 'node:v8';

@@ -2,12 +2,13 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { rpcError } from 'tensorwire/rpc';
 import { defer, failure, test } from '../support/harness.js';
 import { inNamespace, testWhereAllowed } from '../support/namespace.js';
 import { rawServer } from '../support/network.js';
 import { frame } from '../support/oracle.js';
+import { rawClient } from '../support/network.js';
 import { matrixClient, matrixPair, matrixServer } from '../support/rpc.js';
 
 const MiB = 1 << 20;
@@ -33,6 +34,16 @@ for (const sharedMemory of [true, false]) {
     assert.equal((await client.Act({})).message.server, 'restarted');
   });
 }
+
+test("a new connection is not taken for idle because the server's own loop was blocked", async () => {
+  const { address } = await matrixServer({ idleTimeoutMs: 200 });
+  const client = await rawClient(address);
+  await sleep(20);
+  await setImmediate();
+  client.socket.write('GET /health HTTP/1.0\r\n\r\n');
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 250);
+  assert.match(String(await client.rest()), /^HTTP\/1.1 200/);
+});
 
 test('a call is not sent again to a peer that has closed only its sending side, and reads on', async () => {
   const sockets = [];

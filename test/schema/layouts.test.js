@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { memoryStats, Tensor } from 'tensorwire';
 import { loadProto, rpcError } from 'tensorwire/rpc';
 import { batchOf, PROTO, schema } from '../interop/matrix/service.js';
-import { failure, hex, kept, test, unhex } from '../support/harness.js';
+import { failure, hex, kept, scratchFolder, test, unhex } from '../support/harness.js';
 import { matrixPair } from '../support/rpc.js';
 import { everyKind, floats } from '../support/samples.js';
 
@@ -22,6 +24,26 @@ test('the ready-made layout carries every dtype and LoD by reference, each place
   assert.deepEqual([...reply.tensors.keys()], [...tensors.keys()]);
   for (const [name, tensor] of reply.tensors) assert.ok(kept(tensor).equals(tensors.get(name)), name);
   assert.ok(memoryStats().bytesCopied - copied < 256 * 1024);
+});
+
+test('the ready-made list is replaced by the tensors that are given, and refused without them', () => {
+  const folder = scratchFolder();
+  const text =
+    'syntax = "proto3"; import "tensorwire.proto"; message Own { repeated tensorwire.TensorInfo my_infos = 1; }';
+  writeFileSync(join(folder, 'own.proto'), text);
+  const Own = loadProto(join(folder, 'own.proto')).message('Own');
+  const stale = [{ name: 'old', dtype: 'int8', shape: [3] }];
+  const { message, attachment } = Own.pack({ myInfos: stale }, { tensors: { x: PAIR } });
+  assert.deepEqual([...Own.unpack(message, kept(attachment)).tensors], [['x', PAIR]]);
+  for (const key of ['myInfos', 'my_infos'])
+    assert.throws(() => Own.pack({ [key]: stale }), failure('MISMATCH', /tensors\["old"\]/));
+  const many = Array.from({ length: 65537 }, () => PAIR);
+  assert.throws(() => Own.pack({}, { tensors: many }), failure('LIMIT_EXCEEDED', /65537/));
+  assert.throws(() => Own.unpack(Own.encode({}), PAIR.bytes), failure('BAD_VARIABLE', /attachment_size/));
+  assert.throws(
+    () => Own.unpack(Own.encode({}), undefined, { into: { x: PAIR } }),
+    failure('MISMATCH', /into/),
+  );
 });
 
 test("a reply fills the caller's tensors, and a wrong or unused destination is a mismatch", async () => {

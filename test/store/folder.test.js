@@ -15,6 +15,7 @@ import { SelectedRows, Tensor } from 'tensorwire';
 import { openTensorFile } from 'tensorwire/files';
 import { VariableServer } from 'tensorwire/paddle';
 import { StoreServer } from 'tensorwire/store';
+import { writeFolder } from '../../dist/files/folder.js';
 import { served } from '../support/commands.js';
 import {
   defer,
@@ -61,6 +62,23 @@ test('a version is plain safetensors on disk when its push returns, and is serve
   assert.equal((await again.push('m', {})).version, 4);
   await again.delete('m');
   assert.deepEqual(readdirSync(dir), ['default']);
+});
+
+test('where files ignore case, a name that differs from another only in that is refused', async () => {
+  const dir = scratchFolder();
+  const { client } = await storePair({ dir, onError() {} });
+  await client.push('Bert', { w: filled(4, 1) });
+  const platform = Object.getOwnPropertyDescriptor(process, 'platform');
+  Object.defineProperty(process, 'platform', { value: 'darwin' });
+  defer(() => Object.defineProperty(process, 'platform', platform));
+  await assert.rejects(client.push('bert', { w: filled(4, 2) }), failure('UNSUPPORTED', /"bert".*"Bert"/));
+  assert.equal((await client.push('Bert', { w: filled(4, 3) })).version, 2);
+  const twins = new Map([
+    ['W', filled(4, 1)],
+    ['w', filled(4, 2)],
+  ]);
+  await assert.rejects(writeFolder(join(dir, 'saved'), twins), failure('UNSUPPORTED', /"w".*"W"/));
+  assert.deepEqual(readdirSync(dir), ['Bert']);
 });
 
 test('a server that is killed while it saves comes back with the old version, and no leftovers', async () => {

@@ -21,7 +21,8 @@ export function certificates() {
     return { cert, key };
   };
   const authority = make('authority');
-  const signed = ['-CA', authority.cert, '-CAkey', authority.key];
+  // Deno refuses a server whose certificate is that of an authority, as openssl's are unless it is told.
+  const signed = ['-CA', authority.cert, '-CAkey', authority.key, '-addext', 'basicConstraints=CA:FALSE'];
   const names = ['-addext', 'subjectAltName=DNS:localhost,IP:127.0.0.1'];
   return (made = {
     ca: authority.cert,

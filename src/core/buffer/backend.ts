@@ -1,15 +1,16 @@
 // What lies beneath IOBuf and the pool: the addon, or fallback.ts where that cannot load. Callers validate.
 
+/** The counters of host memory. */
 export interface HostStats {
-  /** Blocks in use in this process: pool memory, and loans made by `appendRef`. */
+  /** The number of blocks in use in this process: pool memory, and memory that `appendRef` has borrowed. */
   readonly liveBlocks: number;
-  /** Bytes of pool memory in use in this process. */
+  /** The bytes of pool memory that are in use in this process. */
   readonly liveBytes: number;
-  /** Bytes that this process keeps idle for reuse. */
+  /** The bytes that this process keeps idle for reuse. */
   readonly pooledBytes: number;
-  /** The most that `pooledBytes` can be. */
+  /** The most idle bytes that the pool keeps, as set by `setPoolLimit`. */
   readonly poolLimit: number;
-  /** Bytes that this thread has copied into or out of IOBufs and received tensors, frame headers included. */
+  /** The bytes that this thread has copied into or out of IOBufs and received tensors, frame headers included. */
   readonly bytesCopied: number;
 }
 

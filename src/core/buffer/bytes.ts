@@ -7,6 +7,12 @@ export type Bytes = ArrayBufferView | ArrayBufferLike;
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
+/**
+ * The first value of a field that counts a connection's bytes, which its constructor then sets. V8 would otherwise take the
+ * field for a small integer, and at 2 GiB throw away all the code that it has compiled for a call.
+ */
+export const LARGE_COUNT = 2 ** 32;
+
 /** New memory from the engine's allocator. */
 export function zeroedBytes(byteLength: number): Uint8Array {
   try {

@@ -7,12 +7,13 @@ import { asBuffer, asBytes, type Bytes } from './bytes.js';
 import { addon, type NativeIOBuf } from './native.js';
 import { plainBytes } from './pool.js';
 
-/** Bytes set aside by `IOBuf.reserve`. */
+/** Bytes that `IOBuf.reserve` has set aside, to be filled in later. */
 export interface Reservation {
+  /** The number of bytes that were reserved. */
   readonly length: number;
   /**
-   * Copies in exactly `length` bytes, once. Every IOBuf that shares the area sees them, wherever it has been
-   * cut or moved since. Until this is called the reservation holds its block.
+   * Fills the reservation with exactly `length` bytes, and can be called once. Every IOBuf that shares the area sees
+   * them, even after a cut or a move. Until then the reservation holds its block.
    */
   assign(bytes: Bytes): void;
 }
@@ -29,11 +30,12 @@ function bytesOrText(field: string, value: Bytes | string): Uint8Array {
 }
 
 /**
- * A byte string made of references to counted blocks, after brpc's `butil::IOBuf`. Each method's name says
- * whether it copies, refers, shares or moves. Counts past the end are clamped.
- *
- * Reading borrowed memory that has since been transferred or shrunk throws `BUFFER_DETACHED`. An IOBuf belongs
- * to the thread that made it.
+ * A byte string made of references to counted blocks, like brpc's `butil::IOBuf`, so that cutting and joining copy
+ * nothing. Counts past the end are clamped. Reading borrowed memory that has since been transferred or shrunk throws
+ * `BUFFER_DETACHED`. An IOBuf belongs to the thread that made it.
+ * @example
+ * const buf = new IOBuf().appendCopy('say ').appendRef(Buffer.from('hello'));
+ * buf.cut(3).toString(); // 'say'
  */
 export class IOBuf {
   #handle: NativeIOBuf | undefined;
@@ -41,21 +43,22 @@ export class IOBuf {
   /** False only if no byte is on a device, which spares most IOBufs a look. */
   #mayBeOnDevice = false;
 
+  /** The number of bytes that the IOBuf holds. */
   get length(): number {
     return this.#length;
   }
 
-  /** How many runs of memory the bytes lie in. */
+  /** The number of separate runs of memory that the bytes lie in. */
   get blockCount(): number {
     return this.#length === 0 ? 0 : addon.iobufRefCount(this.native);
   }
 
-  /** False once any memory that this borrows has been transferred or shrunk. */
+  /** Whether the bytes can still be read. It is false once any borrowed memory has been transferred or shrunk. */
   get intact(): boolean {
     return this.#length === 0 || addon.iobufIntact(this.native);
   }
 
-  /** Whether any of its bytes are on a GPU. Those can be shared, cut and sent, but not read: see `toHost`. */
+  /** Whether any of the bytes are on a GPU. Those can be shared, cut and sent, but need `toHost` to be read. */
   get onDevice(): boolean {
     return (this.#mayBeOnDevice &&= this.hostPrefix < this.#length);
   }
@@ -71,7 +74,7 @@ export class IOBuf {
     this.#mayBeOnDevice = true;
   }
 
-  /** Copies bytes, or a string as UTF-8. */
+  /** Appends a copy of the bytes, or of a string as UTF-8. */
   appendCopy(bytes: Bytes | string): this {
     const source = bytesOrText('bytes', bytes);
     return this.appendCopyOfFirst(source, source.length);
@@ -84,8 +87,8 @@ export class IOBuf {
   }
 
   /**
-   * Refers to `bytes` with no copy, so later changes to them show. They are in use until the last IOBuf or
-   * socket that has any of them lets go; `onRelease` then runs, once, from the event loop.
+   * Appends `bytes` by reference, so later changes to them show. They are in use until the last IOBuf or socket has let
+   * go of them; `onRelease` then runs once, from the event loop.
    */
   appendRef(bytes: Bytes, onRelease?: () => void): this {
     const source = asBytes('bytes', bytes);
@@ -94,14 +97,14 @@ export class IOBuf {
     return this;
   }
 
-  /** Shares the blocks of `other`, which keeps its bytes. */
+  /** Appends the contents of `other` with no copy. `other` keeps its bytes. */
   appendShared(other: IOBuf): this {
     this.#length = addon.iobufAppendShared(this.native, IOBuf.#check(other).native, 0, other.#length);
     this.#mayBeOnDevice ||= other.#mayBeOnDevice;
     return this;
   }
 
-  /** Moves the blocks of `other`, which ends empty. */
+  /** Appends the contents of `other` with no copy, and leaves `other` empty. */
   appendMove(other: IOBuf): this {
     if (IOBuf.#check(other) === this) throw invalid('other', other, 'an IOBuf cannot be moved into itself');
     other.#cutInto(this, other.#length);
@@ -109,7 +112,7 @@ export class IOBuf {
     return this;
   }
 
-  /** Appends `length` zeros, to be overwritten later: a size that precedes what it measures, say. */
+  /** Appends `length` zeros to be overwritten later, such as a size that precedes the data that it measures. */
   reserve(length: number): Reservation {
     const area = new IOBuf();
     this.#length = addon.iobufReserve(this.native, area.native, checkInteger('length', length));
@@ -127,7 +130,7 @@ export class IOBuf {
     return { length, assign };
   }
 
-  /** Drops bytes from the back, or pads with the byte `fill`. */
+  /** Sets the length, by dropping bytes from the back or by padding with the byte `fill`. */
   resize(length: number, fill = 0): this {
     this.#length = addon.iobufResize(
       this.native,
@@ -144,7 +147,7 @@ export class IOBuf {
     return front;
   }
 
-  /** Copies the first `count` bytes out and drops them. */
+  /** Removes the first `count` bytes and returns a copy of them. */
   cutBytes(count: number): Uint8Array {
     const bytes = this.toBytes(0, checkCount('count', count));
     this.popFront(count);
@@ -174,7 +177,7 @@ export class IOBuf {
     return this.notePopped(addon.iobufPopBack(this.native, checkCount('count', count)));
   }
 
-  /** A new IOBuf that shares the bytes from `start` up to `end`. Negative positions count from the back. */
+  /** Returns a new IOBuf that shares the bytes from `start` up to `end`. Negative positions count from the back. */
   slice(start = 0, end = this.#length): IOBuf {
     const from = this.#position('start', start);
     const count = Math.max(0, this.#position('end', end) - from);
@@ -184,7 +187,7 @@ export class IOBuf {
     return part;
   }
 
-  /** Copies from `position` on into `target` until either ends, and returns how many bytes. */
+  /** Copies the bytes from `position` on into `target` until either ends, and returns how many were copied. */
   copyTo(target: Bytes, position = 0): number {
     return addon.iobufCopyTo(this.native, asBytes('target', target), checkCount('position', position));
   }
@@ -194,7 +197,7 @@ export class IOBuf {
     return this.notePopped(addon.iobufCutTo(this.native, target));
   }
 
-  /** A contiguous copy of the bytes from `start` up to `end`, counted as for `slice`. */
+  /** Returns a contiguous copy of the bytes from `start` up to `end`. Negative positions count from the back. */
   toBytes(start = 0, end = this.#length): Uint8Array {
     const from = this.#position('start', start);
     const bytes = plainBytes(Math.max(0, this.#position('end', end) - from));
@@ -202,14 +205,14 @@ export class IOBuf {
     return bytes;
   }
 
-  /** A copy of the first `count` bytes, which stay; undefined if there are fewer. */
+  /** Returns a copy of the first `count` bytes without removing them, or undefined if there are fewer. */
   peek(count: number): Uint8Array | undefined {
     return checkCount('count', count) > this.#length ? undefined : this.toBytes(0, count);
   }
 
   /**
-   * A view of each run of memory, in order, with no copy. Treat them as read-only. They stay valid whatever
-   * happens to this IOBuf, and keep pool memory from reuse until they are collected.
+   * Returns a view of each run of memory, in order and with no copy. Treat the views as read-only. They stay valid
+   * whatever happens to this IOBuf, and keep pool memory from reuse until they are collected.
    */
   views(): Uint8Array[] {
     return Array.from({ length: this.blockCount }, (_, index) => addon.iobufView(this.native, index));
@@ -220,7 +223,7 @@ export class IOBuf {
     if (count > 0) addon.iobufVisit(this.native, count, visit);
   }
 
-  /** Compares contents, whatever the blocks. */
+  /** Returns whether `other` has the same bytes, however they are divided into blocks. */
   equals(other: IOBuf | Bytes | string): boolean {
     if (other instanceof IOBuf) return addon.iobufEquals(this.native, other.native);
     const borrowed = new IOBuf().appendRef(bytesOrText('other', other));
@@ -232,8 +235,8 @@ export class IOBuf {
   }
 
   /**
-   * One `writev` straight from the blocks, of at most `maxBytes`. Drops what was written and returns that
-   * count, which is 0 if a non-blocking descriptor is full.
+   * Writes up to `maxBytes` to a file descriptor with one `writev`, and drops what was written. Returns that count,
+   * which is 0 if a non-blocking descriptor is full. A failure throws `IO`.
    */
   writeTo(fd: number, maxBytes = Infinity): number {
     const result = this.tryWriteTo(checkInteger('fd', fd, 0, MAX_FD), checkCount('maxBytes', maxBytes));
@@ -249,8 +252,8 @@ export class IOBuf {
   }
 
   /**
-   * One `readv` straight into new blocks at the back, of at most `maxBytes` and about 1 MiB. Returns the count:
-   * 0 at the end of input, and undefined if a non-blocking descriptor has nothing yet.
+   * Appends up to `maxBytes`, and at most about 1 MiB, from a file descriptor with one `readv`. Returns the count,
+   * which is 0 at the end of input, or undefined if a non-blocking descriptor has nothing yet. A failure throws `IO`.
    */
   readFrom(fd: number, maxBytes = Infinity): number | undefined {
     const result = addon.iobufReadFrom(
@@ -265,8 +268,8 @@ export class IOBuf {
   }
 
   /**
-   * Resolves when the memory that this borrows right now is no longer in use by any IOBuf or socket, this one
-   * included. Ask before passing the IOBuf on, and dispose of it, or the wait lasts until it is collected.
+   * Resolves when no IOBuf or socket, this one included, uses the memory that this IOBuf borrows right now. Call it
+   * before passing the IOBuf on, and dispose of the IOBuf, or the wait lasts until it is collected.
    */
   released(): Promise<void> {
     return new Promise((resolve) => {
@@ -284,7 +287,7 @@ export class IOBuf {
     });
   }
 
-  /** Drops every reference now rather than at collection. The IOBuf is then empty, and can be used again. */
+  /** Drops every reference without waiting for the garbage collector. The IOBuf is then empty, and can be reused. */
   dispose(): void {
     const handle = this.#handle;
     if (handle === undefined) return;
@@ -293,15 +296,17 @@ export class IOBuf {
     if (spareHandles.length < MAX_SPARE_HANDLES) spareHandles.push(handle);
   }
 
+  /** Calls `dispose` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.dispose();
   }
 
-  /** A copy of the bytes as text. */
+  /** Decodes the bytes as text, in UTF-8 unless another encoding is named. */
   toString(encoding: BufferEncoding = 'utf8'): string {
     return asBuffer(this.toBytes()).toString(encoding);
   }
 
+  /** @internal */
   [inspect.custom](): string {
     const start = this.intact
       ? asBuffer(this.toBytes(0, Math.min(16, this.hostPrefix))).toString('hex')

@@ -1,49 +1,40 @@
 // Finds and loads the native addon. docs/install.md says where each copy of it comes from.
 import { existsSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { join, resolve } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { TensorwireError } from '../errors.js';
+import { CODE_FOLDER, packageFolder } from '../package.js';
 
-const PACKAGE = resolve(fileURLToPath(new URL('../../..', import.meta.url)));
 const PLATFORM = `${process.platform}-${process.arch}`;
-
-/** A build made here comes first, so that it can stand in for a prebuilt addon that this system cannot load. */
-const PLACES = ['build/Release', `prebuilds/${PLATFORM}`].map((folder) =>
-  join(PACKAGE, folder, 'tensorwire.node'),
-);
+const PREBUILT = `prebuilds/${PLATFORM}/tensorwire.node`;
 const CHOSEN = process.env.TENSORWIRE_ADDON ? resolve(process.env.TENSORWIRE_ADDON) : undefined;
 
-const PURPOSE = 'to use sockets, shared memory or GPUs';
-const BUILD_IT = `run "npm run build" in ${PACKAGE}, with CMake and a C++20 compiler, ${PURPOSE} (see docs/install.md there)`;
+const PURPOSE = 'to use shared memory, RDMA, GPUs or sockets that do not copy';
 
 function loadError(reason: string, remedy: string, cause?: unknown): TensorwireError {
-  return new TensorwireError('INTERNAL', `cannot load the native addon (${reason}); ${remedy}`, { cause });
-}
-
-/** Loads a dependency when it is first needed. */
-export const requirePackage: (name: string) => unknown = createRequire(import.meta.url);
-
-/** Loads a dependency that is itself an addon. Undefined where it cannot load. */
-export function optionalAddon(name: string): unknown {
-  try {
-    return requirePackage(name);
-  } catch {
-    return undefined;
-  }
+  return new TensorwireError('UNSUPPORTED', `cannot load the native addon (${reason}); ${remedy}`, { cause });
 }
 
 /** The addon's exports, or an error that says why there are none and what to do. */
 export function loadAddon(): unknown {
-  const file = CHOSEN ?? PLACES.find((place) => existsSync(place));
-  if (file === undefined) return loadError(`there is none for ${PLATFORM}`, BUILD_IT);
+  const folder = packageFolder();
+  // A build made here comes first, so that it can stand in for a prebuilt addon that this system cannot load.
+  const installed = folder ? [join(folder, 'build/Release/tensorwire.node'), join(folder, PREBUILT)] : [];
+  const remedy = folder
+    ? `run "npm run build" in ${folder}, with CMake and a C++20 compiler, ${PURPOSE} (see docs/install.md there)`
+    : `copy the "prebuilds" folder of the tensorwire package into ${CODE_FOLDER}, ${PURPOSE}`;
+  const file = CHOSEN ?? [join(CODE_FOLDER, PREBUILT), ...installed].find((place) => existsSync(place));
+  if (file === undefined) return loadError(`there is none for ${PLATFORM}`, remedy);
   try {
-    return requirePackage(file);
+    // An instance reports to one copy of this library. Jest loads a copy for each test file, to all of which
+    // require() would give the same instance.
+    const addon = { exports: {} };
+    process.dlopen(addon, file);
+    return addon.exports;
   } catch (cause) {
     const { code, message } = cause as NodeJS.ErrnoException;
     const [reason = ''] = message.split('\n');
     if (code === 'ERR_DLOPEN_DISABLED')
       return loadError('Node forbids addons', `${PURPOSE}, drop --no-addons or add --allow-addons`, cause);
-    return loadError(reason, CHOSEN ? `${PURPOSE}, correct or unset TENSORWIRE_ADDON` : BUILD_IT, cause);
+    return loadError(reason, CHOSEN ? `${PURPOSE}, correct or unset TENSORWIRE_ADDON` : remedy, cause);
   }
 }

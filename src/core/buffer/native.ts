@@ -1,5 +1,6 @@
 // The addon's exports, loaded on first use. Each layer declares the part that it calls.
 import { TensorwireError, type ErrorCode } from '../errors.js';
+import { OTHER_RUNTIME } from '../runtime.js';
 import { onRelease, type BufferBackend } from './backend.js';
 import { fallback } from './fallback.js';
 import { loadAddon } from './load-addon.js';
@@ -29,11 +30,27 @@ let spinMicroseconds = 0;
 /** The transports set this as they are imported, which must not load the addon. */
 const settings = { setSpin: (microseconds: number) => void (spinMicroseconds = microseconds) };
 
+let outcome: Addon | TensorwireError | undefined;
+
+/** The addon waits for sockets with libuv, which the other runtimes lack. Bun ends the process when that is called. */
+function tryLoading(): Addon | TensorwireError {
+  if (OTHER_RUNTIME === undefined) return loadAddon() as Addon | TensorwireError;
+  const text = `the native addon does not run on ${OTHER_RUNTIME}; to use shared memory, RDMA, GPUs or sockets that do not copy, run Node`;
+  return new TensorwireError('UNSUPPORTED', text);
+}
+
+/** The error for whatever needs the addon, or undefined if that loads. */
+export function whyNoAddon(): TensorwireError | undefined {
+  outcome ??= tryLoading();
+  if (!(outcome instanceof TensorwireError)) return undefined;
+  return new TensorwireError(outcome.code, outcome.message, { cause: outcome.cause });
+}
+
 function load(): object {
-  const loaded = loadAddon() as Addon | TensorwireError;
+  const loaded = (outcome ??= tryLoading());
   if (loaded instanceof TensorwireError) {
     const refuse = (): never => {
-      throw new TensorwireError(loaded.code, loaded.message, { cause: loaded.cause });
+      throw whyNoAddon() ?? loaded;
     };
     return Object.setPrototypeOf(
       fallback,

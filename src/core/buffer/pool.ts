@@ -28,9 +28,27 @@ export function plainBytes(byteLength: number): Uint8Array {
   return zeroedBytes(byteLength);
 }
 
+const PROMPT_EVERY = 4 * 1024 * 1024;
+/** A larger tensor is still in use after two young collections, which would move it to where only a full one frees it. */
+const MAX_PROMPTING = 8 * 1024 * 1024;
+const MAX_SHRINKAGE = 256 * 1024 * 1024;
+/** What has been allocated since the last prompt, less what has been freed. */
+let growth = 0;
+
+/**
+ * Tensors that nobody disposes of cost a full collection for every 64 MiB. Node 20's V8 runs a young one instead, which frees
+ * most of them and takes no longer on a large heap, if it is asked for a buffer of its own while 32 MiB of new ones are about.
+ */
+function promptCollector(byteLength: number): void {
+  if ((growth += byteLength) < PROMPT_EVERY) return;
+  growth = 0;
+  if (byteLength <= MAX_PROMPTING) zeroedBytes(DISCARD_FROM);
+}
+
 /** A view of a whole new ArrayBuffer. From 16 KiB up it is pool memory, aligned to 64 bytes. */
 export function allocate(byteLength: number, contents: Contents): Uint8Array {
   const pooled = byteLength >= POOL_FROM && byteLength <= MAX_BYTES;
+  if (pooled) promptCollector(byteLength);
   const buffer = pooled ? addon.allocate(byteLength, CONTENTS[contents]) : undefined;
   return buffer === undefined ? plainBytes(byteLength) : new Uint8Array(buffer);
 }
@@ -41,7 +59,9 @@ export function allocate(byteLength: number, contents: Contents): Uint8Array {
  * which is the addon's at any size.
  */
 export function free(bytes: Uint8Array, native = false): void {
-  if (bytes.length >= POOL_FROM || native) addon.dispose(bytes.buffer);
+  if (bytes.length < POOL_FROM && !native) return;
+  growth = Math.max(-MAX_SHRINKAGE, growth - bytes.length);
+  addon.dispose(bytes.buffer);
 }
 
 /**

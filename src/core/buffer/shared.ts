@@ -1,6 +1,6 @@
 // Memory that another process can be given.
 import { limitError, TensorwireError } from '../errors.js';
-import { addon } from './native.js';
+import { addon, whyNoAddon } from './native.js';
 import { MAX_BYTES } from './pool.js';
 
 /** The addon has these on Linux only. */
@@ -9,7 +9,7 @@ const segments = addon as unknown as {
   readonly shmMappedBytes?: () => number;
 };
 
-export const HAS_SHARED_MEMORY = process.platform === 'linux';
+export const hasSharedMemory = (): boolean => process.platform === 'linux' && !whyNoAddon();
 
 const sharedBuffers = new WeakSet<ArrayBufferLike>();
 
@@ -18,6 +18,7 @@ export const isShared = (bytes: Uint8Array): boolean => sharedBuffers.has(bytes.
 export const sharedBytes = (): number => segments.shmMappedBytes?.() ?? 0;
 
 export const noSharedMemory = (): TensorwireError =>
+  (process.platform === 'linux' ? whyNoAddon() : undefined) ??
   new TensorwireError('UNSUPPORTED', 'shared memory needs Linux, and a runtime that allows external buffers');
 
 /** A view of a whole segment that the addon has mapped. End it with `free`. */

@@ -2,17 +2,21 @@ import { invalid } from '../checks.js';
 import { asError, fieldError } from '../errors.js';
 import { cuda, receiveToken } from './native.js';
 
+/** The name of a GPU in this process, such as `cuda:0`. */
 export type CudaDevice = `cuda:${number}`;
 
-/** Where a tensor's memory is. */
+/** Where a tensor's memory is: `cpu`, or a GPU such as `cuda:0`. */
 export type Device = 'cpu' | CudaDevice;
 
+/** A GPU, as `listGpus` describes it. */
 export interface GpuInfo {
+  /** The name to pass as a `device` option. Another process may number its GPUs differently. */
   readonly device: CudaDevice;
+  /** The product name that the driver reports. */
   readonly name: string;
-  /** The same in every process, which `device` is not. `nvidia-smi -L` prints it after `GPU-` or `MIG-`. */
+  /** The GPU's identity, which is the same in every process. `nvidia-smi -L` prints it after `GPU-` or `MIG-`. */
   readonly uuid: string;
-  /** In bytes. */
+  /** The size of the GPU's memory, in bytes. */
   readonly totalMemory: number;
 }
 
@@ -42,7 +46,7 @@ export function surveyGpus(): GpuProbe {
   }
 }
 
-/** The GPUs that this process can use: none where there is no driver. */
+/** Lists the GPUs that this process can use. The list is empty where there is no CUDA driver. */
 export function listGpus(): GpuInfo[] {
   return [...surveyGpus().gpus];
 }

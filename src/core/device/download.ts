@@ -135,7 +135,7 @@ export function gatherInto(source: IOBuf, target: Uint8Array, signal?: AbortSign
   return visitAll(source, copy, signal);
 }
 
-/** A copy of an IOBuf that can be read, whichever devices its bytes are on. The original stays the caller's. */
+/** Copies an IOBuf to host memory, so that bytes which were on a GPU can be read. The original stays yours. */
 export async function toHost(bytes: IOBuf): Promise<IOBuf> {
   if (!(bytes instanceof IOBuf)) throw invalid('bytes', bytes, 'it must be an IOBuf');
   const copy = new OpaquePlace(bytes.length, Infinity);

@@ -7,18 +7,19 @@ import { checkInteger } from '../checks.js';
 import { checkDevice, ordinalOf, type Device } from './device.js';
 import { cuda } from './native.js';
 
+/** The memory counters that `memoryStats` returns. */
 export interface MemoryStats extends HostStats {
-  /** Bytes of shared memory that this process has mapped: tensors, and 2 MiB for each connection over it. */
+  /** The bytes of shared memory that this process has mapped, for tensors and for connections. */
   readonly sharedBytes: number;
-  /** Bytes that this process has registered for RDMA, and so pinned. */
+  /** The bytes that this process has registered for RDMA, and so pinned. */
   readonly registeredBytes: number;
-  /** Bytes of GPU memory that this process's tensors and transfers hold. */
+  /** The bytes of GPU memory that this process's tensors and transfers hold. */
   readonly deviceBytes: number;
-  /** Bytes of GPU memory that it keeps idle for reuse. */
+  /** The bytes of GPU memory that this process keeps idle for reuse. */
   readonly pooledDeviceBytes: number;
 }
 
-/** The buffer counters as they are now. */
+/** Returns how much memory is in use, idle and shared right now, and how many bytes have been copied. */
 export function memoryStats(): MemoryStats {
   return {
     ...hostStats(),
@@ -28,7 +29,10 @@ export function memoryStats(): MemoryStats {
   };
 }
 
-/** Sets how much idle memory the process keeps for reuse, and frees any excess: at first 256 MiB, and 1 GiB on a GPU. */
+/**
+ * Sets how many idle bytes the process keeps for reuse on a device, and frees any excess. The limit starts at 256 MiB
+ * on the CPU and 1 GiB on each GPU.
+ */
 export function setPoolLimit(bytes: number, device: Device = 'cpu'): void {
   checkInteger('bytes', bytes);
   const checked = checkDevice(device);

@@ -40,7 +40,7 @@ export function stringOfBytes(bytes: Uint8Array): string {
   return Buffer.from(units.buffer, 0, 2 * count).toString('utf16le');
 }
 
-/** The bytes that a `string` field had on the wire, even if they were not UTF-8. */
+/** Returns the bytes that a received `string` field had on the wire, even if they were not UTF-8. */
 export function bytesOfString(text: string): Uint8Array {
   if (typeof text !== 'string' || !standsForBytes(text))
     throw invalid('text', text, 'it must be a string as a message has it');

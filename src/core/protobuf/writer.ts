@@ -51,6 +51,17 @@ export class ProtoWriter {
 
   /** Any integer, enum or bool field. A negative value takes ten bytes, as protobuf has it. */
   integer(field: number, value: number | bigint | boolean): this {
+    // One byte each for the tag and the value, as for most of a frame's meta.
+    if (
+      typeof value === 'number' &&
+      (value & 0x7f) === value &&
+      field < 16 &&
+      this.#position + 2 <= this.#slab.length
+    ) {
+      this.#slab[this.#position++] = field << 3;
+      this.#slab[this.#position++] = value;
+      return this;
+    }
     return this.tag(field, VARINT).varint(typeof value === 'boolean' ? Number(value) : value);
   }
 

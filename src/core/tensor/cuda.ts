@@ -9,31 +9,42 @@ import type { Lod } from './lod.js';
 import type { Shape } from './shape.js';
 import { checkSpec, Tensor } from './tensor.js';
 
+/** Describes the GPU memory that `wrapDevicePointer` is given. */
 export interface WrapPointerOptions<D extends DType = DType> {
+  /** The type of the elements. The pointer must be aligned to their size. */
   readonly dtype: D;
+  /** The size of each dimension. The elements must be contiguous and row-major. */
   readonly shape: Shape;
+  /** The offsets that divide the rows into sequences. The default is none. */
   readonly lod?: Lod;
+  /** The GPU that the memory is on. */
   readonly device: CudaDevice;
-  /** Whatever keeps the memory alive. It is kept until the tensor is gone, and every copy has left the memory. */
+  /**
+   * The object that keeps the memory alive, or null if it is never freed. It is held until the tensor is gone and every
+   * copy from the memory has finished.
+   */
   readonly owner: unknown;
-  /** The `CUstream` that the owner works on, which each of our copies waits for first: the default stream unless set. */
+  /** The `CUstream` that the owner works on, for which each copy waits first. The default is CUDA's default stream. */
   readonly stream?: bigint;
-  /** Runs once, when the owner is let go. */
+  /** Runs once, when tensorwire has let go of the owner and its memory. */
   readonly onRelease?: () => void;
 }
 
-/** All that another process needs to open a tensor. It survives JSON. */
+/** All that another process needs to open a GPU tensor with `importIpcHandle`. It can be sent as JSON. */
 export interface IpcHandle {
   /** The 64 bytes of a `CUipcMemHandle`, in hex. They name a whole allocation. */
   readonly handle: string;
-  /** Where in that allocation the tensor starts, in bytes. */
+  /** Where the tensor starts in the handle's allocation, in bytes. */
   readonly offset: number;
+  /** The type of the tensor's elements. */
   readonly dtype: DType;
+  /** The size of each of the tensor's dimensions. */
   readonly shape: Shape;
+  /** The offsets that divide the tensor's rows into sequences, if it has any. */
   readonly lod?: Lod;
-  /** What the exporter calls the GPU. Another process may number its GPUs differently. */
+  /** The exporter's name for the GPU. The importer uses it only if there is no `uuid`. */
   readonly device: CudaDevice;
-  /** The GPU's identity, which `exportIpcHandle` always gives. Only without it is `device` taken as the importer's name. */
+  /** The GPU's identity, by which the importer finds it. `exportIpcHandle` always sets it. */
   readonly uuid?: string;
 }
 
@@ -51,8 +62,8 @@ function spanOf(tensor: unknown): DeviceSpan {
 }
 
 /**
- * The address of the elements in the device's primary context, once all that we have queued for them is done. It is
- * valid while the tensor is kept and not disposed of.
+ * Resolves with a GPU tensor's address in the device's primary context, once the work queued for it is done. The
+ * address is valid for as long as you keep the tensor and do not dispose of it.
  */
 export async function devicePointer(tensor: Tensor): Promise<bigint> {
   const span = spanOf(tensor);
@@ -60,7 +71,7 @@ export async function devicePointer(tensor: Tensor): Promise<bigint> {
   return cuda.cudaAddress(span.handle) + BigInt(span.offset);
 }
 
-/** A tensor over another library's device memory. The driver is asked whether the range is really there. */
+/** Makes a tensor over another library's GPU memory, with no copy. It throws if the driver does not know the range. */
 export function wrapDevicePointer<D extends DType>(
   pointer: bigint,
   options: WrapPointerOptions<D>,
@@ -92,7 +103,10 @@ export function wrapDevicePointer<D extends DType>(
 /** A closure of its own, so that it keeps the owner and nothing else. */
 const loanEnding = (loan: Pick<WrapPointerOptions, 'owner' | 'onRelease'>) => (): void => loan.onRelease?.();
 
-/** Keep the tensor until every process that opened the handle has closed it. Its memory is never reused by our pool. */
+/**
+ * Makes a handle with which another process can share a GPU tensor. Keep the tensor until every process that opened the
+ * handle has closed it. The pool never reuses exported memory.
+ */
 export async function exportIpcHandle(tensor: Tensor): Promise<IpcHandle> {
   const span = spanOf(tensor);
   if (span.length === 0) throw invalid('tensor', tensor, 'an empty tensor has no memory to export');
@@ -110,7 +124,10 @@ export async function exportIpcHandle(tensor: Tensor): Promise<IpcHandle> {
   };
 }
 
-/** A tensor that shares another process's memory, on the same GPU under this process's name for it. Disposing of it closes the handle. */
+/**
+ * Opens a tensor that another process has exported, sharing its GPU memory. Disposing of the tensor closes the handle.
+ * It rejects with `DEVICE` if this process cannot see that GPU.
+ */
 export async function importIpcHandle(exported: IpcHandle): Promise<Tensor> {
   checkObject('handle', exported);
   const { handle, offset, dtype, shape, uuid } = exported;

@@ -1,45 +1,69 @@
 import { checkChoice } from '../checks.js';
 
-/**
- * The array that holds each dtype. Names are ONNX's, but for Paddle's `size_t`. Floats that JavaScript has no
- * array for are held as their bits, and a complex number as two floats. Those under 8 bits are packed, lowest bits first.
- */
+/** The typed array that holds each dtype. The names are ONNX's, except for Paddle's `size_t`. */
 export interface DTypeArrays {
+  /** Booleans of one byte each, where 0 is false. */
   bool: Uint8Array;
+  /** Signed 8-bit integers. */
   int8: Int8Array;
+  /** Unsigned 8-bit integers. */
   uint8: Uint8Array;
+  /** Signed 16-bit integers. */
   int16: Int16Array;
+  /** Unsigned 16-bit integers. */
   uint16: Uint16Array;
+  /** Signed 32-bit integers. */
   int32: Int32Array;
+  /** Unsigned 32-bit integers. */
   uint32: Uint32Array;
+  /** Signed 64-bit integers. */
   int64: BigInt64Array;
+  /** Unsigned 64-bit integers. */
   uint64: BigUint64Array;
+  /** Paddle's type for sizes, which is an unsigned 64-bit integer. */
   size_t: BigUint64Array;
+  /** 4-bit floats with 2 exponent bits, packed two to a byte with the lowest bits first. */
   float4e2m1: Uint8Array;
+  /** 6-bit floats with 2 exponent bits, packed with no gaps and the lowest bits first. */
   float6e2m3: Uint8Array;
+  /** 6-bit floats with 3 exponent bits, packed with no gaps and the lowest bits first. */
   float6e3m2: Uint8Array;
+  /** The bits of 8-bit floats with 4 exponent bits and no infinity. */
   float8e4m3fn: Uint8Array;
+  /** The bits of 8-bit floats with 4 exponent bits, no infinity and no negative zero. */
   float8e4m3fnuz: Uint8Array;
+  /** The bits of 8-bit floats with 5 exponent bits. */
   float8e5m2: Uint8Array;
+  /** The bits of 8-bit floats with 5 exponent bits, no infinity and no negative zero. */
   float8e5m2fnuz: Uint8Array;
+  /** The bits of 8-bit powers of two, which serve as scales. */
   float8e8m0: Uint8Array;
+  /** The bits of IEEE half-precision floats. */
   float16: Uint16Array;
+  /** The bits of 16-bit floats that are the upper half of a float32. */
   bfloat16: Uint16Array;
+  /** IEEE single-precision floats. */
   float32: Float32Array;
+  /** IEEE double-precision floats. */
   float64: Float64Array;
+  /** Complex numbers, each held as two float32 values with the real part first. */
   complex64: Float32Array;
+  /** Complex numbers, each held as two float64 values with the real part first. */
   complex128: Float64Array;
 }
 
+/** The type of a tensor's elements, such as `float32`. */
 export type DType = keyof DTypeArrays;
+/** Any typed array that can hold a tensor's elements. */
 export type TypedArray = DTypeArrays[DType];
 
+/** The dtypes that have a typed array of their own. */
 type PlainDType = Exclude<
   DType,
   'bool' | 'size_t' | `float${number}e${string}` | `${string}float16` | `complex${string}`
 >;
 
-/** The dtype that an array has when none is named. */
+/** The dtype that a typed array is taken to have when none is named. */
 export type DTypeOf<A> = A extends TypedArray
   ? { [D in PlainDType]: A extends DTypeArrays[D] ? D : never }[PlainDType]
   : DType;
@@ -82,8 +106,18 @@ const DTYPES: {
 
 export const DTYPE_NAMES = Object.keys(DTYPES) as readonly DType[];
 
+const BY_NAME = new Map<unknown, DType>(DTYPE_NAMES.map((dtype) => [dtype, dtype]));
+const BY_ARRAY = new Map<unknown, DType>([
+  ...DTYPE_NAMES.toReversed().map((dtype) => [DTYPES[dtype].array.name, dtype] as const),
+  ['Float16Array', 'float16'],
+  ['Uint8ClampedArray', 'uint8'],
+]);
+
+/** Undefined if there is none. The result is a faster key than a string that was read from the wire. */
+export const dtypeNamed = (name: unknown): DType | undefined => BY_NAME.get(name);
+
 export function checkDType(field: string, dtype: unknown): DType {
-  return checkChoice(field, dtype, DTYPE_NAMES);
+  return dtypeNamed(dtype) ?? checkChoice(field, dtype, DTYPE_NAMES);
 }
 
 /** Not always whole bytes, so take sizes from `byteLengthOf`. */
@@ -97,9 +131,5 @@ export function arrayClass<D extends DType>(dtype: D): ArrayClass<DTypeArrays[D]
 
 /** The dtype of a typed array, found by name so that arrays from another realm count; else undefined. */
 export function dtypeOfArray(array: unknown): DType | undefined {
-  if (!ArrayBuffer.isView(array)) return undefined;
-  const name: unknown = Reflect.get(array, Symbol.toStringTag);
-  if (name === 'Float16Array') return 'float16';
-  if (name === 'Uint8ClampedArray') return 'uint8';
-  return DTYPE_NAMES.find((dtype) => DTYPES[dtype].array.name === name);
+  return ArrayBuffer.isView(array) ? BY_ARRAY.get((array as TypedArray)[Symbol.toStringTag]) : undefined;
 }

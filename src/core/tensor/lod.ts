@@ -2,8 +2,8 @@ import { fieldError, limitError, type ErrorCode } from '../errors.js';
 import type { Shape } from './shape.js';
 
 /**
- * Paddle's level of detail: for each level, outermost first, the offsets at which its sequences start and end.
- * The last level counts the tensor's rows, and each other level counts the sequences of the next.
+ * Paddle's level of detail, which divides a tensor's rows into sequences. Each level, outermost first, lists the
+ * offsets at which its sequences start and end: the last level in rows, and each other in sequences of the next.
  */
 export type Lod = readonly (readonly number[])[];
 

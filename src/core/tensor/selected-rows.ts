@@ -52,16 +52,18 @@ function toRowIds(rows: unknown): BigInt64Array {
   return BigInt64Array.from(rows, (row: unknown, index) => toInt64(`rows[${index}]`, row));
 }
 
-/** Some rows of a tall table, such as an embedding's gradient. Ids may repeat and come in any order. */
+/** Some rows of a tall table, such as the gradient of an embedding. Row ids may repeat and come in any order. */
 export class SelectedRows<D extends DType = DType> {
+  /** Tells selected rows from the other kinds of `Variable`. */
   readonly kind = 'selected-rows';
-  /** Row `i` of these is row `rows[i]` of the table. */
+  /** The rows that are present. Row `i` of this tensor is row `rows[i]` of the table. */
   readonly values: Tensor<D>;
+  /** The table's row id for each row of `values`. Each is below `height`. */
   readonly rows: BigInt64Array;
-  /** How many rows the whole table has. */
+  /** The number of rows in the whole table. */
   readonly height: bigint;
 
-  /** Shares `values`, and `rows` if it is a BigInt64Array. */
+  /** Shares `values`, and `rows` if it is a BigInt64Array. It throws unless each row has an id below `height`. */
   constructor(
     values: Tensor<D>,
     rows: BigInt64Array | readonly (number | bigint)[],
@@ -81,7 +83,7 @@ export class SelectedRows<D extends DType = DType> {
     checkRowRange(this.rows, this.height, 'INVALID_ARGUMENT');
   }
 
-  /** Whether the height, the ids in order, and the values are the same. */
+  /** Returns whether `other` has the same height, the same ids in the same order, and the same values. */
   equals(other: unknown): boolean {
     if (!(other instanceof SelectedRows) || other.height !== this.height) return false;
     return (
@@ -90,27 +92,30 @@ export class SelectedRows<D extends DType = DType> {
     );
   }
 
-  /** A copy with its values on a device. The ids stay on the host. */
+  /** Makes a copy whose values are on `device`. The row ids stay on the host. */
   async to(device: Device, options?: Abortable): Promise<SelectedRows<D>> {
     this.check();
     const rows = this.rows.slice();
     return new SelectedRows(await this.values.to(device, options), rows, this.height);
   }
 
-  /** Disposes of the values. */
+  /** Disposes of `values`, so that its memory can be reused at once. */
   dispose(): void {
     this.values.dispose();
   }
 
+  /** Calls `dispose` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.dispose();
   }
 
+  /** Formats the row ids, the height and the values for reading, shortening long lists. */
   toString(): string {
     const rows = listText(this.rows.length, (index) => String(this.rows[index]));
     return `SelectedRows ${rows} of ${this.height}: ${this.values.toString()}`;
   }
 
+  /** @internal */
   [inspect.custom](): string {
     return this.toString();
   }

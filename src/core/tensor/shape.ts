@@ -2,6 +2,7 @@ import { fieldError, limitError, type ErrorCode } from '../errors.js';
 import { show } from '../text.js';
 import { elementBits, type DType } from './dtype.js';
 
+/** The size of each of a tensor's dimensions, outermost first. `[]` is a scalar. */
 export type Shape = readonly number[];
 
 /** NumPy's limit, and far above Paddle's 9. */

@@ -16,42 +16,61 @@ import { specText, valuesText } from './print.js';
 import { byteLengthOf, rowBytesOf, sameShape, typeText, type Shape } from './shape.js';
 import { convertFloats, FLOAT_TARGETS, isFloat, type FloatDType } from './values.js';
 
-/** A tensor as onnxruntime-node and transformers.js shape it. A `Tensor` is one too. */
+/** A tensor in the form that onnxruntime-node and transformers.js use. A `Tensor` has this form too. */
 export interface TensorLike {
+  /** The name of the dtype, such as `float32`. */
   readonly type: string;
-  /** A typed array. Those libraries declare wider types, so it is checked when used. */
+  /** The elements, as a typed array. Those libraries declare wider types, so it is checked when it is used. */
   readonly data: unknown;
+  /** The size of each dimension, outermost first. */
   readonly dims: readonly number[];
 }
 
+/** The options that any new tensor takes. */
 export interface TensorOptions {
+  /** The offsets that divide the rows into sequences, as Paddle's level of detail. The default is none. */
   readonly lod?: Lod | undefined;
 }
 
+/** The options of `Tensor.zeros`, which say where the memory is allocated. */
 export interface ZerosOptions extends TensorOptions {
+  /** The device to allocate on. The default is `cpu`. */
   readonly device?: Device;
-  /** Host memory that a GPU copies to and from directly, with no staging. It needs a GPU. */
+  /** Allocates host memory that a GPU copies to and from directly, with no staging. It needs a GPU. */
   readonly pinned?: boolean;
-  /** Host memory that a connection over shared memory hands over with no copy. Both processes then share it. */
+  /** Allocates shared memory, which a `shm://` connection hands over with no copy. Both processes can then change it. */
   readonly shared?: boolean;
 }
 
-/** What a tensor is, apart from its elements. */
+/** Describes a tensor, apart from its elements. */
 export interface TensorSpec<D extends DType = DType> {
+  /** The type of the elements. */
   readonly dtype: D;
+  /** The size of each dimension, outermost first. */
   readonly shape: Shape;
+  /** The offsets that divide the rows into sequences. It is empty if there are none. */
   readonly lod: Lod;
 }
 
 /** Whose the memory is. `native` is owned too, and is the addon's even when small. */
 type Ownership = 'borrowed' | 'owned' | 'native';
 
-/** A dense, row-major tensor, with Paddle's level of detail if it holds sequences. */
+/**
+ * A dense, row-major tensor on the CPU or a GPU. Make one with `Tensor.wrap`, `Tensor.from` or `Tensor.zeros`.
+ * @example
+ * const x = Tensor.wrap(Float32Array.of(1, 2, 3, 4, 5, 6), [2, 3]); // shares the array
+ * const y = Tensor.zeros('float16', [1024, 1024]); // allocates new memory
+ */
 export class Tensor<D extends DType = DType> implements TensorLike {
+  /** Tells a dense tensor from the other kinds of `Variable`. */
   readonly kind = 'dense';
+  /** The type of the elements, such as `float32`. */
   readonly dtype: D;
+  /** The size of each dimension, outermost first. It is `[]` for a scalar. */
   readonly shape: Shape;
+  /** Where the elements are: `cpu`, or a GPU such as `cuda:0`. */
   readonly device: Device;
+  /** The size of the elements, in bytes. */
   readonly byteLength: number;
   #lod: Lod;
   #elements: Elements | undefined;
@@ -74,14 +93,21 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   }
 
   /**
-   * Shares `data`, with no copy. The shape defaults to a vector; `[]` is a scalar. The dtype defaults to the
-   * array's; name another when the array holds its bits (a Uint16Array of float16) or its raw bytes.
+   * Makes a tensor that shares an array of raw bytes, or of a dtype's bits (such as a Uint16Array of float16), with no
+   * copy. An undefined shape means a vector. It throws `INVALID_ARGUMENT` if the size or the alignment does not fit.
    */
   static wrap<D extends DType>(
     data: ArrayBufferView,
     shape: Shape | undefined,
-    options: TensorOptions & { readonly dtype: D },
+    options: TensorOptions & {
+      /** The dtype that the array's bits or raw bytes stand for. */
+      readonly dtype: D;
+    },
   ): Tensor<D>;
+  /**
+   * Makes a tensor that shares a typed array, with no copy, and has that array's dtype. The shape defaults to a vector,
+   * and `[]` is a scalar. It throws `INVALID_ARGUMENT` if the shape does not fit the array.
+   */
   static wrap<A extends ArrayBufferView>(data: A, shape?: Shape, options?: TensorOptions): Tensor<DTypeOf<A>>;
   static wrap(data: ArrayBufferView, shape?: Shape, options: TensorOptions & { dtype?: DType } = {}): Tensor {
     checkObject('options', options);
@@ -114,7 +140,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return tensor;
   }
 
-  /** Shares the data of a `{ type, data, dims }`, with no copy. A `Tensor` is returned as it is. */
+  /** Makes a tensor that shares the data of a `{ type, data, dims }`, with no copy. A `Tensor` is returned as it is. */
   static from(tensor: TensorLike): Tensor {
     if (tensor instanceof Tensor) return tensor as Tensor;
     if (typeof tensor !== 'object' || (tensor as unknown) === null || !('dims' in tensor)) {
@@ -129,7 +155,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     });
   }
 
-  /** New memory, zeroed. From 16 KiB up it is pooled and aligned to 64 bytes. On a GPU the zeroing is queued. */
+  /** Allocates a tensor of zeros. From 16 KiB up, host memory is pooled and 64-byte aligned. On a GPU the work is queued. */
   static zeros<D extends DType>(dtype: D, shape: Shape, options: ZerosOptions = {}): Tensor<D> {
     checkDType('dtype', dtype);
     checkObject('options', options);
@@ -176,7 +202,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return new Tensor({ dtype: this.dtype, shape: [count, ...rest], lod: NO_LOD }, part, 'borrowed');
   }
 
-  /** Empty for a tensor that holds no sequences. Receiving into a tensor replaces it. */
+  /** The offsets that divide the rows into sequences, or `[]`. Receiving or copying into the tensor replaces them. */
   get lod(): Lod {
     return this.#lod;
   }
@@ -192,24 +218,27 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     [this.#elements, this.#ownership, this.#shared] = [memory, 'native', shared];
   }
 
-  /** Whether its memory is shared memory, which another process may have too, and may change. */
+  /** Whether the elements are in shared memory, which another process may also have and may change. */
   get shared(): boolean {
     return this.#shared;
   }
 
-  /** The number of elements. */
+  /** The number of elements, which is the product of the shape. */
   get size(): number {
     return (8 * this.byteLength) / elementBits(this.dtype);
   }
 
-  /** The elements, shared; under 8 bits they are packed. Throws `BUFFER_DETACHED` once the memory has been disposed or transferred. */
+  /**
+   * The elements as a typed array over the tensor's own memory; those under 8 bits are packed. It throws
+   * `BUFFER_DETACHED` once the memory has been disposed of or transferred, and `UNSUPPORTED` on a GPU.
+   */
   get data(): DTypeArrays[D] {
     const { buffer, byteOffset, length } = this.bytes;
     const array = arrayClass(this.dtype);
     return (this.#data ??= new array(buffer, byteOffset, length / array.BYTES_PER_ELEMENT));
   }
 
-  /** The same memory as little-endian bytes. On a GPU, this and `data` throw `UNSUPPORTED`: copy it with `to`. */
+  /** The tensor's own memory as little-endian bytes. On a GPU it throws `UNSUPPORTED`, so copy it with `to` first. */
   get bytes(): Uint8Array {
     const { elements } = this;
     if (elements instanceof Uint8Array) return elements;
@@ -229,17 +258,17 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return elements?.length === this.byteLength && stillHolds(elements, this.byteLength);
   }
 
-  /** The dtype as ONNX names it. */
+  /** The dtype under onnxruntime's name for it. Only `size_t` differs, and reads as `uint64`. */
   get type(): Exclude<D, 'size_t'> | (D extends 'size_t' ? 'uint64' : never) {
     return (this.dtype === 'size_t' ? 'uint64' : this.dtype) as Exclude<D, 'size_t'>;
   }
 
-  /** The shape, under ONNX's name. */
+  /** The same as `shape`, under the name that onnxruntime reads. */
   get dims(): Shape {
     return this.shape;
   }
 
-  /** The device, under onnxruntime's name. It takes no tensor without one, and so refuses by name one that is on a GPU. */
+  /** The same as `device`, under the name that onnxruntime reads. That makes it refuse a tensor on a GPU. */
   get location(): Device {
     return this.device;
   }
@@ -251,8 +280,9 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   }
 
   /**
-   * Copies the elements and the LoD of a tensor of the same dtype and shape, from any device to any other. Leave both
-   * unchanged until this settles. After a failure or an abort, the contents of this one are unspecified.
+   * Copies in the elements and the LoD of `source`, between any two devices, and rejects with `MISMATCH` unless the
+   * dtype and shape agree. Leave both unchanged until it settles. After a failure or an abort, this tensor's contents
+   * are unspecified.
    */
   async copyFrom(source: TensorLike, options: Abortable = {}): Promise<void> {
     checkObject('options', options);
@@ -266,7 +296,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     this.#lod = lod;
   }
 
-  /** A copy on a device, even if it is there already. */
+  /** Copies the tensor into new memory on `device`, even if it is there already. */
   async to(device: Device, options: Abortable = {}): Promise<Tensor<D>> {
     const copy = Tensor.allocate<D>(this, this.byteLength, 'any', checkDevice(device));
     try {
@@ -278,7 +308,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     }
   }
 
-  /** A copy in new memory on the same device. On a GPU it is queued. */
+  /** Copies the tensor into new memory on the same device. On a GPU the copy is queued. */
   clone(): Tensor<D> {
     const source = this.elements;
     if (source instanceof DeviceSpan) return Tensor.adopt<D>(this, source.clone());
@@ -287,7 +317,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return copy;
   }
 
-  /** A copy of a float tensor as another float dtype, rounded to the nearest value, ties to even. */
+  /** Copies a float tensor into another float dtype, rounding to nearest with ties to even. Others throw `UNSUPPORTED`. */
   convert<To extends FloatDType>(dtype: To): Tensor<To> {
     checkChoice('dtype', dtype, FLOAT_TARGETS);
     if (!isFloat(this.dtype)) throw fieldError('UNSUPPORTED', 'dtype', this.dtype, 'only floats convert');
@@ -301,7 +331,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return result;
   }
 
-  /** Whether dtype, shape, LoD and every bit are the same; so a NaN equals itself, and 0 differs from -0. */
+  /** Returns whether the dtype, shape, LoD and every bit are the same, so a NaN equals itself and 0 differs from -0. */
   equals(other: unknown): boolean {
     if (!(other instanceof Tensor) || other.dtype !== this.dtype || !sameShape(other.shape, this.shape))
       return false;
@@ -312,8 +342,9 @@ export class Tensor<D extends DType = DType> implements TensorLike {
   }
 
   /**
-   * Ends this tensor. Pool memory is detached from every view, and is reused once sends in
-   * flight have let go of it. A wrapped array and a small tensor's are left alone. Not disposing is slower, never wrong.
+   * Frees the tensor without waiting for the garbage collector. Pool memory is detached from every view, and is reused
+   * once sends in flight have let go of it. A wrapped array and a small tensor's array are left alone. Disposing is
+   * optional: forgetting it only costs speed.
    */
   dispose(): void {
     const elements = this.#ownership === 'borrowed' ? undefined : this.#elements;
@@ -322,11 +353,12 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     this.#elements = this.#data = undefined;
   }
 
+  /** Calls `dispose` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.dispose();
   }
 
-  /** The type and the values, with the middle of long axes left out. */
+  /** Formats the dtype, the shape and the values for reading, leaving out the middle of long axes. */
   toString(): string {
     const heading = specText(this);
     const shown = (): string =>
@@ -335,6 +367,7 @@ export class Tensor<D extends DType = DType> implements TensorLike {
     return `Tensor ${heading}${values.includes('\n') ? '\n' : ' '}${values}`;
   }
 
+  /** @internal */
   [inspect.custom](): string {
     return this.toString();
   }

@@ -2,7 +2,9 @@
 import { elementBits, type DType, type TypedArray } from './dtype.js';
 import { isSmallFloat, rounderTo, valueTable } from './small-float.js';
 
+/** The names of the dtypes that `Tensor.convert` can produce. */
 export const FLOAT_TARGETS = ['float16', 'bfloat16', 'float32', 'float64'] as const;
+/** A dtype that `Tensor.convert` can produce. */
 export type FloatDType = (typeof FLOAT_TARGETS)[number];
 
 export function isFloat(dtype: DType): boolean {

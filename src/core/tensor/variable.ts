@@ -7,47 +7,54 @@ import { Tensor, type TensorLike } from './tensor.js';
 
 /** The opaque id with which NCCL's ranks find each other. NCCL's own is 128 bytes; any length is carried. */
 export class NcclId {
+  /** Tells an NCCL id from the other kinds of `Variable`. */
   readonly kind = 'nccl-id';
+  /** The id itself, which tensorwire carries without reading it. */
   readonly bytes: Uint8Array;
 
-  /** Shares `bytes`. */
+  /** Makes an id that shares `bytes`, with no copy. */
   constructor(bytes: Bytes) {
     this.bytes = asBytes('bytes', bytes);
   }
 
+  /** Returns whether `other` is an NCCL id with the same bytes. */
   equals(other: unknown): boolean {
     return other instanceof NcclId && asBuffer(this.bytes).equals(other.bytes);
   }
 
-  /** Does nothing, so that any variable can be disposed of. */
+  /** Does nothing. It exists so that any `Variable` can be disposed of. */
   dispose(): void {
     // An id is never pool memory.
   }
 
+  /** Calls `dispose` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.dispose();
   }
 
+  /** Formats the id's length and its first 16 bytes for reading. */
   toString(): string {
     const start = asBuffer(this.bytes).toString('hex', 0, 16);
     return `NcclId(${this.bytes.length} bytes) <${start}${this.bytes.length > 16 ? '...' : ''}>`;
   }
 
+  /** @internal */
   [inspect.custom](): string {
     return this.toString();
   }
 }
 
-/** Anything that Paddle sends under a name. Tell them apart by `kind` or with `instanceof`. */
+/** Anything that Paddle sends under a name. Tell the three apart by `kind` or with `instanceof`. */
 export type Variable = Tensor | SelectedRows | NcclId;
 
-/** A variable, or a `{ type, data, dims }` that stands for a dense one. */
+/** A `Variable`, or a `{ type, data, dims }` that stands for a dense tensor. */
 export type VariableLike = Variable | TensorLike;
 
 export function toVariable(value: VariableLike): Variable {
   return value instanceof SelectedRows || value instanceof NcclId ? value : Tensor.from(value);
 }
 
+/** Variables by name, as an object, a Map or any iterable of pairs. A name that comes twice is refused. */
 export type NamedVariables =
   Iterable<readonly [string, VariableLike]> | Readonly<Record<string, VariableLike>>;
 

@@ -314,6 +314,7 @@ export const baiduStdClient: ClientProtocol = {
   contentType: 0,
   multiplexes: true,
   restful: false,
+  takesRdma: true,
   deliversTimeout: false,
   seal({ request, settings }, _, signalFor) {
     if (request.httpPath !== undefined) throw invalid('httpPath', request.httpPath, 'baidu_std has no paths');

@@ -170,7 +170,7 @@ export class Connection implements LinkListener, Receiver {
 
   /** Gives up on a frame that has to stay unfinished, and so on all after it. Reading goes on. */
   cut(start: number, cause: TensorwireError): void {
-    const position = Math.max(start, this.queue.written);
+    const position = Math.max(start, this.queue.written + (this.#link?.copiedAhead ?? 0));
     if (this.#closed || position >= this.delivered) return;
     this.delivered = position;
     this.queue.truncate(position);

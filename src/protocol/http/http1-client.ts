@@ -1,4 +1,4 @@
-import { Agent, request } from 'node:http';
+import type { Agent } from 'node:http';
 import type { Socket } from 'node:net';
 import { discard } from '../../core/buffer/pool.js';
 import { toNodeSocket, type Destination } from '../../transport/connect.js';
@@ -7,10 +7,13 @@ import type { ClientSettings, ConnectionOwner } from '../client.js';
 import { HttpClientConnection } from './client-connection.js';
 import type { HttpExchange } from './exchange.js';
 import { MAX_HEADER_SIZE } from './headers.js';
+import { http } from './node-http.js';
 
 /** Node keeps a socket open between requests only for an agent. This one has that socket and no other. */
 function agentOf(socket: Socket): Agent {
-  return Object.assign(new Agent({ keepAlive: true, maxSockets: 1 }), { createConnection: () => socket });
+  return Object.assign(new http.Agent({ keepAlive: true, maxSockets: 1 }), {
+    createConnection: () => socket,
+  });
 }
 
 /** It carries one call at a time. */
@@ -34,7 +37,7 @@ export class Http1Client extends HttpClientConnection {
   protected override request(exchange: HttpExchange): void {
     const { path } = exchange;
     const headers = { ...exchange.headers, host: this.authority };
-    const sending = request({
+    const sending = http.request({
       agent: this.#agent,
       method: exchange.verb,
       path,

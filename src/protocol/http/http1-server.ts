@@ -1,10 +1,11 @@
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { ignore } from '../../core/abort.js';
 import type { Client } from '../../transport/admission.js';
 import type { Host, ServerProtocol } from '../server.js';
 import { MAX_HEADER_SIZE } from './headers.js';
+import { http } from './node-http.js';
 import { PlainCall } from './plain-call.js';
 import type { Transaction } from './server-call.js';
 import { HttpConnection } from './server-connection.js';
@@ -17,10 +18,11 @@ function newParser(): Server {
   const listener = (asksToContinue: boolean) => (request: IncomingMessage, response: ServerResponse) => {
     connections.get(request.socket)?.onRequest(request, response, asksToContinue);
   };
-  return createServer({ maxHeaderSize: MAX_HEADER_SIZE, keepAliveTimeout: 0 }, listener(false)).on(
-    'checkContinue',
-    listener(true),
-  );
+  const server = http
+    .createServer({ maxHeaderSize: MAX_HEADER_SIZE, keepAliveTimeout: 0 }, listener(false))
+    .on('checkContinue', listener(true));
+  // Deno closes a connection after each response unless its server says so.
+  return Object.defineProperty(server, 'listening', { value: true });
 }
 
 class Http1Connection extends HttpConnection {

@@ -3,8 +3,10 @@
 import type { Http2Stream } from 'node:http2';
 // Not the globals, which a user's fake timers would replace.
 import { clearInterval, setInterval } from 'node:timers';
+import { OTHER_RUNTIME } from '../../core/runtime.js';
 
-const COUNTS_LATE_FRAMES = /^1\.6[78]\./.test(process.versions.nghttp2 ?? '');
+/** Deno does the same, though it gives a later version. */
+const COUNTS_LATE_FRAMES = /^1\.6[78]\./.test(process.versions.nghttp2 ?? '') || OTHER_RUNTIME === 'Deno';
 const LOOK_MS = 10;
 const MAX_LOOKS = 100;
 

@@ -24,6 +24,7 @@ export class LinkStream extends Duplex implements LinkListener {
   readonly #unwritten = new IOBuf();
   /** Of the write in progress. */
   readonly #parts: [chunk: Buffer, done: () => void][] = [];
+  #needsDrain = false;
   #reading = true;
   #ended = false;
 
@@ -74,12 +75,17 @@ export class LinkStream extends Duplex implements LinkListener {
     this.#watch();
   }
 
-  /** Node's wrapper corks, writes each part of each frame, and uncorks. A Writable's own queue would only add to the cost of each. */
+  /**
+   * Node's wrapper corks, writes each part of each frame, and uncorks. A Writable's own queue would only add to the cost of each.
+   * The sessions of Bun and Deno give no callback, and go by the result and `drain`.
+   */
   override write(chunk: Buffer, done?: unknown): boolean {
-    this.#parts.push([chunk, done as () => void]);
+    if (done) this.#parts.push([chunk, done as () => void]);
     if (!this.#ended) this.#unwritten[chunk.length < SMALL_PART ? 'appendCopy' : 'appendRef'](chunk);
     if (this.writableCorked === 0) this.onWritable();
-    return true;
+    if (done || this.#unwritten.length === 0) return true;
+    this.#needsDrain = true;
+    return false;
   }
 
   override uncork(): void {
@@ -119,6 +125,8 @@ export class LinkStream extends Duplex implements LinkListener {
       discard(chunk);
       done();
     }
+    if (this.#needsDrain) process.nextTick(() => this.emit('drain'));
+    this.#needsDrain = false;
   }
 
   #end(): void {

@@ -1,14 +1,15 @@
 import { MAX_BYTES } from '../../core/buffer/pool.js';
 import { checkInteger, checkObject } from '../../core/checks.js';
 
+/** The flow control and the limits of a stream of bytes. */
 export interface StreamOptions {
-  /** A message waits while this many bytes have been sent and not yet read by the peer: 2 MiB. At most 64 MiB, which 0 also means. */
+  /** A write waits while this many bytes are unread by the peer. The default is 2 MiB, and 0 means the maximum, 64 MiB. */
   readonly windowSize?: number;
-  /** The largest message to accept: the connection's `maxBodySize`. A larger one fails the stream. */
+  /** The most bytes in a received message. A larger one fails the stream. The default is the connection's `maxBodySize`. */
   readonly maxMessageSize?: number;
-  /** How much may wait to be read: 256 MiB. A peer that keeps to no window and sends more fails the stream. */
+  /** The most bytes that may wait to be read. A peer that sends more fails the stream. The default is 256 MiB. */
   readonly maxUnreadSize?: number;
-  /** The largest tensor that `readTensor` allocates: 4 GiB. */
+  /** The most bytes that `readTensor` allocates for one tensor. The default is 4 GiB. */
   readonly maxTensorSize?: number;
 }
 

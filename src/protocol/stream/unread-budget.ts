@@ -1,8 +1,8 @@
 // Bounds the unread messages of all a thread's streams. A connection is never paused for them, since that would hold up
 // its calls and its other streams; so beyond the bound, the stream that holds most is failed.
 import { totalmem } from 'node:os';
-import { getHeapStatistics } from 'node:v8';
 import { limitError, type TensorwireError } from '../../core/errors.js';
+import { HEAP_LIMIT } from '../../core/heap.js';
 
 export interface Backlog {
   /** Fails the stream, and drops its messages. */
@@ -11,7 +11,7 @@ export interface Backlog {
 
 const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
 /** Up to a thirtieth of what messages are charged is on the heap. */
-const LIMIT = Math.floor(Math.min(memory / 4, 4 * getHeapStatistics().heap_size_limit));
+const LIMIT = Math.floor(Math.min(memory / 4, 4 * HEAP_LIMIT));
 
 const backlogs = new Map<Backlog, number>();
 let total = 0;

@@ -24,14 +24,21 @@ import { callSettings, NO_OPTIONS, type BaseChannelOptions, type CallSettings } 
 import { asMessage, asReply, packing, requestOf, type RequestOptions } from './request.js';
 import { oneReply, replyStream, type Converse } from './streaming.js';
 
+/** The options of a `Channel`. The call options among them are the defaults of its calls. */
 export interface ChannelOptions extends BaseChannelOptions {
-  /** `protobuf` unless it is set or the protocol names another. Each call can override it. */
+  /** How messages are encoded, unless a call says otherwise. The default is the protocol's, usually `protobuf`. */
   readonly contentType?: ContentType;
-  /** The first is outermost. */
+  /** Functions that wrap every call of the channel. The first is outermost. */
   readonly interceptors?: readonly ClientInterceptor[];
 }
 
-/** Calls to one server or to a cluster. It connects on first use, and while idle does not keep the process running. */
+/**
+ * Makes calls to one server or a cluster, over baidu_std, HTTP or gRPC. It connects on first use, and does not keep the
+ * process running while it is idle.
+ * @example
+ * const channel = new Channel('127.0.0.1:8000', { timeoutMs: 1000 });
+ * const { message } = await channel.client(service).Echo({ text: 'hi' });
+ */
 export class Channel {
   /** @internal */
   readonly connections: Connections;
@@ -44,8 +51,9 @@ export class Channel {
   #closed = false;
 
   /**
-   * The target is `host:port`, `[ipv6]:port`, `unix:path`, a naming URL such as `list://a:1,b:2`, or a naming service.
-   * Given another channel, this one uses its connections, and adds its own interceptors and call options to that one's.
+   * Makes a channel to `host:port`, `[ipv6]:port`, `unix:path`, `shm://name`, a naming URL such as `list://a:1,b:2`, or
+   * a naming service. Given another channel, it shares that one's connections, and adds its own interceptors and call
+   * options.
    */
   constructor(target: Target | Channel, options: ChannelOptions = {}) {
     checkObject('options', options);
@@ -66,17 +74,17 @@ export class Channel {
     return this.#closed || (this.#parent?.closed ?? false);
   }
 
-  /** Byte counts, for showing progress and for pacing a producer. */
+  /** The bytes sent, received and queued over all connections, for showing progress or pacing a producer. */
   get traffic(): Traffic {
     return this.connections.traffic;
   }
 
-  /** Each open connection's server, and what carries it. */
+  /** The server and the transport of each open connection. */
   get transports(): ConnectionStatus[] {
     return this.connections.transports;
   }
 
-  /** A client for a service of a loaded schema. */
+  /** Returns an object with a function for each method of a service from `loadProto`. */
   client<Methods>(service: Service<Methods>): Client<Methods> {
     checkService(service);
     const functions = Array.from(service.methods, ([name, method]) => [
@@ -88,7 +96,7 @@ export class Channel {
     return Object.fromEntries(functions) as Client<Methods>;
   }
 
-  /** A call with no schema: bytes out, and bytes back. */
+  /** Calls a method with no schema. The request and the reply's message are serialized bytes. */
   call(
     service: string,
     method: string,
@@ -99,8 +107,9 @@ export class Channel {
   }
 
   /**
-   * Passes on a call that a catch-all handler got, with its ids, fields and deadline, and gives the reply or the error
-   * to answer it with. Messages are not parsed, and attachments are not copied. Streams are not passed on.
+   * Passes on a call that a catch-all handler received, with its ids, user fields and deadline, and gives the reply or
+   * the error to answer it with. The message is not parsed, the attachment is not copied, and streams are not passed
+   * on.
    */
   forward(call: ServerCall<Uint8Array>, options: CallOptions = NO_OPTIONS): Promise<ServerReply<Uint8Array>> {
     return forward(call, (inherited) =>
@@ -108,7 +117,7 @@ export class Channel {
     );
   }
 
-  /** The servers as they are now, once the naming has first answered. A call's `server` is the address of one. */
+  /** Lists the servers as they are now, after waiting for the naming service's first answer. */
   servers(): Promise<ServerStatus[]> {
     return this.connections.servers();
   }
@@ -118,13 +127,17 @@ export class Channel {
     return this.connections.drained();
   }
 
-  /** Fails its calls in flight, and later ones, with `CLOSED`. Unless they are another's, closes its connections and their streams. */
+  /**
+   * Fails the channel's calls in flight, and later ones, with `CLOSED`. It also closes the connections and their
+   * streams, unless it shares them from another channel.
+   */
   close(): void {
     this.#closed = true;
     this.connections.deadlines.failClosed(closedError());
     if (this.#parent === undefined) this.connections.close();
   }
 
+  /** Calls `close` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.close();
   }

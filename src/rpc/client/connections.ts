@@ -10,15 +10,23 @@ import { Deadlines } from './deadlines.js';
 import { channelSettings, type BaseChannelOptions, type ChannelSettings } from './options.js';
 import type { PoolListener } from './pool.js';
 
+/** One of a channel's servers, as `Channel.servers` lists it. */
 export interface ServerStatus {
+  /** The server's address, which a call's `server` option takes. */
   readonly address: string;
+  /** The text after the address in the server's entry, which weighted balancers read as its weight. It may be empty. */
   readonly tag: string;
+  /** Whether the server is up, down, or isolated by the circuit breaker. */
   readonly state: ServerState;
+  /** The number of calls to this server that have not ended yet. */
   readonly inFlight: number;
 }
 
+/** One of a channel's open connections, as `Channel.transports` lists it. */
 export interface ConnectionStatus {
+  /** The address of the server at the other end. */
   readonly address: string;
+  /** What carries the connection. */
   readonly transport: TransportName;
 }
 

@@ -4,15 +4,17 @@ import { checkFunction, checkInteger, checkObject, invalid, isList } from '../..
 import { asError, TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 
+/** The options of `fanOut`. */
 export interface FanOutOptions {
-  /** The whole fails once this many parts have: all of them, unless set. */
+  /** The number of failed calls at which the whole fan-out fails. The default is all of them. */
   readonly failLimit?: number;
+  /** Aborts every call, and fails the fan-out with `ABORTED`. */
   readonly signal?: AbortSignal;
 }
 
 /**
- * Starts a call for every target at once, and gives each one's outcome, in order. At `failLimit` failures it fires
- * the signal that the others were given, and rejects with 1005; its `cause` is an AggregateError of the failures.
+ * Starts a call for every target at once, and resolves with each outcome in order, like `Promise.allSettled`. At
+ * `failLimit` failures it aborts the other calls and rejects with 1005, whose `cause` is an AggregateError.
  */
 export function fanOut<Target, Result>(
   targets: readonly Target[],

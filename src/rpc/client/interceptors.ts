@@ -7,38 +7,56 @@ import type { Payload } from '../../schema/payload/raw.js';
 import type { Stream } from '../stream.js';
 import type { BaseCallOptions } from './options.js';
 
+/** The verbs that a call over HTTP can use. */
 export const HTTP_METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
 
+/** The options of one call. They override the channel's defaults. */
 export interface CallOptions extends BaseCallOptions, Attachments {
+  /** How the message is encoded. The default is the channel's. */
   readonly contentType?: ContentType;
-  /** By name, tensors for the reply to fill in place of pooled memory. Such a call gets no backup request. */
+  /** Your own tensors, by name, for the reply to fill in place of new memory. Such a call gets no backup request. */
   readonly into?: Tensors;
-  /** Over HTTP: the path and query to post to in place of the method's own, as for a RESTful mapping. */
+  /** Over HTTP, the path and query to call in place of the method's own, as for a RESTful mapping. */
   readonly httpPath?: string;
-  /** Over HTTP, in place of POST. */
+  /** Over HTTP, the verb to use. The default is POST. */
   readonly httpMethod?: (typeof HTTP_METHODS)[number];
-  /** Opens streams with the call: a count, or options with a `count` of 1 unless set. */
-  readonly streams?: number | (StreamOptions & { readonly count?: number });
+  /** Over baidu_std, opens streams of bytes with the call. Give their number, or their options. */
+  readonly streams?:
+    | number
+    | (StreamOptions & {
+        /** The number of streams to open. The default is 1. */
+        readonly count?: number;
+      });
 }
 
+/** The result of a successful call. Its attachment and tensors are yours to dispose of. */
 export interface Reply<M = unknown> extends Payload<M> {
-  /** The server that answered. */
+  /** The address of the server that answered. */
   readonly endpoint: string;
+  /** How the reply's message was encoded on the wire. */
   readonly contentType: ContentType;
+  /** The user fields that the server sent, which over HTTP and gRPC are headers and metadata. */
   readonly userFields: Map<string, string>;
-  /** As many as the call asked for. */
+  /** The streams that the call's `streams` option opened. It is empty without that option. */
   readonly streams: readonly Stream[];
 }
 
+/** A call that is about to be sent, as a client's interceptor sees it. */
 export interface OutgoingCall {
+  /** The name of the service that is being called. */
   readonly service: string;
+  /** The name of the method that is being called. */
   readonly method: string;
-  /** For a stream of requests, the iterable. */
+  /** The request's message or, for a stream of requests, the iterable. */
   readonly message: unknown;
+  /** The options that were given to this call, without the channel's defaults. */
   readonly options: CallOptions;
 }
 
-/** Wraps a whole call, with its retries; after a stream of replies, the reply's message is undefined. `next` takes a message or options to use in place of the call's. */
+/**
+ * Wraps a whole call, with its retries. `next` sends it, and can be given another message or other options. For a
+ * stream of replies, `next` resolves after the last one, with a reply whose message is undefined.
+ */
 export type ClientInterceptor = (
   call: OutgoingCall,
   next: (changes?: Partial<Pick<OutgoingCall, 'message' | 'options'>>) => Promise<Reply>,

@@ -27,81 +27,97 @@ import { balancerOf, type Balancer, type LoadBalancer } from '../cluster/balance
 import { checkBreaker, type BreakerOptions, type BreakerSettings } from '../cluster/breaker.js';
 import { userFieldMap, type UserFields } from '../message-options.js';
 
-/** Options that a client has as defaults and that each call can override. */
+/** The options that a channel can have as defaults, and that each call can override. */
 export interface CallDefaults {
   /**
-   * The deadline, counted from the call and covering connecting, queueing and retries. Unless set it is 60 s, and a call to
-   * a method that is declared with `stream` has none. Infinity for none.
+   * The call's deadline in milliseconds, which covers connecting, queueing and all retries. The default is 60 s, or
+   * none for a method that is declared with `stream`. `Infinity` means none.
    */
   readonly timeoutMs?: number;
-  /** Tells the server how much of the deadline is left, as gRPC always does. */
+  /** Tells the server how much of the deadline is left, as gRPC always does. The default is false. */
   readonly deliverTimeout?: boolean;
-  /** With false, a call that a handler makes is not held to the deadline of the call that it handles. */
+  /** Whether a call made inside a handler is also held to that handler's deadline. The default is true. */
   readonly inheritDeadline?: boolean;
-  /** Compresses the message. brpc never compresses an attachment, which is where tensors travel. */
+  /** Compresses the message; the default is `none`. baidu_std never compresses the attachment, where tensors travel. */
   readonly compression?: Compression;
+  /** Over baidu_std, adds a CRC32C of the message, or with `with-attachment` of both parts. The default is false. */
   readonly checksum?: Checksum;
-  /** A call's own are added to the client's. */
+  /** Strings by name to send with the call, like gRPC's metadata. A call's own are added to the channel's. */
   readonly userFields?: UserFields;
-  /** Attempts after the first: 3. */
+  /** The most attempts to make after the first. The default is 3. */
   readonly maxRetries?: number;
-  /** The first wait before a retry that has no fresh server to go to: 20 ms. It doubles, up to 1 s, with jitter. */
+  /**
+   * The wait in milliseconds before a retry that has no untried server to go to. It starts at 20 by default, and
+   * doubles up to 1 s, with jitter.
+   */
   readonly retryBackoffMs?: number;
-  /** Which failures are retried: by default, those with the numbers that brpc retries. It implies `repeatable`. */
+  /** Decides which failures are retried, in place of `isRetriable`. Setting it implies `repeatable`. */
   readonly shouldRetry?: (error: TensorwireError) => boolean;
   /**
-   * With true, the call is retried even if its handler may have run, as an idempotent method's is by default. With false,
-   * it is never sent again once a byte of it may have left. Otherwise it is retried only if no handler can have run.
+   * With true, the call is retried even if its handler may have run, as an idempotent method's call is by default. With
+   * false, it is never sent again once a byte may have left. If unset, it is retried only if no handler can have run.
    */
   readonly repeatable?: boolean;
-  /** With no reply by then, a second attempt starts, which uses up a retry. The first success wins. It implies `repeatable`. */
+  /**
+   * Starts a second attempt if there is no reply after this many milliseconds, and takes the first success. That uses
+   * up a retry, and implies `repeatable`. The default is never.
+   */
   readonly backupRequestMs?: number;
-  /** Where the reply's tensors are placed, unless they have a destination: `cpu`. */
+  /** Where the reply's tensors are allocated, unless `into` names them. The default is `cpu`. */
   readonly device?: Device;
 }
 
+/** The options that the calls of every client take. */
 export interface BaseCallOptions
   extends
     CallDefaults,
     Pick<Readonly<RequestMeta>, 'logId' | 'traceId' | 'spanId' | 'parentSpanId' | 'requestId'> {
-  /** Fails the call with `ABORTED`. The server may still act on the request. */
+  /** Aborts the call, which then fails with `ABORTED`. The server may still act on the request. */
   readonly signal?: AbortSignal;
-  /** Runs once, when the call has let go of the request's memory. */
+  /** Runs once, when the call has let go of the request's attachment and tensors. */
   readonly onRelease?: () => void;
-  /** For a consistent hash: a 32-bit code, or a string to hash as that balancer's brpc namesake would. */
+  /** The key by which a consistent-hash balancer picks the server: a 32-bit code, or a string to hash as brpc would. */
   readonly requestCode?: number | string;
-  /** Sends it to this one of the channel's servers, whatever the balancer would choose. */
+  /** Sends the call to this address from `Channel.servers`, whatever the balancer would choose. */
   readonly server?: string;
 }
 
+/** The text or bytes that a server's `authenticate` function receives. */
 export type Credential = string | Bytes;
 
+/** The options that say how a channel connects, chooses servers and checks their health. */
 export interface BaseChannelOptions extends ConnectionOptions, CallDefaults {
-  /** `baidu_std` unless set. */
+  /** The protocol that calls are made in. A plain channel's default is `baidu_std`. */
   readonly protocol?: Protocol;
   /**
-   * `single` shares one connection to each server; `pooled` reuses one for a call at a time; `short` never reuses. It is
-   * `single` unless set, and `pooled` for HTTP/1.1.
+   * `single` shares one connection to each server, `pooled` reuses connections for one call at a time, and `short`
+   * opens one for each call. The default is `single`, or `pooled` for HTTP/1.1.
    */
   readonly connectionType?: 'single' | 'pooled' | 'short';
-  /** For connecting, with the TLS handshake: 3 s. */
+  /** The milliseconds allowed for connecting, including the TLS handshake. The default is 3 s. */
   readonly connectTimeoutMs?: number;
+  /** Turns TLS on: `true`, or options as for `tls.connect`. The server's certificate is verified by default. */
   readonly tls?: boolean | ClientTlsOptions;
-  /** Goes with the first call on each connection, or with every request of HTTP and gRPC. A function is asked for each connection. */
+  /**
+   * Authenticates the client. It is sent with the first call on each connection, or with every request of HTTP and
+   * gRPC. A function is asked once for each connection.
+   */
   readonly credential?: Credential | (() => Credential | Promise<Credential>);
   /**
-   * Sends large calls from their own pages, with no copy in the kernel either. Only for servers that you trust: one can go
-   * on seeing that memory. Until a call's memory is released, it must not be transferred, nor its worker terminated.
+   * Sends large calls from their own pages, so that even the kernel makes no copy; the default is false. Use it only
+   * with servers that you trust, since one on the same host can go on seeing that memory. Until a call's `onRelease`,
+   * do not transfer its memory or terminate its worker.
    */
   readonly lendPages?: boolean;
-  /** `rr` unless set. */
+  /** How each call's server is chosen in a cluster. The default is `rr`, which is round robin. */
   readonly loadBalancer?: LoadBalancer;
-  /** The longest wait between checks of a server that is down: 3 s. */
+  /** The longest wait between checks of a server that is down, in milliseconds. The default is 3 s. */
   readonly healthCheckIntervalMs?: number;
-  /** A server is revived only once it also answers an HTTP request for this path, such as `/health`. */
+  /** An HTTP path, such as `/health`, that a server must answer to be revived. By default a connection is enough. */
   readonly healthCheckPath?: string;
+  /** Isolates a server for a while when too many of its recent calls have failed. It is off by default. */
   readonly circuitBreaker?: boolean | BreakerOptions;
-  /** Hears what fails no call by itself: a server marked down, a bad line in a naming file, TCP in place of RDMA. */
+  /** Receives problems that fail no call, such as a server marked down, a bad naming entry or a fallback from RDMA. */
   readonly onError?: (error: TensorwireError) => void;
 }
 
@@ -145,7 +161,7 @@ const RETRIED = new Set<number | undefined>([
   RpcCode.EHOSTDOWN,
 ]);
 
-/** Whether brpc would retry this error by default. */
+/** Returns whether the error has one of the numbers that brpc retries, which is the default test for a retry. */
 export const isRetriable = (error: TensorwireError): boolean => RETRIED.has(error.rpcCode);
 
 /** Passed when a call has no options, which spares checking them. */
@@ -214,7 +230,7 @@ export function channelSettings(options: BaseChannelOptions): ChannelSettings {
   const connection = checkConnectionOptions(options);
   const protocol = clientProtocolOf(options.protocol);
   if (options.tls) forgoRdma(connection.rdma, 'tls');
-  if ((options.protocol ?? 'baidu_std') !== 'baidu_std') forgoRdma(connection.rdma, 'HTTP or gRPC');
+  if (!protocol.takesRdma) forgoRdma(connection.rdma, 'HTTP or gRPC');
   const connectionTypes = CONNECTION_TYPES.slice(protocol.multiplexes ? 0 : 1);
   return {
     ...connection,

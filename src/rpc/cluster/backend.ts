@@ -16,7 +16,7 @@ const MOST_PAUSE_MS = 30_000;
 /** How much of the average latency each call makes up. */
 const SMOOTHING = 0.2;
 
-/** `down` could not be reached or is stopping; `isolated` has tripped the circuit breaker. */
+/** A server's health. It is `down` if it is unreachable or stopping, and `isolated` if it tripped the circuit breaker. */
 export type ServerState = 'up' | 'down' | 'isolated';
 
 /** One server of a channel: its connections, its health, and how it has been doing. */

@@ -27,9 +27,11 @@ export interface Balancer {
   readonly recovery?: RecoverySettings;
 }
 
+/** The balancers that choose a server by a consistent hash of the call's `requestCode`. */
 type RingName = 'c_murmurhash' | 'c_md5' | 'c_ketama';
+/** brpc's balancers: round robin (`rr`), `random`, their weighted forms, latency-aware (`la`), and the hashes. */
 type BalancerName = 'rr' | 'wrr' | 'wr' | 'random' | 'la' | RingName;
-/** A name, and optionally brpc's parameters, as in `rr:min_working_instances=6 hold_seconds=10`. */
+/** A balancer's name, optionally with brpc's parameters, as in `rr:min_working_instances=6 hold_seconds=10`. */
 export type LoadBalancer = BalancerName | `${BalancerName}:${string}`;
 
 const PARAMETERS = ['replicas', 'min_working_instances', 'hold_seconds'] as const;

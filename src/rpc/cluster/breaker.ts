@@ -1,8 +1,10 @@
 import { checkInteger, checkObject } from '../../core/checks.js';
 
+/** Says when the circuit breaker isolates a server. */
 export interface BreakerOptions {
-  /** A server is isolated when `errorPercent` of its last `windowSize` calls have failed: 10% of 1500, as in brpc. */
+  /** The number of a server's most recent calls that are counted. The default is 1500. */
   readonly windowSize?: number;
+  /** The percentage of `windowSize` calls that must fail to isolate the server. The default is 10. */
   readonly errorPercent?: number;
 }
 

@@ -9,15 +9,15 @@ import { addressText, parseAddress, resolveHost, SCHEMES, type Address } from '.
 import type { Destination } from '../../transport/connect.js';
 
 /**
- * Calls `update` with every server, at once and whenever they change, until `signal` fires. An entry is an address,
- * then optionally a space and a tag, which the weighted balancers read as its weight.
+ * Supplies a channel's servers. It calls `update` with the whole list at once and after each change, until `signal`
+ * fires. An entry is an address, and optionally a space and a tag, which weighted balancers read as its weight.
  */
 export type NamingService = (
   update: (servers: readonly string[]) => void,
   signal: AbortSignal,
 ) => void | Promise<void>;
 
-/** An address, a naming URL, a list of entries, or a naming service of your own. */
+/** What a channel calls: an address, a naming URL such as `list://a:1,b:2`, an array of addresses, or a naming service. */
 export type Target = string | readonly string[] | NamingService;
 
 export interface ServerEntry extends Destination {

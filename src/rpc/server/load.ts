@@ -1,6 +1,6 @@
 // A server's limits on its calls. Their memory is counted as decoded, which their size on the wire does not tell.
-import { getHeapStatistics } from 'node:v8';
 import { inContext, limitError } from '../../core/errors.js';
+import { HEAP_LIMIT } from '../../core/heap.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import type { Account } from '../../schema/payload/filling.js';
 import type { ServerSettings } from './options.js';
@@ -9,10 +9,9 @@ import type { ServedMethod } from './services.js';
 /** Calls that hold no more than this have room of their own, so that large ones cannot shut them out. */
 const SMALL_CALL = 64 * 1024;
 
-const { heap_size_limit: HEAP_SIZE } = getHeapStatistics();
 /** The rest is left for handlers, their replies and the collector. */
-const HEAP_FOR_LARGE_CALLS = Math.floor(HEAP_SIZE / 4);
-const HEAP_FOR_ALL_CALLS = Math.floor(HEAP_SIZE / 3);
+const HEAP_FOR_LARGE_CALLS = Math.floor(HEAP_LIMIT / 4);
+const HEAP_FOR_ALL_CALLS = Math.floor(HEAP_LIMIT / 3);
 
 /** Of all this thread's servers, since they share its heap. */
 let heapInUse = 0;

@@ -25,50 +25,55 @@ import { logFaults } from './faults.js';
 import type { ServerInterceptor } from './server-call.js';
 
 /**
- * Judges a connection of baidu_std by the credential in its first call, and each request of HTTP or gRPC by its
- * `authorization` header. The credential is empty if there is none. What it returns is each call's `identity`. Anything
- * falsy, or a throw, refuses with 1004.
+ * Judges a client by its credential, which is empty if it sent none. It runs for the first call on a baidu_std
+ * connection, and for the `authorization` header of each HTTP or gRPC request, and may be async. Its result becomes the
+ * call's `identity`; a falsy result or a throw refuses the call with 1004.
  */
 export type Authenticate = (credential: Buffer, client: Client) => unknown;
 
+/** The options of a `Server`. */
 export interface ServerOptions extends ConnectionOptions {
-  /** As for `tls.createServer`: `cert` and `key`, and for mutual TLS `ca` and `requestCert`. */
+  /** Turns TLS on, with options as for `tls.createServer`: `cert` and `key`, and for mutual TLS `ca` and `requestCert`. */
   readonly tls?: TlsOptions;
-  /** With false, plain connections share the port with TLS ones, and need no certificate. */
+  /** With false, plain connections share the port with TLS ones. The default is true if `tls` is set. */
   readonly requireTls?: boolean;
+  /** Checks each client's credential, and gives its calls their `identity`. By default every client is admitted. */
   readonly authenticate?: Authenticate;
-  /** Calls that handlers may have in hand, beyond which more get 2004: 10,000. */
+  /** The most calls in progress at once. Further calls get 2004. The default is 10,000. */
   readonly maxConcurrency?: number;
-  /** The same for the memory that those calls hold, decompressed and decoded: 2 GiB. One call is always let in. */
+  /**
+   * The most bytes that calls in progress may hold once they are decompressed and decoded. Further calls get 2004, but
+   * a lone call is always admitted. The default is 2 GiB.
+   */
   readonly maxConcurrentBytes?: number;
-  /** Connections at once, beyond which new ones are closed: 10,000. */
+  /** The most connections at once. Further ones are closed. The default is 10,000. */
   readonly maxConnections?: number;
-  /** Streams, or requests of HTTP and gRPC, on one connection: 1024. */
+  /** The most streams, or HTTP and gRPC requests, that are open on one connection. The default is 1024. */
   readonly maxStreams?: number;
-  /** The bytes of unfinished frames over all connections, beyond which they are read one at a time: 1 GiB. */
+  /** The bytes of unfinished frames, over all connections, beyond which large ones are read in turn. The default is 1 GiB. */
   readonly maxReceivingBytes?: number;
-  /** Closes a connection that has had no call, stream or byte for this long: never. */
+  /** Closes a connection that has had no call, stream or byte for this many milliseconds. The default is never. */
   readonly idleTimeoutMs?: number;
-  /** Where the tensors of calls are placed: `cpu`. */
+  /** Where the tensors of incoming calls are allocated. The default is `cpu`. */
   readonly device?: Device;
-  /** With false, only baidu_std is answered: no HTTP, no gRPC and no pages. */
+  /** Whether the port also serves HTTP, gRPC and pages such as `/health`, beside baidu_std. The default is true. */
   readonly http?: boolean;
-  /** The web pages that may call from a browser, as in `https://app.example.com`, or `*` for all: none. */
+  /** The origins that may call from a browser, such as `https://app.example.com`, or `*` for all. The default is none. */
   readonly allowedOrigins?: readonly string[];
-  /** Public DNS names under which this server may be reached by plain HTTP/1.1, or `*` for all: none. */
+  /** The public DNS names under which plain HTTP/1.1 is served, or `*` for all. The default is none. */
   readonly allowedHosts?: readonly string[];
-  /** While this gives false or throws, `/health` and gRPC's health service say that the server is not ready. Calls are still answered. */
+  /** Tells `/health` and gRPC's health service whether the server is ready; a throw means no. Calls are answered anyway. */
   readonly ready?: () => boolean | Promise<boolean>;
-  /** What `/version` says: the names of the services. */
+  /** The text of the `/version` page. The default is the names of the services. */
   readonly version?: string;
-  /** With false, the server does not describe its services, by gRPC's reflection or at `/protobufs`. */
+  /** Whether the server describes its services, by gRPC's reflection and at `/protobufs`. The default is true. */
   readonly reflection?: boolean;
   /**
-   * Hears of each refused call and each connection or stream that failed, for a log. Without it, only what the
-   * server's own program throws is reported, on stderr.
+   * Receives each refused call and each failed connection or stream, for logging. By default only what the server's own
+   * program throws is reported, on stderr.
    */
   readonly onError?: (error: TensorwireError) => void;
-  /** The first is outermost. */
+  /** Functions that run around every handler. The first is outermost. */
   readonly interceptors?: readonly ServerInterceptor[];
 }
 

@@ -22,56 +22,67 @@ import { type UserFields } from '../message-options.js';
 import { Prepacked } from '../prepacked.js';
 import type { Stream } from '../stream.js';
 
-/** What a handler returns. Its encoding is the call's unless it says otherwise. */
+/** What a handler returns to answer a call. */
 export interface ServerReply<M = unknown> extends Attachments {
+  /** The reply's message. */
   readonly message: M;
+  /** Strings by name to send with the reply. They are headers over HTTP and trailers over gRPC. */
   readonly userFields?: UserFields;
+  /** How the reply is compressed. The default is the same as the call. */
   readonly compression?: Compression;
+  /** Over baidu_std, whether the reply carries a CRC32C. The default is the same as the call. */
   readonly checksum?: Checksum;
+  /** How the reply's message is encoded. The default is the same as the call. */
   readonly contentType?: ContentType;
-  /** Over HTTP, in place of 200. */
+  /** The status of the reply over plain HTTP. The default is 200. */
   readonly httpStatus?: number;
   /**
-   * Accepts the streams that the call offers, and runs once the reply is on its way. They are closed when it has
-   * finished, and reset if it throws.
+   * Accepts the streams of bytes that the call offers, and runs once the reply is on its way. The streams are closed
+   * when it finishes, and reset if it throws.
    */
   readonly onStream?: (stream: Stream, ...extra: Stream[]) => unknown;
+  /** The window and the limits of the streams that `onStream` accepts. */
   readonly streamOptions?: StreamOptions;
   /** @internal */
   readonly prepacked?: Prepacked;
 }
 
+/** Answers a call with one reply. To answer with an error of your own, throw an `rpcError` or a `grpcError`. */
 export type Handler<Request = unknown, Response = unknown, Streamed = Request> = (
   call: ServerCall<Request, Streamed>,
 ) => ServerReply<Response> | Promise<ServerReply<Response>>;
 
-/** One message of a stream, to send. */
+/** One message to send on a stream of requests or replies, with its attachment or tensors. */
 export interface StreamItem<M = unknown> extends Attachments {
+  /** The request or the reply to send. */
   readonly message: M;
-  /** The call's, unless set. */
+  /** How this message is compressed. The default is the same as the call. */
   readonly compression?: Compression;
 }
 
-/** One request of a stream. Its attachment and tensors are the handler's. */
+/** One request of a stream. Its attachment and tensors are the handler's to dispose of. */
 export interface StreamedRequest<M = unknown> extends Payload<M> {
+  /** How the request was compressed on the wire. */
   readonly compression: Compression;
 }
 
-/** For a stream of replies, as a rule an async generator. The user fields that it returns follow the last reply. */
+/** Answers a call with a stream of replies, usually as an async generator. It may return `{ userFields }` to end with. */
 export type StreamHandler<Request = unknown, Response = unknown, Streamed = Request> = (
   call: ServerCall<Request, Streamed>,
 ) => AsyncIterable<StreamItem<Response>> | Iterable<StreamItem<Response>>;
 
 /**
- * Runs around every handler. Throw, or return without calling `next`, to answer in its place. For a stream of replies,
- * `next` resolves after the last, with a reply whose message is undefined.
+ * Runs around every handler, which `next` calls. Throw, or return without calling `next`, to answer in its place. For a
+ * stream of replies, `next` resolves after the last one, with a reply whose message is undefined.
  */
 export type ServerInterceptor = (
   call: ServerCall,
   next: () => Promise<ServerReply>,
 ) => ServerReply | Promise<ServerReply>;
 
+/** Anything that holds memory until it is disposed of, such as a tensor or an IOBuf. */
 interface Disposable {
+  /** Frees the memory. */
   dispose(): void;
 }
 
@@ -85,11 +96,11 @@ export interface Session {
   readonly ended: boolean;
 }
 
-/** A call that has arrived whole and valid. Its attachment and tensors are the handler's. */
+/** A call as its handler gets it, already read and validated. Its attachment and tensors are the handler's own. */
 export class ServerCall<M = unknown, Streamed = M> {
-  /** Undefined if the requests are a stream. */
+  /** The request's decoded message. It is undefined for a stream of requests, which are in `requests`. */
   readonly message: M;
-  /** How many streams the client offers. */
+  /** The number of streams of bytes that the client offers. A reply's `onStream` accepts them. */
   readonly streamCount: number;
   readonly #meta: CallMeta;
   readonly #session: Session;
@@ -117,40 +128,46 @@ export class ServerCall<M = unknown, Streamed = M> {
     this.#session = session;
   }
 
-  /** As the client spelt it, which may be without its package. */
+  /** The service's name as the client spelt it, which may lack the package. */
   get service(): string {
     return this.#meta.request?.service ?? '';
   }
 
+  /** The name of the method that was called. */
   get method(): string {
     return this.#meta.request?.method ?? '';
   }
 
+  /** The protocol that the call arrived in. */
   get protocol(): ProtocolName {
     return this.#meta.protocol ?? 'baidu_std';
   }
 
-  /** Undefined over baidu_std. */
+  /** The HTTP request that carried the call. It is undefined over baidu_std. */
   get http(): HttpRequest | undefined {
     return this.#meta.http;
   }
 
-  /** For a method whose requests are a `stream`. Each is read when it is asked for, and the client waits meanwhile. */
+  /**
+   * The requests of a method that takes a `stream`. Each is read only when you ask for it, so a slow handler slows the
+   * client. For any other method it throws `UNSUPPORTED`.
+   */
   get requests(): AsyncIterable<StreamedRequest<Streamed>> {
     if (this.streamed) return this.streamed;
     throw new TensorwireError('UNSUPPORTED', `${this.method} has one request, which is the call's message`);
   }
 
-  /** To fill before the first reply. They are HTTP's headers, gRPC's initial metadata, and user fields of baidu_std. */
+  /** A map to fill before the first reply. It is sent as HTTP headers, gRPC's initial metadata or baidu_std's user fields. */
   get replyHeaders(): Map<string, string> {
     return (this.#meta.replyHeaders ??= new Map<string, string>());
   }
 
-  /** Empty where the message's layout has read it into `tensors`. */
+  /** The raw bytes that came with the message. It is empty if a layout has read them into `tensors`. */
   get attachment(): IOBuf {
     return (this.#attachment ??= new IOBuf());
   }
 
+  /** The tensors that the message's layout describes, by name. It is empty if there is no layout. */
   get tensors(): Map<string, Tensor> {
     return (this.#tensors ??= new Map<string, Tensor>());
   }
@@ -175,50 +192,58 @@ export class ServerCall<M = unknown, Streamed = M> {
     return this.#meta.identity ?? this.#session.identity;
   }
 
+  /** The user fields that the client sent, which over HTTP and gRPC are headers and metadata. */
   get userFields(): Map<string, string> {
     return (this.#meta.userFields ??= new Map<string, string>());
   }
 
-  /** This and the other ids are unsigned, as in brpc's API. */
+  /** The id that the client gave for matching logs, as an unsigned 64-bit integer. */
   get logId(): bigint | undefined {
     return unsigned(this.#meta.request?.logId);
   }
 
+  /** The id of the client's trace, as an unsigned 64-bit integer. */
   get traceId(): bigint | undefined {
     return unsigned(this.#meta.request?.traceId);
   }
 
+  /** The id of the call's span in its trace, as an unsigned 64-bit integer. */
   get spanId(): bigint | undefined {
     return unsigned(this.#meta.request?.spanId);
   }
 
+  /** The id of the span that made the call, as an unsigned 64-bit integer. */
   get parentSpanId(): bigint | undefined {
     return unsigned(this.#meta.request?.parentSpanId);
   }
 
+  /** The text that the client gave to identify the request, which is `x-request-id` over HTTP. */
   get requestId(): string | undefined {
     return this.#meta.request?.requestId;
   }
 
-  /** What was left of the client's deadline, if it delivered that. */
+  /** The milliseconds that were left of the client's deadline when it sent the call, if it told the server. */
   get timeoutMs(): number | undefined {
     const { timeoutMs = 0 } = this.#meta.request ?? {};
     return timeoutMs > 0 ? timeoutMs : undefined;
   }
 
+  /** How the request's message was encoded on the wire. */
   get contentType(): ContentType {
     return CONTENT_TYPES[this.#meta.contentType] ?? 'protobuf';
   }
 
+  /** How the request was compressed on the wire. */
   get compression(): Compression {
     return COMPRESSIONS[this.#meta.compressType] ?? 'none';
   }
 
+  /** Whether the request carried a CRC32C, and whether that covered the attachment. */
   get checksum(): Checksum {
     return checksumOf(this.#meta);
   }
 
-  /** Fires if the client goes or cancels the call, or its delivered deadline passes, before the reply. */
+  /** Fires if, before the reply, the client disconnects or cancels the call, or the deadline that it sent passes. */
   get signal(): AbortSignal {
     if (this.#controller) return this.#controller.signal;
     this.#controller = new AbortController();
@@ -229,7 +254,10 @@ export class ServerCall<M = unknown, Streamed = M> {
     return this.#controller.signal;
   }
 
-  /** Disposes of these once the reply has taken its own hold on them, so that their memory is reused at once. In a stream, that is the next reply. */
+  /**
+   * Disposes of these tensors or IOBufs once the reply holds its own reference to them, so that their memory is reused
+   * as soon as it has been sent. In a stream, it acts after the next reply.
+   */
   disposeAfterReply(...things: readonly Disposable[]): void {
     (this.#toDispose ??= []).push(...things);
     if (this.#finished) this.finish();

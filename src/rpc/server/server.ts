@@ -26,56 +26,64 @@ import type { Handler, StreamHandler } from './server-call.js';
 import { routesOf, type Route } from './services.js';
 import { withSignatures } from './signatures.js';
 
+/** Says where a server listens. */
 export interface ListenOptions {
-  /** 127.0.0.1 unless set. Without TLS and `authenticate`, open it to trusted networks only. */
+  /** The interface to listen on. The default is 127.0.0.1. Without TLS and `authenticate`, expose only trusted networks. */
   readonly host?: string;
-  /** 0, the default, picks a free port. */
+  /** The TCP port. The default is 0, which picks a free one. */
   readonly port?: number;
-  /** In place of those: `host:port`, `[ipv6]:port`, `unix:path` or `shm://name`. */
+  /** A whole address in place of `host` and `port`: `host:port`, `[ipv6]:port`, `unix:path` or `shm://name`. */
   readonly address?: string;
-  /** Lets other processes and workers that also set this listen on the port. Linux shares connections among them. */
+  /** Shares the port with other processes and workers that also set this. Linux spreads connections among them. */
   readonly reusePort?: boolean;
 }
 
+/** Where a server is listening. */
 export interface Listening {
-  /** As a client takes it. */
+  /** The whole address, in the form that a `Channel` takes. */
   readonly address: string;
-  /** For a Unix socket its path, and for shared memory its name; and 0. */
+  /** The IP address, or else the path of the Unix socket or the name of the `shm://` address. */
   readonly host: string;
+  /** The TCP port, or 0 for a Unix socket or shared memory. */
   readonly port: number;
 }
 
+/** The options of a server's `close`. */
 export interface CloseOptions {
-  /** How long calls and streams in progress get before their connections are cut: 5 s. */
+  /** The milliseconds that calls and streams in progress get before their connections are cut. The default is 5 s. */
   readonly graceMs?: number;
 }
 
-/** A call whose requests are a stream has no message of its own. */
+/** The `message` of a method's call, which is undefined if the requests are a stream. */
 type MessageOf<T extends MethodTypes> = T extends { requestStream: true } ? undefined : T['request'];
 
+/** The kind of handler that a method needs, which depends on whether its replies are a stream. */
 type HandlerOf<T extends MethodTypes> =
   | (true extends T['responseStream' & keyof T]
       ? StreamHandler<MessageOf<T>, T['responseInput'], T['request']>
       : never)
   | (T extends { responseStream: true } ? never : Handler<MessageOf<T>, T['responseInput'], T['request']>);
 
+/** The handlers of a service, by method name. */
 export type Handlers<Methods> = {
   readonly [Name in keyof Methods]?: Methods[Name] extends MethodTypes ? HandlerOf<Methods[Name]> : never;
 };
 
-/** With no declarations, a handler may be of any kind. */
+/** The handlers that `addService` takes. For a service with no declarations, each may be of any kind. */
 type GivenHandlers<Methods> =
   Handlers<Methods> | (string extends keyof Methods ? Handlers<AnyMethods> : never);
 
+/** The options of `Server.addService`. */
 export interface ServiceOptions<Methods> {
-  /** By method, how many calls its handler may have in hand. More get 2004. */
+  /** The most calls in progress at once, by method name. Further calls get 2004. */
   readonly maxConcurrency?: { readonly [Name in keyof Methods]?: number };
-  /** More URLs for its methods, in brpc's form: `/v1/items => List, /v1/items/* => Get`. */
+  /** More URLs for the service's methods, in brpc's form: `/v1/items => List, /v1/items/* => Get`. */
   readonly restfulMappings?: string;
-  /** By method, the tensors that it takes and gives. A call with others gets 1003, and its handler does not run. */
+  /** The tensors that each method takes and returns. A call that does not fit gets 1003 before its handler runs. */
   readonly signatures?: { readonly [Name in keyof Methods]?: Signature };
 }
 
+/** The options of `Server.addService` where the methods' names are not known to TypeScript. */
 type AnyServiceOptions = ServiceOptions<Record<string, unknown>>;
 
 function addressIn(options: ListenOptions): Address {
@@ -88,7 +96,12 @@ function addressIn(options: ListenOptions): Address {
   return { host: checkText('host', host ?? '127.0.0.1'), port: checkInteger('port', port ?? 0, 0, MAX_PORT) };
 }
 
-/** Answers baidu_std, HTTP and gRPC on one address, which also serves its health and metrics. With a certificate it speaks TLS. */
+/**
+ * Answers baidu_std, HTTP and gRPC calls on one address, which also serves its health and metrics.
+ * @example
+ * const server = new Server().addService(service, { Echo: ({ message }) => ({ message }) });
+ * const { address } = await server.listen({ port: 8000 });
+ */
 export class Server {
   readonly #admission: Admission;
   readonly #host: ServerHost;
@@ -101,6 +114,7 @@ export class Server {
   #parent: Server | undefined;
   #address: string | undefined;
 
+  /** Makes a server with no services. Add them with `addService`, and then call `listen`. */
   constructor(options: ServerOptions = {}) {
     const settings = serverSettings(options);
     this.#options = { ...options };
@@ -129,13 +143,16 @@ export class Server {
     return this.#parent?.isReady() ?? this.#host.isReady();
   }
 
-  /** Answers for a service of a loaded schema. A method with no handler fails with 2001. */
+  /** Serves a service from `loadProto` with these handlers. A method that has no handler fails with 2001. */
   addService<Methods>(
     service: Service<Methods>,
     handlers: NoInfer<GivenHandlers<Methods>>,
     options?: NoInfer<ServiceOptions<Methods>>,
   ): this;
-  /** Answers for the services that another server has now, such as a `VariableServer`, until that one closes. It closes with this one. */
+  /**
+   * Serves the services that another server has now, such as a `VariableServer`, until that one closes. Closing this
+   * server closes that one too.
+   */
   addService(server: Server, options?: AnyServiceOptions): this;
   addService(service: Service<unknown> | Server, ...rest: unknown[]): this {
     const options = (rest[service instanceof Server ? 0 : 1] ?? {}) as AnyServiceOptions;
@@ -160,12 +177,13 @@ export class Server {
     this.#onClose.push(action);
   }
 
-  /** Gets, as bytes, every call that no service has a method for. */
+  /** Sets the handler for every call that no service has a method for. Its messages are serialized bytes. */
   setCatchAll(handler: Handler<Uint8Array, Bytes>): this {
     this.#host.services.setCatchAll(handler);
     return this;
   }
 
+  /** Starts accepting connections, by default on a free port of 127.0.0.1. It rejects with `CONNECTION` if it cannot. */
   async listen(options: ListenOptions = {}): Promise<Listening> {
     const wanted = addressIn(options);
     const reusePort = checkBoolean('reusePort', options.reusePort ?? false);
@@ -188,13 +206,14 @@ export class Server {
     }
   }
 
-  /** Lets calls in progress finish, answers newer ones with 2003 and `/health` with 503, and then closes everything. */
+  /** Stops the server. Calls in progress get `graceMs` to finish, while new ones get 2003 and `/health` gives 503. */
   async close(options: CloseOptions = {}): Promise<void> {
     checkObject('options', options);
     const graceMs = options.graceMs === 0 ? 0 : checkDuration('graceMs', options.graceMs ?? 5000);
     await (this.#closing ??= this.#stop(graceMs));
   }
 
+  /** Calls `close` at the end of an `await using` block. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

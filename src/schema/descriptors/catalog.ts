@@ -1,4 +1,5 @@
 // The descriptors of a server's services, which may come from several schemas.
+import { ProtoWriter } from '../../core/protobuf/writer.js';
 import { ATTACHMENT_NAME, ATTACHMENT_NUMBER, formOf } from '../attachment-field.js';
 import type { ProtoFile } from '../proto-files.js';
 import type { AnyMethod, Origin } from '../service.js';
@@ -74,6 +75,17 @@ export class Catalog {
       ({ kind, descriptor }) =>
         kind === 'extension' && this.#symbols.has(descriptor.extendee?.slice(1) ?? ''),
     );
+  }
+
+  /** A descriptor set that loads as these files did, wherever they were. It leaves out those that are built in. */
+  static descriptorSet(files: readonly ProtoFile[]): Uint8Array {
+    const catalog = new Catalog([]);
+    const builtIn = new Set<string>();
+    for (const file of files)
+      if (catalog.#add(file) === file.name && file.source.place === 'built in') builtIn.add(file.name);
+    const set = new ProtoWriter().begin();
+    for (const [name, file] of catalog.#files) if (!builtIn.has(name)) set.bytes(1, catalog.bytesOf(file));
+    return set.finish();
   }
 
   fileNamed(name: string): FileDescriptor | undefined {

@@ -41,6 +41,9 @@ export interface Envelope {
   readonly http?: { readonly unresolvedPath: string } | undefined;
 }
 
+/** A Set of names, or a Map by name. */
+type Names = Pick<ReadonlySet<string>, 'has' | 'keys'>;
+
 export interface Placer {
   /** A reader counts its work here, and what the decoded message holds. The attachment's bytes are charged already. */
   readonly meter: Meter;
@@ -55,7 +58,7 @@ export interface Placer {
   /** Throws if the caller gave a destination, which this kind of value cannot use. */
   refuseDestination(kind: string): void;
   /** Throws if the caller gave a destination for a tensor that is not among these. */
-  expectDestinations(names: readonly string[]): void;
+  expectDestinations(names: Names): void;
   /** Passes over bytes that mean nothing. */
   skip(byteLength: number): Iterable<Uint8Array>;
   /** As `tensor`, for one whose elements are in the message. The reader writes them to `host`. */
@@ -116,8 +119,11 @@ export interface Placement extends Target {
   readonly hides?: boolean | undefined;
 }
 
+const fits = (into: Tensor, { dtype, shape }: TensorSpec): boolean =>
+  into.dtype === dtype && sameShape(into.shape, shape);
+
 export function checkFits(field: string, into: Tensor, spec: TensorSpec): void {
-  if (into.dtype === spec.dtype && sameShape(into.shape, spec.shape)) return;
+  if (fits(into, spec)) return;
   const wanted = typeText(spec.dtype, spec.shape);
   throw fieldError('MISMATCH', field, typeText(into.dtype, into.shape), `the variable is ${wanted}`, wanted);
 }
@@ -193,18 +199,18 @@ export class Filling<T> implements Sink, Placer {
       throw fieldError('MISMATCH', 'into', typeText(into.dtype, into.shape), `the variable is ${kind}`, kind);
   }
 
-  expectDestinations(names: readonly string[]): void {
+  expectDestinations(names: Names): void {
     const { into } = this.#placement;
     if (into === undefined || into instanceof Tensor) return;
-    const described = new Set(names);
-    const unused = [...into.keys()].find((name) => !described.has(name));
-    if (unused !== undefined)
+    for (const name of into.keys()) {
+      if (names.has(name)) continue;
       throw fieldError(
         'MISMATCH',
         'into',
-        unused,
-        `the message describes no such tensor, only ${show(names)}`,
+        name,
+        `the message describes no such tensor, only ${show([...names.keys()])}`,
       );
+    }
   }
 
   tensor(
@@ -288,7 +294,7 @@ export class Filling<T> implements Sink, Placer {
     const into = given instanceof Tensor ? given : given?.get(name);
     if (into === undefined)
       return this.own((this.#newest = this.#allocate(spec, byteLength, device, filled)));
-    checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
+    if (!fits(into, spec)) checkFits(into === given ? 'into' : `into[${show(name)}]`, into, spec);
     (this.#lods ??= []).push([into, spec.lod]);
     return into;
   }

@@ -12,7 +12,7 @@ import { checkLodSize, NO_LOD, offsetCount, type Lod } from '../../core/tensor/l
 import { MAX_RANK, rowBytesOf } from '../../core/tensor/shape.js';
 import type { Tensor } from '../../core/tensor/tensor.js';
 import { show } from '../../core/text.js';
-import type { Message, Plan } from '../plan.js';
+import type { Field, Message, Plan } from '../plan.js';
 import {
   checkDescription,
   exact,
@@ -33,7 +33,7 @@ import { newLevel, pushOffset, sealLod } from './paced-lod.js';
 import type { AnsweredRequest } from './raw.js';
 import { TensorFields, type FieldPath } from './tensor-fields.js';
 
-const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
+export const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 /** The work of checking a part, in a meter's steps. */
 const PART_STEPS = 16;
 
@@ -42,15 +42,22 @@ export interface BoundLayout {
   readonly describe: Describe<Message>;
   readonly annotate: LayoutObject<Message>['annotate'];
   readonly fields: TensorFields;
+  readonly list: Field | undefined;
+  /** Whether `Object.assign` copies a message whole: it would lose unknown fields, and make absent defaults present. */
+  readonly isAssignable: (message: Message) => boolean;
 }
 
 /** Throws unless the layout's fields are the plan's, and can hold tensors. */
 export function bindLayout(layout: Layout<Message>, plan: Plan): BoundLayout {
   const given = typeof layout === 'function' ? { describe: layout } : layout;
+  const hasDefaults = plan.fields.some(({ absent }) => absent);
   return {
     describe: given.describe,
     annotate: given.annotate?.bind(given),
     fields: new TensorFields(plan, given.fields),
+    list: given.list === undefined ? undefined : plan.byName.get(given.list),
+    isAssignable: (message) =>
+      !hasDefaults && !(plan.unknownKey in message) && !Object.hasOwn(message, '__proto__'),
   };
 }
 
@@ -165,7 +172,8 @@ export class Parts {
         if (this.#due()) yield;
         if ('padding' in given) this.#pad(checkSize(this.#code, 'padding', given.padding));
         else if ('interleave' in given) yield* this.#addRecords(given);
-        else this.#addTensor(yield* this.#check(given), given);
+        else
+          this.#addTensor(this.#check(given, given.lod?.length ? yield* this.#lodOf(given) : NO_LOD), given);
         this.#name = undefined;
       }
     } catch (thrown) {
@@ -189,11 +197,20 @@ export class Parts {
     this.fixedBytes += size;
   }
 
-  *#check(given: TensorDescription): Paced<TensorPart> {
-    const [code, meter] = [this.#code, this.#meter];
-    const name = (this.#name = given.name ?? String(this.tensors.size));
+  #nameOf(given: TensorDescription): string {
+    return (this.#name = given.name ?? String(this.tensors.size));
+  }
+
+  #lodOf(given: TensorDescription): Paced<Lod> {
+    this.#nameOf(given);
+    return lodOf(given.lod ?? NO_LOD, this.#code, this.#meter);
+  }
+
+  #check(given: TensorDescription, lod: Lod): TensorPart {
+    const code = this.#code;
+    const meter = this.#meter;
+    const name = this.#nameOf(given);
     if (this.tensors.has(name)) throw fieldError(code, 'name', name, 'it comes twice');
-    const lod = given.lod?.length ? yield* lodOf(given.lod, code, meter) : NO_LOD;
     const shape = given.shape as TensorDescription['shape'] | null | undefined;
     const open = shape?.[0] === null && shape.length <= MAX_RANK ? given : undefined;
     const sized = open
@@ -234,7 +251,8 @@ export class Parts {
 
   #addSize(part: TensorPart): void {
     if (part.open) this.open.push(part);
-    this[part.open ? 'rowBytes' : 'fixedBytes'] += part.spec.byteLength;
+    if (part.open) this.rowBytes += part.spec.byteLength;
+    else this.fixedBytes += part.spec.byteLength;
   }
 
   *#addRecords({ interleave }: Interleaved): Paced {
@@ -249,7 +267,7 @@ export class Parts {
         padding += size;
         continue;
       }
-      const part = yield* this.#check(given);
+      const part = this.#check(given, given.lod?.length ? yield* this.#lodOf(given) : NO_LOD);
       this.#refuse(given, ['offset', 'lengthPrefix', 'field'], 'an interleaved tensor cannot have one');
       const own = part.open ? null : part.spec.shape[0];
       if (rows === undefined) rows = own;

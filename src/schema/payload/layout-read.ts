@@ -173,7 +173,7 @@ export function* readDescribed(
     if (meter.due(16)) yield;
   }
 
-  placer.expectDestinations([...parts.tensors.keys()]);
+  placer.expectDestinations(parts.tensors);
 
   const tensors = new Map<string, Tensor>();
   const keep = (name: string, tensor: Tensor): void => {
@@ -201,7 +201,7 @@ export function* readDescribed(
     } else {
       const { spec } = part;
       if (spec.lengthPrefix) yield* checkPrefix(spec);
-      const tensor = placer.tensor(`tensor ${show(spec.name)}`, spec, spec.byteLength, spec.name);
+      const tensor = placer.tensor('the size of a tensor', spec, spec.byteLength, spec.name);
       keep(spec.name, tensor);
       yield* placer.fill(tensor);
     }

@@ -12,7 +12,15 @@ import { show } from '../../core/text.js';
 import { presentFields } from '../absent-default.js';
 import { encodeMessage } from '../encode.js';
 import type { Message, Plan } from '../plan.js';
-import { layoutError, Parts, prefixOf, setRows, type BoundLayout, type TensorPart } from './layout-parts.js';
+import {
+  layoutError,
+  MAX_PARTS,
+  Parts,
+  prefixOf,
+  setRows,
+  type BoundLayout,
+  type TensorPart,
+} from './layout-parts.js';
 import { atOnce, Meter } from './meter.js';
 import type { AnsweredRequest, Packed } from './raw.js';
 import { appendRecords } from './records.js';
@@ -33,7 +41,7 @@ const MAX_SIZE = 2 ** 31 - 1;
 
 /** A sender's message, with the fields by which it describes these tensors, and ready to encode without them. */
 export function annotated(
-  { annotate, fields }: BoundLayout,
+  { annotate, fields, isAssignable }: BoundLayout,
   message: Message,
   tensors: ReadonlyMap<string, Tensor> | undefined,
 ): unknown {
@@ -44,7 +52,31 @@ export function annotated(
   } catch (thrown) {
     throw layoutError('the layout', thrown, CODE);
   }
-  return fields.encodable({ ...presentFields(message), ...described });
+  // Spreading is slow, because V8 gives each object that is spread and then extended a shape of its own.
+  return fields.encodable(
+    isAssignable(message)
+      ? Object.assign({}, message, described)
+      : { ...presentFields(message), ...described },
+  );
+}
+
+/** The attachment, if the message can only agree with its tensors and so need not be read back for `writeDescribed`. */
+export function writeListed(
+  { list }: BoundLayout,
+  message: Message,
+  tensors: ReadonlyMap<string, Tensor> | undefined,
+): IOBuf | undefined {
+  if (!list) return undefined;
+  if (!tensors?.size) {
+    const own = (message[list.name] ?? message[list.protoName]) as ArrayLike<unknown> | null | undefined;
+    return own?.length ? undefined : new IOBuf();
+  }
+  let size = 0;
+  for (const { byteLength, lod } of tensors.values()) size += lod.length > 0 ? Infinity : byteLength;
+  if (size > MAX_SIZE || tensors.size > MAX_PARTS) return undefined;
+  return built(new IOBuf(), (out) => {
+    for (const { elements } of tensors.values()) appendElements(out, elements);
+  });
 }
 
 /** Throws unless the tensors are the ones that are described. Those with open rows set their number. */

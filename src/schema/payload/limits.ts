@@ -2,15 +2,15 @@ import { checkInteger } from '../../core/checks.js';
 import { MAX_LOD_OFFSETS } from '../../core/tensor/lod.js';
 import { MAX_RANK } from '../../core/tensor/shape.js';
 
-/** Limits on what one message may describe. Each default is also the most that it can be set to. */
+/** Limits on what one message may describe. They can only be lowered from their defaults. */
 export interface MessageLimits {
-  /** A tensor's dimensions: 64. */
+  /** The most dimensions that a tensor may have. The default and maximum is 64. */
   readonly maxRank?: number;
-  /** LoD offsets, over all of a message's tensors: 4,194,304. */
+  /** The most LoD offsets over all of a message's tensors. The default and maximum is 4,194,304. */
   readonly maxLodOffsets?: number;
-  /** Tensors in one message: 65,536. */
+  /** The most tensors in one message. The default and maximum is 65,536. */
   readonly maxTensors?: number;
-  /** How deep the messages of a `.proto` may nest: 100. */
+  /** The deepest that protobuf messages may nest. The default and maximum is 100. */
   readonly maxNesting?: number;
 }
 

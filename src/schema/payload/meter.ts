@@ -1,6 +1,6 @@
 // What reading one message costs, in time and in memory.
-import { getHeapStatistics } from 'node:v8';
 import { limitError } from '../../core/errors.js';
+import { HEAP_LIMIT } from '../../core/heap.js';
 import { ProtoReader } from '../../core/protobuf/reader.js';
 import { nextSlice, sliceIsOver } from '../../core/time-slice.js';
 
@@ -48,7 +48,7 @@ const INLINE_ELEMENTS = 64;
 /** A message up to this size may lie in a buffer that the next read reuses. */
 const MAX_BORROWED = 64 * 1024;
 
-const MAX_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
+const MAX_HEAP = Math.floor(HEAP_LIMIT / 4);
 /** Two bytes on the wire can be an object of hundreds, and the collector's pauses grow with their number. */
 const MAX_OBJECTS = 256 * 1024 * 1024;
 /** A list or a Map grows by being copied whole, which cannot pause. */

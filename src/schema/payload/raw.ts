@@ -14,11 +14,13 @@ import {
 import { checkMessageLimits, type MessageLimits } from './limits.js';
 import { copyOf, PIECE, shortCopy } from './paced-fields.js';
 
-/** What a call or a reply carries. The receiver owns the attachment and the tensors. */
+/** What a received call or reply carries. The attachment and the tensors are the receiver's to dispose of. */
 export interface Payload<M> {
+  /** The decoded message, or its bytes in a call with no schema. */
   readonly message: M;
-  /** Empty where a layout has read it into `tensors`. */
+  /** The raw bytes that came with the message. It is empty if a layout has read them into `tensors`. */
   readonly attachment: IOBuf;
+  /** The tensors that the message's layout describes, by name. It is empty if there is no layout. */
   readonly tensors: Map<string, Tensor>;
 }
 
@@ -27,9 +29,11 @@ export function disposePayload({ attachment, tensors }: Payload<unknown>): void 
   for (const tensor of tensors.values()) tensor.dispose();
 }
 
-/** A serialized message, and an attachment that belongs to whoever holds this. */
+/** A message and its attachment, ready to be sent. */
 export interface Packed {
+  /** The serialized message. */
   readonly message: Uint8Array;
+  /** The bytes that follow the message. It refers to the tensors' memory, and is yours to dispose of. */
   readonly attachment: IOBuf;
   /** @internal How many of the IOBuf's first bytes are the end of the message, which is how that refers to tensors. */
   readonly messageTail?: number;

@@ -28,14 +28,22 @@ export function tensorListLayout(field: string): Layout<Record<string, unknown>>
         yield { name, dtype, shape, lod: lod.map(({ offsets }) => offsets) };
       }
     },
-    annotate: (tensors) => ({
-      [field]: Array.from(tensors, ([name, { dtype, shape, lod }]) => ({
-        name,
-        dtype,
-        shape,
-        lod: lod.map((offsets) => ({ offsets })),
-      })),
-    }),
+    annotate(tensors) {
+      const infos: object[] = [];
+      tensors.forEach(({ dtype, shape, lod }, name) =>
+        infos.push({
+          name,
+          dtype,
+          shape,
+          lod: lod.length > 0 ? lod.map((offsets) => ({ offsets })) : undefined,
+        }),
+      );
+      // A computed key in a literal is a call into the runtime.
+      const fields: Record<string, unknown> = {};
+      fields[field] = infos;
+      return fields;
+    },
+    list: field,
   };
 }
 

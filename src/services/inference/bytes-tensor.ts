@@ -17,11 +17,13 @@ const SHOWN = 8;
 export const countOf = (shape: unknown, code: ErrorCode, field?: string): number =>
   byteLengthOf('uint8', shape, code, field);
 
-/** A tensor whose elements are byte strings of any length, which the protocol calls BYTES. */
+/** A tensor whose elements are byte strings of any length, which the Open Inference Protocol calls BYTES. */
 export class BytesTensor {
+  /** Tells a tensor of strings from a `Tensor` of numbers. */
   readonly dtype = 'bytes';
+  /** The size of each dimension, outermost first. */
   readonly shape: Shape;
-  /** In row-major order. */
+  /** The bytes of each element, in row-major order. */
   readonly values: readonly Uint8Array[];
 
   /** @internal The shape has been checked. */
@@ -30,7 +32,7 @@ export class BytesTensor {
     this.shape = Object.freeze(shape.slice());
   }
 
-  /** Strings become UTF-8, and bytes are shared. The shape is that of the nesting unless it is given. */
+  /** Makes a tensor of strings, which become UTF-8, or of bytes, which are shared. The default shape follows the nesting. */
   static from(strings: Strings, shape?: Shape): BytesTensor {
     const nesting: number[] = [];
     for (let first: unknown = strings; Array.isArray(first); first = first[0])
@@ -49,12 +51,12 @@ export class BytesTensor {
     return new BytesTensor(values, shape ?? nesting);
   }
 
-  /** The number of elements. */
+  /** The number of strings, which is the product of the shape. */
   get size(): number {
     return this.values.length;
   }
 
-  /** The elements as UTF-8 text, in which other bytes become U+FFFD. */
+  /** Decodes the elements as UTF-8, in row-major order. Invalid bytes become U+FFFD. */
   texts(): string[] {
     return this.values.map((value) => asBuffer(value).toString());
   }
@@ -66,11 +68,13 @@ export class BytesTensor {
     return new BytesTensor(this.values.slice(start * row, (start + count) * row), [count, ...rest]);
   }
 
+  /** Formats the shape and the first few strings for reading. */
   toString(): string {
     const shown = this.values.slice(0, SHOWN).map((value) => show(asBuffer(value).toString('utf8', 0, 1024)));
     return `BytesTensor ${show(this.shape)} [${shown.join(', ')}${this.size > SHOWN ? ', ...' : ''}]`;
   }
 
+  /** @internal */
   [inspect.custom](): string {
     return this.toString();
   }

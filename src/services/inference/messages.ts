@@ -11,8 +11,9 @@ import type { TensorType } from '../../schema/signature.js';
 import { dtypeOf } from './datatypes.js';
 import type { Value } from './values.js';
 
-/** An integer is received as a number if that is exact, and otherwise as a bigint. */
+/** The value of one parameter. An integer is received as a number if that is exact, and otherwise as a bigint. */
 export type Parameter = string | boolean | number | bigint;
+/** Named values that go with an inference request or reply, beside its tensors. */
 export type Parameters = Readonly<Record<string, Parameter>>;
 
 /** A tensor whose elements are in a region of shared memory. */
@@ -20,18 +21,23 @@ export interface InRegion extends TensorType {
   readonly parameters: Parameters;
 }
 
-/** A request to a model, or a reply of one. */
+/** A request to a model or its reply, as an interceptor finds it in the message of a `ModelInfer` call. */
 export interface Inference {
+  /** The name of the model. */
   readonly model: string;
+  /** The model's version. In a request, an empty one lets the server choose. */
   readonly version: string;
+  /** The text that identifies the request. It is empty if there is none. */
   readonly id: string;
+  /** The named values that go with the request or the reply. */
   readonly parameters: Parameters;
-  /** A request's inputs, or a reply's outputs. */
+  /** A request's inputs or a reply's outputs, by name. */
   readonly tensors: Map<string, Value>;
+  /** @internal */
   readonly inRegion?: ReadonlyMap<string, InRegion>;
-  /** In a request, the outputs that it asks for, each with its parameters. None means all. */
+  /** The outputs that a request asks for, each with its parameters. If there are none, it asks for all. */
   readonly chosen?: ReadonlyMap<string, Parameters>;
-  /** In a stream, why the request of this id has failed. */
+  /** In a stream's reply, why the request with this `id` failed. */
   readonly errorText?: string;
 }
 
@@ -105,21 +111,29 @@ export function payloadWith(message: Inference): Payload<Inference> {
   return { message, attachment: new IOBuf(), tensors };
 }
 
-/** A model, as the calls that describe one name it. */
+/** Identifies one version of a model. */
 export interface ModelName {
+  /** The model's name. */
   readonly name: string;
+  /** The model's version. */
   readonly version: string;
 }
 
+/** What an inference server says about itself. */
 export interface ServerMetadata {
+  /** The name of the server's software. */
   readonly name: string;
+  /** The version of the server's software. */
   readonly version: string;
+  /** The protocol extensions that the server supports, such as `binary_tensor_data`. */
   readonly extensions: readonly string[];
 }
 
+/** One version of a model in a server's repository index. */
 export interface ListedModel extends ModelName {
-  /** `READY` for one that can be called. */
+  /** The model's state, which is `READY` if it can be called. */
   readonly state: string;
+  /** The server's explanation of the state, such as why loading failed. It is often empty. */
   readonly reason: string;
 }
 

@@ -14,9 +14,11 @@ import {
 } from '../../schema/signature.js';
 import { BytesTensor, joinStrings, type Strings } from './bytes-tensor.js';
 
+/** A model's input or output as it is received: a tensor of numbers or of strings. */
 export type Value = Tensor | BytesTensor;
+/** A model's input or output as it may be given: a tensor, or strings that stand for a `BytesTensor`. */
 export type ValueLike = TensorLike | BytesTensor | Strings;
-/** By name. One that is undefined is left out. */
+/** A model's inputs or outputs by name, in a Map or an object. One that is undefined is left out. */
 export type Values =
   ReadonlyMap<string, ValueLike | undefined> | Readonly<Record<string, ValueLike | undefined>>;
 

@@ -24,9 +24,12 @@ import {
 import { dialect, paddleMethod } from './dialect.js';
 import { SEND_AND_RECV } from './services.js';
 
+/** The options that say which variables may be sent and received. */
 type CodecOptions = Omit<EncodeVariablesOptions, 'recvNames'>;
 
+/** The options of a `SendAndRecvClient`. */
 export interface SendAndRecvClientOptions extends ChannelOptions, CodecOptions {}
+/** The options of `SendAndRecvClient.sendAndRecv`. */
 export interface SendAndRecvOptions
   extends BaseCallOptions, EncodeVariablesOptions, Omit<DecodeVariablesOptions, keyof MessageLimits> {}
 
@@ -44,16 +47,17 @@ function variablesDialect(strictLod: boolean | undefined): Codec<MultiVariables,
   );
 }
 
-/** A channel with one more method. */
+/** A `Channel` that calls Paddle 2.x's `SendAndRecvVariable`, with which a pipeline's stages pass variables on. */
 export class SendAndRecvClient extends Channel {
   readonly #codec: CodecOptions;
 
+  /** Makes a client for any target that a `Channel` takes, or over another channel's connections. */
   constructor(target: Target | Channel, options: SendAndRecvClientOptions = {}) {
     super(target, options);
     this.#codec = { anyDtype: options.anyDtype, strictLod: options.strictLod };
   }
 
-  /** Sends the variables by reference, and gives those of the reply, which should be the `recvNames`. */
+  /** Sends variables by reference to the handler named `messageName`, and resolves with those that `recvNames` asked for. */
   async sendAndRecv(
     messageName: string,
     variables: NamedVariables,
@@ -66,12 +70,16 @@ export class SendAndRecvClient extends Channel {
   }
 }
 
-/** Owns the variables that it gets. It returns at least those in `recvNames`; returning nothing echoes them, as Paddle does. */
+/**
+ * Handles one message, and owns its variables. It returns at least those in `recvNames`, or returns nothing to have
+ * them taken from the request, as Paddle's server does.
+ */
 export type SendAndRecvHandler = (
   request: MultiVariables,
   call: ServerCall,
 ) => NamedVariables | undefined | Promise<NamedVariables | undefined>;
 
+/** The options of a `SendAndRecvServer`. */
 export interface SendAndRecvServerOptions extends ServerOptions, CodecOptions {}
 
 const notFound = (field: string, value: string, text: string): TensorwireError =>
@@ -85,8 +93,9 @@ function wanted(available: ReadonlyMap<string, Variable>, names: readonly string
   });
 }
 
+/** A `Server` that answers Paddle 2.x's `SendAndRecvVariable`, with which a pipeline's stages pass variables on. */
 export class SendAndRecvServer extends Server {
-  /** `handlers` are by message name. */
+  /** Makes a server with a handler for each message name. Call `listen` to start it. */
   constructor(
     handlers: Readonly<Record<string, SendAndRecvHandler>>,
     options: SendAndRecvServerOptions = {},

@@ -9,9 +9,12 @@ import { Prepacked } from '../../rpc/prepacked.js';
 import type { MethodOf } from '../../schema/service.js';
 import { addressText, parseAddress } from '../../transport/address.js';
 
+/** The options that could run a write twice, which the clients of a sharded model do not take. */
 type Repeats = 'repeatable' | 'backupRequestMs';
 
+/** The channel options that a client of a sharded model takes. */
 export type GroupOptions = Omit<ChannelOptions, Repeats | 'loadBalancer' | 'contentType'>;
+/** The call options that a client of a sharded model takes. */
 export type GroupCallOptions = Omit<BaseCallOptions, Repeats | 'onRelease' | 'requestCode' | 'server'>;
 
 /** @internal One call of an operation, to the server of this rank. */
@@ -45,6 +48,7 @@ export abstract class ServerGroup {
     for (const channel of this.channels) channel.close();
   }
 
+  /** Calls `close` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.close();
   }

@@ -14,10 +14,14 @@ import { GET, GET_AS_BARRIER, SEND, type FluidMessage } from './fluid/methods.js
 import { FETCH_BARRIER } from './fluid/signals.js';
 import { Replicas } from './replicas.js';
 
+/** The encoding options that a `VariableClient` can have as defaults, and that each call can override. */
 type CodecDefaults = Pick<EncodeOptions, 'anyDtype' | 'strictLod' | 'trainerId'>;
 
+/** The options of a `VariableClient`. */
 export interface VariableClientOptions extends ChannelOptions, CodecDefaults {}
+/** The options of `VariableClient.send`. */
 export interface SendOptions extends BaseCallOptions, CodecDefaults, Pick<EncodeOptions, 'copy'> {}
+/** The options of `VariableClient.get`. */
 export interface GetOptions
   extends
     Omit<BaseCallOptions, 'onRelease'>,
@@ -40,15 +44,16 @@ function found({ value }: DecodedVariable, name: string, server: string): Variab
 }
 
 /**
- * A channel with the methods of Paddle Fluid's variable service. A target's servers are
- * replicas: each gets every `send` and `notify`, and `get` keeps to one of them unless a `loadBalancer` is set. Under a
- * consistent hash they are shards, and each call goes to the server of its `requestCode`.
+ * A `Channel` that sends and fetches Paddle Fluid's variables. A target's servers are replicas: each gets every `send`
+ * and `notify`, and `get` keeps to one of them unless a `loadBalancer` is set. Under a consistent hash they are shards,
+ * and each call goes to the server of its `requestCode`.
  */
 export class VariableClient extends Channel {
   readonly #oneAddress = isOneAddress(this.connections.target);
   readonly #replicas: Replicas | undefined;
   readonly #codec: CodecDefaults;
 
+  /** Makes a client for any target that a `Channel` takes, or over another channel's connections. */
   constructor(target: Target | Channel, options: VariableClientOptions = {}) {
     checkObject('options', options);
     const { anyDtype, strictLod, trainerId = 0 } = options;
@@ -60,8 +65,8 @@ export class VariableClient extends Channel {
   }
 
   /**
-   * Stores a variable on each server. Its memory is written to the socket as it is, with no copy, so leave it
-   * unchanged until this has settled, or set `copy`. Disposing is always safe.
+   * Stores a variable on each server. It is sent from its own memory, so leave it unchanged until this settles, or set
+   * `copy`. Disposing of it is always safe.
    */
   send(name: string, variable: VariableLike, options: SendOptions = NO_OPTIONS): Promise<void> {
     const { anyDtype, strictLod, trainerId, copy } = this.#codecOptions(options);
@@ -69,7 +74,7 @@ export class VariableClient extends Channel {
     return this.#write(message, options, name);
   }
 
-  /** Sends a name with no tensor, which is how Fluid signals: `BATCH_BARRIER@RECV`, say. */
+  /** Sends a name with no tensor, which is how Fluid signals events such as `BATCH_BARRIER@RECV`. */
   notify(name: string, options: Omit<GetOptions, keyof DecodeOptions> = NO_OPTIONS): Promise<void> {
     return this.#write({ name, trainerId: this.#codecOptions(options).trainerId }, options);
   }

@@ -10,19 +10,21 @@ import { fluidReader, type DecodedVariable } from './codec/fluid-decode.js';
 import { EMPTY_REPLY, FETCHED, fluidDialect, GET, SEND } from './fluid/methods.js';
 import { VariableStore } from './variable-store.js';
 
+/** The options of a `VariableServer`. */
 export interface VariableServerOptions extends ServerOptions, StoreLimits {
-  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
+  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. The default is false. */
   readonly strictLod?: boolean;
-  /** A model store whose default model is to be the variables, under that store's limits. */
+  /** Keeps the variables as this model store's `default` model, under that store's limits. */
   readonly store?: StoreServer;
 }
 
-/** Paddle Fluid's `SendVariable` and `GetVariable` over an in-memory store. */
+/** A `Server` that keeps variables in memory, for Paddle Fluid's `SendVariable` and `GetVariable`. */
 export class VariableServer extends Server {
-  /** It keeps its variables when the server closes. */
+  /** The server's variables, for your program to read and change. They outlast the server's closing. */
   readonly store: VariableStore;
   readonly #models: Models;
 
+  /** Makes a server for Fluid's variables. Call `listen` to start it. */
   constructor(options: VariableServerOptions = {}) {
     super(options);
     const { store, maxStoreBytes } = options;

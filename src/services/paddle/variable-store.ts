@@ -7,10 +7,7 @@ import { Stored } from '../store/server/stored.js';
 
 const NONE: ReadonlyMap<string, Stored> = new Map();
 
-/**
- * A server's variables by name, which are the latest version of the default model. It never disposes of one that it was
- * given by `set` or gave out by `get`.
- */
+/** The variables of a `VariableServer`, by name. It never disposes of one that you gave to `set` or took with `get`. */
 export class VariableStore {
   readonly #models: Models;
 
@@ -19,24 +16,27 @@ export class VariableStore {
     this.#models = models;
   }
 
+  /** The number of variables that are stored. */
   get size(): number {
     return this.#variables.size;
   }
 
+  /** Returns the names of all the stored variables. */
   names(): string[] {
     return [...this.#variables.keys()];
   }
 
+  /** Returns whether a variable of this name is stored. */
   has(name: string): boolean {
     return this.#variables.has(name);
   }
 
-  /** The stored variable itself, not a copy. A later push replaces it in the store and leaves it unchanged. */
+  /** Returns the stored variable itself, not a copy. A later push replaces it in the store and leaves it unchanged. */
   get(name: string): Variable | undefined {
     return this.#variables.get(name)?.expose();
   }
 
-  /** Shares the variable: fetches are written straight from its memory. */
+  /** Stores a variable with no copy, replacing any of that name. Fetches are sent straight from its memory. */
   set(name: string, variable: VariableLike): this {
     const stored = new Stored(checkName('name', name), toVariable(variable), this.#models.budget, NO_COST);
     stored.expose();
@@ -46,6 +46,7 @@ export class VariableStore {
     return this;
   }
 
+  /** Removes a variable, and returns whether there was one. */
   delete(name: string): boolean {
     if (!this.has(name)) return false;
     this.#models.editVariables((version) => {
@@ -54,6 +55,7 @@ export class VariableStore {
     return true;
   }
 
+  /** Removes every variable. */
   clear(): void {
     for (const name of this.names()) this.delete(name);
   }

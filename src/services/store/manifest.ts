@@ -11,25 +11,40 @@ import { checkName } from '../../schema/payload/paced-fields.js';
 import { newLevel, pushOffset, sealLod } from '../../schema/payload/paced-lod.js';
 import type { ManifestMessage, MetadataEntry, VersionMessage } from './messages.js';
 
-/** The model whose tensors are the variables of a `VariableServer`. */
+/** The name of the model whose tensors are the variables of a `VariableServer`. */
 export const DEFAULT_MODEL = 'default';
 
+/** One of a model's tensors. Check that its `kind` is `dense` before using it as a `Tensor`. */
 export type ModelTensor = Tensor | SelectedRows;
 
+/** Describes one of a model's tensors, without its elements. */
 export interface TensorInfo extends TensorSpec {
+  /** The tensor's name within the model. */
   readonly name: string;
-  /** Of the elements. */
+  /** The size of the elements, in bytes. */
   readonly byteLength: number;
-  /** Set for a SelectedRows, whose values the rest describes. */
-  readonly rowIds?: { readonly rows: BigInt64Array; readonly height: bigint } | undefined;
+  /** It is set only for a `SelectedRows`, whose values the other fields then describe. */
+  readonly rowIds?:
+    | {
+        /** The table's row id for each row of the values. */
+        readonly rows: BigInt64Array;
+        /** The number of rows in the whole table. */
+        readonly height: bigint;
+      }
+    | undefined;
 }
 
+/** A summary of one version of a model in a store. */
 export interface VersionInfo {
+  /** The model's name. */
   readonly model: string;
-  /** From 1 up. */
+  /** The version's number. Each model's numbers start at 1. */
   readonly version: number;
+  /** When the version was committed, by the server's clock. */
   readonly committedAt: Date;
+  /** The number of tensors in the version. */
   readonly tensorCount: number;
+  /** The size of all its tensors' elements, in bytes. */
   readonly byteLength: number;
 }
 
@@ -84,6 +99,7 @@ export function versionFrom(message: VersionMessage | undefined): VersionInfo {
   };
 }
 
+/** Strings by key that are stored with a model, as in safetensors. */
 export type Metadata = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
 
 export function metadataEntries(metadata: Metadata): MetadataEntry[] {

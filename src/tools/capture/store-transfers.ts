@@ -1,8 +1,8 @@
 // The model store's calls, and the tensors that the ranges of its pushes and pulls add up to.
-import { getHeapStatistics } from 'node:v8';
 import { asBuffer } from '../../core/buffer/bytes.js';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import { asError, fieldError, limitError, TensorwireError } from '../../core/errors.js';
+import { HEAP_LIMIT } from '../../core/heap.js';
 import { show } from '../../core/text.js';
 import type { RpcFrame } from '../../protocol/baidu-std/wire/frame-parser.js';
 import type { RequestMeta } from '../../protocol/meta.js';
@@ -32,7 +32,7 @@ interface Transfer {
 }
 
 /** A compressed message can describe far more than it takes in the capture. */
-const MAX_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
+const MAX_HEAP = Math.floor(HEAP_LIMIT / 4);
 const RANGE_HEAP = 256;
 
 const heapOf = ({ name, lod, rowIds }: TensorInfo): number =>

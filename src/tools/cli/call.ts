@@ -86,8 +86,15 @@ export const call = command({
     ...requestFlags,
   },
   notes: `${ADDRESS_NOTE}
-The reply's message goes to standard output in protobuf's standard JSON, and all else about it to stderr.
+The reply's message goes to standard output in protobuf's standard JSON, and its tensors and other details are described on stderr.
 A stream's replies are printed as they come, one a line. For them, -o out.npz writes out.0.npz, out.1.npz and so on.`,
+  examples: [
+    [
+      'Call a brpc service.',
+      'call 127.0.0.1:8000 example.EchoService.Echo --proto echo.proto -d \'{"text": "hi"}\'',
+    ],
+    ['List the methods of a gRPC server that has reflection.', 'call 127.0.0.1:8000 --protocol grpc'],
+  ],
   async run([address = '', fullMethod], values) {
     if (fullMethod === undefined) return listMethods(address, values);
     const { output, format } = values;

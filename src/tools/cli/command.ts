@@ -20,6 +20,8 @@ export interface Flag<T> {
 type Flags = Readonly<Record<string, Flag<unknown>>>;
 export type Values<F extends Flags> = { readonly [Name in keyof F]: ReturnType<F[Name]['parse']> };
 
+type Example = readonly [purpose: string, words: string];
+
 export interface Command<F extends Flags = Flags> {
   readonly name: string;
   readonly summary: string;
@@ -27,6 +29,8 @@ export interface Command<F extends Flags = Flags> {
   readonly operands: readonly string[];
   readonly flags: F;
   readonly notes?: string;
+  /** The help ends with these. Each says what it does, and then gives the words that follow `tensorwire`. */
+  readonly examples: readonly [Example, ...Example[]];
   run(operands: readonly string[], values: Values<F>): Promise<void> | void;
 }
 
@@ -83,12 +87,17 @@ export function columns(rows: readonly (readonly [string, string])[]): string {
   return rows.map(([left, right]) => `  ${left.padEnd(width)}  ${right}`).join('\n');
 }
 
-export function helpFor({ name, summary, operands, flags, notes }: Command): string {
+export function examplesText(examples: readonly Example[]): string {
+  const lines = examples.map(([purpose, words]) => `  # ${purpose}\n  tensorwire ${words}`);
+  return [examples.length > 1 ? 'Examples:' : 'Example:', ...lines].join('\n');
+}
+
+export function helpFor({ name, summary, operands, flags, notes, examples }: Command): string {
   const rows = Object.entries(flags).map(([flag, { short, value, help }]): [string, string] => [
     `${short ? `-${short}, ` : ''}--${flag}${value ? ` ${value}` : ''}`,
     help,
   ]);
   const usage = ['Usage: tensorwire', name, ...operands, '[options]'].join(' ');
   const options = `Options:\n${columns([...rows, ['-h, --help', 'show this help']])}`;
-  return [usage, `${summary}.`, options, ...(notes ? [notes] : [])].join('\n\n');
+  return [usage, `${summary}.`, options, ...(notes ? [notes] : []), examplesText(examples)].join('\n\n');
 }

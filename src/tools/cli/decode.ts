@@ -18,7 +18,7 @@ import { schemaFlags, schemaFrom } from './schema-flags.js';
 
 export const decode = command({
   name: 'decode',
-  summary: 'Explain captured traffic of brpc, HTTP or gRPC: frames, meta and tensors',
+  summary: 'Print the calls and tensors in captured brpc, HTTP or gRPC traffic',
   operands: ['[FILE]'],
   flags: {
     replies: pathFlag("the server's side of the same connection, to pair with the calls in FILE"),
@@ -30,8 +30,12 @@ export const decode = command({
     'max-body-size': sizeFlag('the largest frame to accept (default: any that brpc can send)', MAX_BODY_SIZE),
   },
   notes: `FILE is a pcap or pcapng capture, raw bytes, an rpc_dump file, or hex from Wireshark, tcpdump, gdb or a program.
-It may be compressed with gzip, zstd or LZ4; - or none is standard input.
+It may be compressed with gzip, zstd or LZ4. With no FILE, or with -, standard input is read.
 Bad bytes and gaps are reported on stderr, after the good frames before them, and make the exit code 1.`,
+  examples: [
+    ['Print the calls in a capture, with their messages as JSON.', 'decode calls.pcap --proto echo.proto'],
+    ['Save the tensors that the calls carried.', 'decode calls.pcap --extract tensors.safetensors'],
+  ],
   async run([given], values) {
     const { replies, json, extract, format, 'strict-lod': strictLod, 'max-body-size': maxBodySize } = values;
     if (given === undefined && process.stdin.isTTY) throw new UsageError('missing FILE; give - to paste hex');

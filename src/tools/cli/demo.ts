@@ -114,6 +114,7 @@ export const demo = command({
   },
   notes: `With no file it makes its own tensors: dense, LoD and SelectedRows.
 The server gets --cert, --key and the credential, and the client verifies it as the other options say.`,
+  examples: [['Send your own model to a second process and back.', 'demo model.safetensors']],
   async run([path], values) {
     returnToUser();
     const device = checkDevice(values.device);

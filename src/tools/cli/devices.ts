@@ -1,6 +1,7 @@
 import { surveyGpus } from '../../core/device/device.js';
 import { printable } from '../../core/text.js';
 import { surveyRdma, type RdmaPort } from '../../transport/rdma/devices.js';
+import { socketBackend } from '../../transport/sockets.js';
 import { columns, command } from './command.js';
 import { switchFlag } from './flags.js';
 import { print, sizeText } from './output.js';
@@ -12,15 +13,21 @@ function rowsOf({ device, port, active, linkLayer, gids }: RdmaPort): (readonly 
   ];
 }
 
+function socketsText(): string {
+  const { name, reason } = socketBackend();
+  return `sockets: ${reason === undefined ? name : `${name}, which copies: ${printable(reason)}`}`;
+}
+
 export const devices = command({
   name: 'devices',
-  summary: 'List the GPUs that --device can name, and the cards for --rdma',
+  summary: 'List the GPUs and the RDMA cards, and say whether sockets use the addon',
   operands: [],
   flags: {
     json: switchFlag('print an array of { device, name, uuid, totalMemory }'),
     rdma: switchFlag('list only RDMA ports; with --json, as { device, port, active, linkLayer, gids }'),
   },
-  notes: 'Where there are none it says why, and still exits with 0.',
+  notes: 'If it finds no device, it says why and still exits with 0.',
+  examples: [['List the GPUs as JSON.', 'devices --json']],
   run(_, { json, rdma }) {
     if (json) {
       print(JSON.stringify(rdma ? surveyRdma().ports : surveyGpus().gpus));
@@ -35,5 +42,6 @@ export const devices = command({
     }
     const { ports, reason } = surveyRdma();
     print(ports.length === 0 ? `no RDMA: ${printable(reason)}` : columns(ports.flatMap(rowsOf)));
+    if (!rdma) print(socketsText());
   },
 });

@@ -68,8 +68,9 @@ export const encode = command({
   operands: ['FILE'],
   flags,
   notes: `FILE is a tensor file, a model's folder, or the index of its shards.
-The frames have ids from 1. After a failure the output file is as it was.
-For ps, a tensor named "gradients" is pushed, "keys" alone are pulled, and other values are set.`,
+The frames have ids from 1. A failure leaves the output file unchanged.
+For ps, a tensor named "gradients" makes a push, a file with only "keys" makes a pull, and any other tensor sets values.`,
+  examples: [['Write one SendVariable frame for each tensor.', 'encode model.safetensors -o calls.bin']],
   async run([path = ''], values) {
     const { output, dialect = 'fluid', compression, checksum } = values;
     const { 'max-body-size': maxBodySize, 'any-dtype': anyDtype } = values;

@@ -35,15 +35,17 @@ export const kindFlags = {
   data: { ...textFlag('JSON', "an example's request, or @FILE, as for call"), short: 'd' },
   tensors: pathFlag("an example's tensors, as for call"),
   attachment: pathFlag("an example's attachment, as for call"),
-  signature: pathFlag('JSON whose "inputs" are those that the method is declared to take'),
+  signature: pathFlag(
+    'a JSON file whose "inputs" give the dtype and shape of each tensor that the method takes',
+  ),
   protocol: protocolFlags.protocol,
   model: textFlag('NAME', "for inference: the model (default: the server's only one)"),
   config: pathFlag("for ps, a server's configuration; for serving, the model's"),
   'message-name': textFlag('NAME', "for send-and-recv: the handler's name (default forward)"),
-  only: namesFlag('the cases to make, by name or first part, with commas between'),
+  only: namesFlag('make only these cases: names from "fuzz list" or their first parts, with commas between'),
   skip: namesFlag('the cases to leave out'),
-  layers: namesFlag('those that the target can judge, of frame, message, tensor, input and server'),
-  plain: switchFlag('no compression or checksum, but in the cases named for them'),
+  layers: namesFlag('the layers to vary, out of frame, message, tensor, input and server'),
+  plain: switchFlag('use compression and checksums only in the cases that test them'),
 };
 
 export const caseFlags = {
@@ -54,7 +56,7 @@ export const caseFlags = {
     1,
     2 ** 40,
   ),
-  start: countFlag('the index of the first (default 0)', 0, 2 ** 40),
+  start: countFlag('the index of the first case (default 0)', 0, 2 ** 40),
 };
 
 async function examplesFrom(
@@ -107,26 +109,28 @@ export async function caseOptionsFrom(
 }
 
 export const targetFlags = {
-  module: pathFlag('in place of a server: a JavaScript module whose default export takes a case; it is run'),
-  timeout: durationFlag('how long a case may take before the target has hung (default 2s)'),
+  module: pathFlag('fuzz the default export of this JavaScript module, in place of a server'),
+  timeout: durationFlag('how long a case may take before it counts as a hang (default 2s)'),
   'start-timeout': durationFlag('how long the server may take to start (default 30s)'),
-  'allow-internal-errors': switchFlag('the server refuses calls with 2001, HTTP 500, or INTERNAL or UNKNOWN'),
+  'allow-internal-errors': switchFlag(
+    'count 2001, HTTP 500, INTERNAL and UNKNOWN as refusals, and not as bugs',
+  ),
   tolerance: {
     value: 'SHARE',
-    help: 'for two servers: how far their floats may differ (default 0.0001)',
+    help: 'with --versus: how far their floats may differ (default 0.0001)',
     parse(text: string | undefined): number | undefined {
       if (text === undefined || (text.trim() !== '' && Number(text) >= 0))
         return text === undefined ? text : Number(text);
       throw new UsageError(`is ${show(text)}; it must be 0 or more, as in 1e-3`);
     },
   },
-  ignore: namesFlag('for two servers: the parts of replies that may differ, as in message.serverName'),
+  ignore: namesFlag('with --versus: the parts of replies that may differ, as in message.serverName'),
   json: switchFlag('print JSON'),
 };
 
-export const TARGET_NOTE = `COMMAND, after "--", starts a server. It must listen on 127.0.0.1, on the port that {port} in it, or PORT, gives.
-After it, --versus and a second command start a server that must agree with the first.
-The exit code is 1 if the target hung, crashed, had an internal error, accepted a case that it must refuse, or the reverse.`;
+export const TARGET_NOTE = `COMMAND, after "--", starts a server. It must listen on 127.0.0.1. Its port replaces {port} in COMMAND, and is also in $PORT.
+To compare two servers, follow COMMAND with --versus and a second command.
+The exit code is 1 if the target hung, crashed, had an internal error, accepted an invalid case or refused a valid one.`;
 
 async function moduleAt(path: string): Promise<{ default: FuzzTarget } & Pick<ReplayOptions, 'isRefusal'>> {
   try {

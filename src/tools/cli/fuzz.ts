@@ -60,9 +60,10 @@ function summaryText(summary: Fuzz.FuzzSummary): string {
 
 const list = command({
   name: 'fuzz list',
-  summary: 'List the kinds of fuzz case, and what a correct peer does with each',
+  summary: 'List the kinds of fuzz case, and whether a correct server accepts each',
   operands: [],
   flags: kindFlags,
+  examples: [['List the cases for your own service.', 'fuzz list --proto search.proto']],
   async run(_, values) {
     const mutations = (await library()).listMutations(await caseOptionsFrom(values));
     print(columns(mutations.map(({ name, verdict, description }) => [name, `${verdict}  ${description}`])));
@@ -74,6 +75,7 @@ const corpus = command({
   summary: 'Write fuzz cases and a dictionary for libFuzzer or AFL++',
   operands: [],
   flags: { output: { ...outputFlag('the folder to write (required)'), value: 'DIR' }, ...caseFlags },
+  examples: [['Write 500 cases to the folder corpus.', 'fuzz corpus -o corpus --count 500']],
   async run(_, values) {
     const written = await (await library()).writeCorpus(values.output, await caseOptionsFrom(values));
     const rows = (['cases', 'dictionary', 'index'] as const).map(
@@ -85,15 +87,21 @@ const corpus = command({
 
 const run = command({
   name: 'fuzz run',
-  summary: 'Fuzz a decoder, a server that it starts, or two that must agree',
+  summary: 'Start a server and fuzz it, compare two servers, or fuzz a decoder',
   operands: ['[COMMAND]...'],
   flags: {
     ...targetFlags,
-    duration: durationFlag('start no case after this long (default 60s)'),
+    duration: durationFlag('stop after this long (default 60s)'),
     output: { ...pathFlag('where failures are saved (default fuzz-failures)'), value: 'DIR', short: 'o' },
     ...caseFlags,
   },
   notes: TARGET_NOTE,
+  examples: [
+    [
+      'Fuzz your server for a minute, starting from one valid request.',
+      'fuzz run --proto search.proto --example rank.json -- node server.js --port {port}',
+    ],
+  ],
   async run(words, values) {
     const cases = await caseOptionsFrom(values);
     const [target, options] = await targetFrom(words, values);
@@ -113,14 +121,20 @@ const run = command({
 
 const replay = command({
   name: 'fuzz replay',
-  summary: 'Give a saved failure to a decoder or a server again',
+  summary: 'Run a saved failure again, against a server or a decoder',
   operands: ['FILE', '[COMMAND]...'],
   flags: {
     ...targetFlags,
     ...schemaFlags,
-    proto: listFlag('FILE', 'for two servers: the schema by which their replies are compared'),
+    proto: listFlag('FILE', "with --versus: the schema by which the two servers' replies are compared"),
   },
   notes: TARGET_NOTE,
+  examples: [
+    [
+      'Check that a bug has been fixed.',
+      'fuzz replay fuzz-failures/errored-input.at-limit-32748ba7.json -- node server.js --port {port}',
+    ],
+  ],
   async run([file = '', ...words], values) {
     const [target, options] = await targetFrom(words, values);
     const result = await (

@@ -29,19 +29,21 @@ export const get = command({
   operands: ['ADDRESS', '[NAME]...'],
   flags: {
     output: outputFlag('the file to write, a FOLDER/ for shards, or - for standard output (required)'),
-    model: modelFlag("the model to fetch (default: the one whose tensors are Fluid's variables)"),
-    version: versionFlag('which of its versions (default: the latest)'),
+    model: modelFlag('the model to fetch (default: the one named "default")'),
+    version: versionFlag('the version to fetch (default: the latest)'),
     format: formatFlag,
     ...protocolFlags,
     checksum: switchFlag('verify a CRC32C of each tensor'),
-    'any-dtype': switchFlag(
-      'accepted as in send; get takes every dtype, such as float16, with or without it',
-    ),
+    'any-dtype': switchFlag('has no effect, since get takes every dtype'),
   },
   notes: `${ADDRESS_NOTE}
 With no NAME it takes every tensor. In a NAME, * stands for any characters.
-All tensors come from one version, on the first server that has them. After a failure the file is as it was.
+All tensors come from one version, on the first server that has them. A failure leaves the output file unchanged.
 A server with no store, such as Paddle's, needs each NAME in full.`,
+  examples: [
+    ['Save the latest version of the model gpt2.', 'get 127.0.0.1:8000 --model gpt2 -o copy.safetensors'],
+    ['Save only its biases.', "get 127.0.0.1:8000 '*.bias' --model gpt2 -o biases.safetensors"],
+  ],
   async run([address = '', ...names], values) {
     const { output, model, version } = values;
     const format = formatToWrite(output, values.format);

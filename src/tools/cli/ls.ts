@@ -56,11 +56,12 @@ export const ls = command({
   operands: ['ADDRESS', '[NAME]...'],
   flags: {
     model: modelFlag(`list this model's metadata and tensors; "${DEFAULT_MODEL}" has Fluid's variables`),
-    version: versionFlag('of this version (default: the latest)'),
+    version: versionFlag('the version to list (default: the latest)'),
     json: switchFlag('print JSON'),
     ...protocolFlags,
   },
-  notes: `${ADDRESS_NOTE}\nNAME selects tensors, as in get. Of several servers, the first that answers is listed.`,
+  notes: `${ADDRESS_NOTE}\nNAME selects tensors, and * in it stands for any characters. If ADDRESS has several servers, the first that answers is listed.`,
+  examples: [['List the tensors of the model gpt2.', 'ls 127.0.0.1:8000 --model gpt2']],
   run: ([address = '', ...given], values) =>
     withStore(address, values, async (client) => {
       const { model, version, json } = values;

@@ -1,7 +1,15 @@
-import { readFileSync } from 'node:fs';
 import { asError } from '../../core/errors.js';
+import { VERSION } from '../../core/package.js';
 import { show } from '../../core/text.js';
-import { columns, helpFor, parseWords, ReportedFailure, UsageError, type Command } from './command.js';
+import {
+  columns,
+  examplesText,
+  helpFor,
+  parseWords,
+  ReportedFailure,
+  UsageError,
+  type Command,
+} from './command.js';
 import { print, printError } from './output.js';
 
 /** By their first word. Loading them all takes longer than most of them run. */
@@ -25,7 +33,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command | readonly Command
 };
 
 /** Those that start with this word, or all if none does. */
-async function loadCommands(word = ''): Promise<Command[]> {
+export async function loadCommands(word = ''): Promise<Command[]> {
   const own = Object.hasOwn(COMMANDS, word) ? COMMANDS[word] : undefined;
   return (await Promise.all((own ? [own] : Object.values(COMMANDS)).map((load) => load()))).flat();
 }
@@ -35,13 +43,9 @@ function overview(commands: readonly Command[]): string {
     'Usage: tensorwire COMMAND [options]',
     'brpc and zero-copy tensors for Node.js.',
     `Commands:\n${columns(commands.map(({ name, operands, summary }) => [[name, ...operands].join(' '), summary]))}`,
-    '"tensorwire COMMAND --help" lists its options. Exit codes: 0 success, 1 failure, 2 wrong usage.',
+    `"tensorwire COMMAND --help" lists a command's options. The exit code is 0 for success, 1 for a failure and 2 for wrong usage.`,
+    examplesText(commands.slice(0, 3).map(({ examples }) => examples[0])),
   ].join('\n\n');
-}
-
-function version(): string {
-  const manifest = readFileSync(new URL('../../../package.json', import.meta.url), 'utf8');
-  return (JSON.parse(manifest) as { version: string }).version;
 }
 
 const isHelp = (word: string | undefined): boolean => word === 'help' || word === '--help' || word === '-h';
@@ -49,7 +53,7 @@ const isHelp = (word: string | undefined): boolean => word === 'help' || word ==
 async function dispatch(args: readonly string[]): Promise<void> {
   const [first] = args;
   if (first === '--version') {
-    print(version());
+    print(VERSION);
     return;
   }
   const asksForHelp = isHelp(first);

@@ -30,7 +30,8 @@ export function printError(message: string): void {
     .replace('(timeoutMs)', '(--timeout)')
     .replace('(startTimeoutMs)', '(--start-timeout)')
     .replace('includeDirs', '--import-path')
-    .replace('(requireTls)', '(--require-tls or --ca)')
+    .replace('(requireTls)', '(--cert)')
+    .replace(/tensors is a Map; (\S+ has no layout to describe) them/, '$1 tensors; pass --layouts')
     .replace('set anyDtype', 'pass --any-dtype');
   process.stderr.write(`tensorwire: ${printable(reworded)}\n`);
 }
@@ -43,7 +44,8 @@ export function sizeText(bytes: number): string {
 }
 
 export function rateText(bytes: number, seconds: number): string {
-  return `${(bytes / seconds / 1e9).toFixed(2)} GB/s`;
+  const rate = bytes / seconds;
+  return rate < 1e8 ? `${(rate / 1e6).toFixed(2)} MB/s` : `${(rate / 1e9).toFixed(2)} GB/s`;
 }
 
 export function countText(count: number, noun: string): string {

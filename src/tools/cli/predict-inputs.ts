@@ -18,7 +18,7 @@ export const inputFlags = {
     short: 'd',
   },
   text: listFlag('NAME=TEXT', 'a string input; repeat it for a batch'),
-  bytes: listFlag('NAME=FILE', "as --text, with a file's bytes"),
+  bytes: listFlag('NAME=FILE', "a string input that holds a file's bytes; repeat it for a batch"),
 };
 
 function split(pair: string): [string | undefined, string] {

@@ -27,8 +27,8 @@ const flags = {
   model: textFlag('NAME', 'the model to call; with no inputs, print its signature'),
   version: textFlag('NAME', "the model's version (default: the server's choice)"),
   ...inputFlags,
-  parameter: listFlag('KEY=VALUE', 'a number, true, false, or text, which may be in quotes; can be repeated'),
-  stream: switchFlag("print each of a decoupled model's replies"),
+  parameter: listFlag('KEY=VALUE', 'a request parameter: a number, true, false or text; can be repeated'),
+  stream: switchFlag('print each reply of a model that streams them (a decoupled model)'),
   fetch: listFlag('NAME', 'an output wanted (default: all); can be repeated'),
   json: switchFlag('print JSON, with every element'),
   output: { ...pathFlag('save the outputs to this tensor file, or a single string as it is'), short: 'o' },
@@ -177,7 +177,11 @@ export const predict = command({
 With --model it speaks the Open Inference Protocol, and inputs with no --model go to Paddle Serving.
 With neither, it lists the models.
 FILE is a tensor file, a model's folder, or the index of its shards.
-A tensor's name is its input's. NAME=FILE names the one tensor in a file.`,
+Each tensor goes to the input of the same name. NAME=FILE gives a file's only tensor to the input NAME.`,
+  examples: [
+    ["Print a model's inputs and outputs.", 'predict 127.0.0.1:8001 --model add'],
+    ['Call it.', 'predict 127.0.0.1:8001 --model add -d \'{"a": [1, 2], "b": [3, 4]}\''],
+  ],
   async run([address = '', ...files], values) {
     const { model } = values;
     const hasInputs =

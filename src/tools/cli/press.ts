@@ -8,7 +8,7 @@ import { prepareCall, requestFlags } from './request-flags.js';
 
 export const press = command({
   name: 'press',
-  summary: 'Put a bounded load on one method, and report latency percentiles',
+  summary: 'Load-test one method, and report latency percentiles',
   operands: ['ADDRESS', 'SERVICE.METHOD'],
   flags: {
     count: countFlag('stop after this many calls', 1, Number.MAX_SAFE_INTEGER),
@@ -23,6 +23,12 @@ export const press = command({
     },
   },
   notes: `${ADDRESS_NOTE}\nRequests follow one another, as in a file for brpc's rpc_press, or are in an array.\nA streaming call sends them all, and lasts until its last reply.\nCtrl-C ends it early, with a summary. The exit code is 1 if any call failed.`,
+  examples: [
+    [
+      'Make 100 calls a second for 30 seconds.',
+      'press 127.0.0.1:8000 example.EchoService.Echo --proto echo.proto -d @requests.json --qps 100 --duration 30s',
+    ],
+  ],
   async run([address = '', fullMethod = ''], values) {
     const {
       count = Infinity,

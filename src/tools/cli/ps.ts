@@ -51,6 +51,12 @@ export const ps = command({
   },
   notes: `SERVERS is every HOST:PORT in the order of their ranks, with commas between. TABLE is an id or a name.
 ACTION is "lookup TABLE KEY...", "stats TABLE" or "tables".`,
+  examples: [
+    [
+      'Print the rows that table 0 has for the keys 7 and 42.',
+      'ps 10.0.0.1:8000,10.0.0.2:8000 lookup 0 7 42 --config server.prototxt',
+    ],
+  ],
   async run([servers = '', action = '', table, ...words], values) {
     const { config, json, output, format } = values;
     if (!['lookup', 'stats', 'tables'].includes(action))

@@ -24,6 +24,7 @@ export const replay = command({
 FILE is anything that decode reads, or a folder of dumps. Each call is sent once, over the protocol that it was
 captured in and without its captured credential.
 The exit code is 1 if any call failed or was skipped.`,
+  examples: [['Send the captured calls again, in their order.', 'replay 127.0.0.1:8000 calls.pcap']],
   async run([address = '', ...paths], values) {
     const { concurrency = 1, qps = Infinity, compression, checksum } = values;
     const channels = new Map<Protocol, Channel>();

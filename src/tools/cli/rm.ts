@@ -7,14 +7,15 @@ import { explained, modelFlag, versionFlag, withStore } from './store-flags.js';
 
 export const rm = command({
   name: 'rm',
-  summary: 'Delete a model, or one of its versions, from every server of an address',
+  summary: 'Delete a model, or one of its versions, from one or more servers',
   operands: ['ADDRESS'],
   flags: {
     model: modelFlag('the model to delete (required)'),
-    version: versionFlag('only this version (default: all)'),
+    version: versionFlag('delete delete only this version (default: all)'),
     ...protocolFlags,
   },
   notes: ADDRESS_NOTE,
+  examples: [['Delete version 3 of the model gpt2.', 'rm 127.0.0.1:8000 --model gpt2 --version 3']],
   async run([address = ''], values) {
     const { model, version } = values;
     if (model === undefined) throw new UsageError('--model is required: it names the model to delete');

@@ -16,7 +16,7 @@ export const importPathFlag = {
 export const schemaFlags = {
   proto: listFlag('FILE', 'a .proto file or a descriptor set that has the service; can be repeated'),
   'import-path': importPathFlag,
-  layouts: pathFlag('a JavaScript module whose default export is layouts by message name; it is run'),
+  layouts: pathFlag('a JavaScript module to run, whose default export maps message names to layouts'),
 };
 
 export async function layoutsIn(path: string | undefined): Promise<LoadOptions['layouts']> {

@@ -11,10 +11,10 @@ import { contentsOf } from './inputs.js';
 const sharedFlags = (ca: string, credential: string) =>
   ({
     ca: pathFlag(ca),
-    cert: pathFlag('our own certificate, in PEM'),
+    cert: pathFlag('the certificate to present, in PEM'),
     key: pathFlag('the key of --cert, in PEM'),
     credential: textFlag('TEXT', credential),
-    'credential-file': pathFlag('the same from a file, which keeps it out of the process list'),
+    'credential-file': pathFlag('read the credential from a file, which keeps it out of the process list'),
   }) as const;
 
 export const clientSecurityFlags = {
@@ -32,8 +32,8 @@ export const serverSecurityFlags = {
     'require client certificates signed by this authority, in PEM',
     'require this credential of clients',
   ),
-  'require-tls': switchFlag('fail unless --cert is given, with which plain connections are refused'),
-  'allow-plain': switchFlag('with --cert, take plain connections too'),
+  'require-tls': switchFlag('refuse to start without --cert'),
+  'allow-plain': switchFlag('with --cert, also accept connections that do not use TLS'),
 };
 
 type Shared = Values<ReturnType<typeof sharedFlags>>;

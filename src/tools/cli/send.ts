@@ -14,13 +14,13 @@ import { explained, lacksStore, modelFlag, withStore } from './store-flags.js';
 
 export const send = command({
   name: 'send',
-  summary: 'Push a model or a file of tensors to every server of an address',
+  summary: 'Push a model or a file of tensors to one or more servers',
   operands: ['ADDRESS', 'FILE_OR_FOLDER'],
   flags: {
-    model: modelFlag('the model that gets a new version, which has only these tensors'),
+    model: modelFlag('the model to push to; its new version has only these tensors'),
     merge: switchFlag("keep the model's other tensors, as is always done without --model"),
     'expect-version': countFlag(
-      'fail unless this is the latest version; 0 for none',
+      'fail unless this is the latest version; 0 means that the model is new',
       0,
       Number.MAX_SAFE_INTEGER,
     ),
@@ -31,8 +31,15 @@ export const send = command({
     checksum: switchFlag('have the server verify a CRC32C of each tensor'),
   },
   notes: `${ADDRESS_NOTE}
-Without --model the tensors are added to the default model, whose tensors are Fluid's variables.
+Without --model the tensors are added to the model named "default", which Paddle Fluid's clients see as variables.
 A server with no store, such as Paddle's, gets them one by one, and each must fit its body limit.`,
+  examples: [
+    [
+      'Push a file as the next version of the model gpt2.',
+      'send 127.0.0.1:8000 model.safetensors --model gpt2',
+    ],
+    ["Push a model's folder to two servers.", 'send list://10.0.0.1:8000,10.0.0.2:8000 gpt2/ --model gpt2'],
+  ],
   run: ([address = '', path = ''], values) =>
     withStore(address, values, async (client) => {
       const { model, merge, 'expect-version': expectedVersion, 'any-dtype': anyDtype } = values;

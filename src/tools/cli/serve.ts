@@ -36,33 +36,40 @@ function parseHost(text = '127.0.0.1'): string {
 
 export const serve = command({
   name: 'serve',
-  summary: 'Keep models and variables for clients to send and get',
+  summary: 'Run a model store, which clients send models to and get them from',
   operands: [],
   flags: {
     port: portFlag(8000),
     host: { value: 'HOST', help: 'the interface to listen on (default 127.0.0.1)', parse: parseHost },
-    listen: textFlag('ADDRESS', 'in place of those two: HOST:PORT, unix:PATH or shm://NAME'),
+    listen: textFlag(
+      'ADDRESS',
+      'listen on HOST:PORT, unix:PATH or shm://NAME, in place of --host and --port',
+    ),
     dir: {
-      ...pathFlag('save each version here as safetensors, and start with those that are there'),
+      ...pathFlag('save each version in this folder as safetensors, and load its models on starting'),
       value: 'FOLDER',
     },
     keep: countFlag('how many versions of each model are kept (default 1)', 1, 2 ** 30),
     device: deviceFlag('tensors are kept'),
     'max-body-size': maxBodySizeFlag,
-    'max-store-size': optionalSizeFlag('the most that clients may store (default half of the memory)'),
+    'max-store-size': optionalSizeFlag('how many bytes clients may store (default half of the memory)'),
     'max-receiving-size': optionalSizeFlag(
-      'the most that is half received, over all connections (default 1GiB)',
+      'the memory for partly received calls, over all connections (default 1GiB)',
     ),
-    'max-connections': countFlag('the most connections at once (default 10000)', 1, 2 ** 30),
+    'max-connections': countFlag('how many connections may be open at once (default 10000)', 1, 2 ** 30),
     'allow-origin': listFlag(
       'ORIGIN',
-      'let the pages of this origin call, as in https://app.example; can be repeated',
+      'accept calls from web pages of this origin, as in https://app.example; can be repeated',
     ),
-    'allow-host': listFlag('NAME', 'a name that HTTP requests may give as their host; can be repeated'),
+    'allow-host': listFlag(
+      'NAME',
+      'accept HTTP requests that have this name in their Host header; can be repeated',
+    ),
     ...serverSecurityFlags,
     ...rdmaFlags,
   },
   notes: 'It prints "listening on HOST:PORT" when ready, logs refused calls to stderr, and stops on Ctrl-C.',
+  examples: [['Run a store that saves its models in a folder.', 'serve --port 8000 --dir models']],
   async run(_, values) {
     const { port, host, listen, dir, keep, 'max-body-size': maxBodySize } = values;
     const options: StoreServerOptions = {

@@ -11,7 +11,7 @@ const CHOICES = 256;
 const choiceLists = (): Arbitrary<number[]> =>
   array(noBias(integer({ min: 0, max: 2 ** 31 - 1 })), { minLength: CHOICES, maxLength: CHOICES });
 
-/** The cases of `fuzzCases`. With `only: ['valid']`, just valid calls or conversations. */
+/** Makes a fast-check arbitrary of the cases that `fuzzCases` gives. With `only: ['valid']`, they are all valid. */
 export function caseArbitrary(options: CaseOptions = {}): Arbitrary<FuzzCase> {
   const generator = new Generator(options);
   return tuple(noBias(integer({ min: 0, max: generator.turns.length - 1 })), choiceLists()).map(
@@ -19,7 +19,7 @@ export function caseArbitrary(options: CaseOptions = {}): Arbitrary<FuzzCase> {
   );
 }
 
-/** The variables of `fuzzVariables`. */
+/** Makes a fast-check arbitrary of the valid named variables that `fuzzVariables` gives. */
 export function variableArbitrary(options: VariableOptions = {}): Arbitrary<NamedVariable> {
   const make = variableMaker(options);
   return choiceLists().map((list) => make(Choices.from(list)));

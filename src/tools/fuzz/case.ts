@@ -3,6 +3,7 @@ import type { Lod } from '../../core/tensor/lod.js';
 import type { Shape } from '../../core/tensor/shape.js';
 import type { Protocol } from '../../protocol/protocols.js';
 
+/** The names of the kinds of service that the fuzzer can call. */
 export const DIALECTS = [
   'fluid',
   'send-and-recv',
@@ -13,35 +14,46 @@ export const DIALECTS = [
   'inference',
   'store',
 ] as const;
+/** The kind of service that cases are made for. `proto` is any method of your own schema. */
 export type FuzzDialect = (typeof DIALECTS)[number];
 
+/** The values that a `Verdict` can have. */
 export const VERDICTS = ['accept', 'refuse', 'either'] as const;
-/** What a correct peer does. `either` is for what the format leaves open: only a crash or a hang is then wrong. */
+/** What a correct peer does with a case. `either` is for what the format leaves open, where both answers are right. */
 export type Verdict = (typeof VERDICTS)[number];
 
+/** The values that a `FuzzLayer` can have. */
 export const LAYERS = ['frame', 'message', 'tensor', 'input', 'server'] as const;
-/** Who can judge a case: a frame parser, a protobuf parser, the dialect's decoder, a handler, or only a server. */
+/** What it takes to judge a case: a frame parser, a protobuf parser, a tensor decoder, a handler or a whole server. */
 export type FuzzLayer = (typeof LAYERS)[number];
 
-/** A kind of case. */
+/** A kind of fuzz case: one way of changing a valid call. */
 export interface Mutation {
-  /** As in `tensor/dims-negative`. */
+  /** The kind's name, such as `tensor/dims-negative`, which the options `only` and `skip` take. */
   readonly name: string;
+  /** The part of a peer that can judge such a case. */
   readonly layer: FuzzLayer;
+  /** Whether a correct peer must accept such a case, must refuse it, or may do either. */
   readonly verdict: Verdict;
-  /** What is special about it, as a phrase. */
+  /** A phrase that says what is special about such a case. */
   readonly description: string;
 }
 
-/** A tensor as plain data, with nothing to dispose of. */
+/** A tensor that a correct decoder finds in a case. It is plain data, with nothing to dispose of. */
 export interface ExpectedTensor {
+  /** The tensor's name in the call. */
   readonly name: string;
+  /** The type of the elements. */
   readonly dtype: DType;
+  /** The size of each dimension, outermost first. */
   readonly shape: Shape;
+  /** The offsets that divide the rows into sequences. It is empty if there are none. */
   readonly lod: Lod;
+  /** The elements, as little-endian bytes. */
   readonly bytes: Uint8Array;
-  /** These two are for selected rows. */
+  /** For selected rows, the table's row id for each row. */
   readonly rows?: readonly bigint[] | undefined;
+  /** For selected rows, the number of rows in the whole table. */
   readonly height?: bigint | undefined;
 }
 
@@ -96,17 +108,21 @@ export interface Heard {
   readonly replyBytes: number;
 }
 
+/** One input for a target: a call that may have been changed, and what a correct peer does with it. */
 export interface FuzzCase extends Mutation {
+  /** The kind of service that the case is for. */
   readonly dialect: FuzzDialect;
+  /** The protocol that the case is sent in. */
   readonly protocol: Protocol;
-  /** As `package.Service.Method`. It is empty in a failure that was saved in version 1. */
+  /** The method that is called, as `package.Service.Method`. It is empty in a failure that was saved in version 1. */
   readonly method: string;
-  /** All that a client writes. Over HTTP and gRPC, the body. */
+  /** All the bytes that a client writes. Over HTTP and gRPC, they are only the body. */
   readonly bytes: Uint8Array;
-  /** The call's two parts, as a decoder gets them: with no frame around them and no compression. */
+  /** The call's message as a decoder gets it, with no frame around it and no compression. */
   readonly message: Uint8Array;
+  /** The call's attachment as a decoder gets it, with no frame around it. */
   readonly attachment: Uint8Array;
-  /** If the verdict is `accept`, the tensors that a correct decoder finds. Otherwise none. */
+  /** The tensors that a correct decoder finds. It is empty unless the verdict is `accept`. */
   readonly tensors: readonly ExpectedTensor[];
   /** @internal */
   readonly script: Script;

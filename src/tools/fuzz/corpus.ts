@@ -15,12 +15,15 @@ import { rpcMetaPlan, streamMetaPlan } from './schemas.js';
 import { int64Bytes } from './tensors.js';
 import { EDGES } from './values.js';
 
+/** What `writeCorpus` has written. */
 export interface Corpus {
+  /** The number of cases that were written. */
   readonly count: number;
-  /** A folder with nothing but the cases, one to a file. */
+  /** The path of a folder with nothing but the cases, one to a file. */
   readonly cases: string;
+  /** The path of a dictionary of tokens, in the syntax of libFuzzer and AFL++. */
   readonly dictionary: string;
-  /** JSON, a line for each case: its `file`, `name`, `layer`, `verdict` and `description`. */
+  /** The path of a file with a line of JSON for each case: its `file`, `name`, `layer`, `verdict` and `description`. */
   readonly index: string;
 }
 
@@ -63,8 +66,8 @@ async function fill(fd: number, contents: string | Uint8Array): Promise<void> {
 }
 
 /**
- * Writes into `folder`, whose `cases` must be absent or empty: a fuzzer keeps what it finds there. A corpus that is
- * cut short is removed, so that it can be written again.
+ * Writes seed cases and a dictionary for libFuzzer or AFL++ into `folder`, whose `cases` subfolder must be absent or
+ * empty. A corpus that is cut short is removed, so that it can be written again.
  */
 export async function writeCorpus(folder: string, options: CaseOptions & SeedOptions = {}): Promise<Corpus> {
   if (checkText('folder', folder) === '') throw invalid('folder', folder, 'it must name a folder');

@@ -33,15 +33,15 @@ import { FRAME_MUTATORS } from './mutations/frames.js';
 import { messageMutators, metaMutators } from './mutations/messages.js';
 import { ifSuitable, type Dialect, type Mutator } from './mutator.js';
 
-/** Which cases there are. */
+/** Chooses the service that cases are made for, and the kinds of case. */
 export interface CaseOptions {
-  /** `fluid`, or `proto` if there is a `schema`. */
+  /** The kind of service to call. The default is `proto` if there is a `schema`, and otherwise `fluid`. */
   readonly dialect?: FuzzDialect | undefined;
-  /** For `proto`, `inference` and `store`: as for a channel. `baidu_std` unless set, or `grpc` for `inference`. */
+  /** The protocol for `proto`, `inference` and `store`. The default is `baidu_std`, or `grpc` for `inference`. */
   readonly protocol?: Protocol | undefined;
-  /** For `proto` and `stream`: the schema. */
+  /** The schema from `loadProto`, for the dialects `proto` and `stream`. */
   readonly schema?: Pick<Schema<SchemaTypes>, 'service'> | undefined;
-  /** As `Service.Method`. Unless set, those that have examples, or all if none has. */
+  /** The method to call, as `Service.Method`. The default is those that have examples, or all if none has. */
   readonly method?: string | undefined;
   /** Valid calls to start from, in place of random ones. */
   readonly examples?: readonly FuzzExample[] | undefined;
@@ -49,29 +49,31 @@ export interface CaseOptions {
   readonly signature?: Pick<Signature, 'inputs'> | undefined;
   /** The schema's text. The words and numbers in the comments on a field are tried as its values. */
   readonly hints?: string | undefined;
-  /** For `inference`: the model's name. Unless it is set, a run takes the server's only model. */
+  /** The model's name, for the dialect `inference`. By default a run takes the server's only model. */
   readonly model?: string | undefined;
-  /** For `send-and-recv`: the handler's name, `forward` unless set. */
+  /** The handler's name, for the dialect `send-and-recv`. The default is `forward`. */
   readonly messageName?: string | undefined;
-  /** For `ps`: the server's tables, or the text of its configuration. */
+  /** The server's tables or the text of its configuration, for the dialect `ps`. */
   readonly tables?: string | readonly PsTable[] | undefined;
-  /** For `serving`: the model's config, or its text. */
+  /** The model's .prototxt, as text or parsed, for the dialect `serving`. */
   readonly config?: string | ModelConfig | undefined;
-  /** Names, or their first parts such as `tensor`. */
+  /** The kinds of case to make, by name or by a first part such as `tensor`. The default is all. */
   readonly only?: readonly string[] | undefined;
+  /** The kinds of case to leave out, by name or by a first part such as `checksum`. */
   readonly skip?: readonly string[] | undefined;
-  /** Those that the target can judge. The case named `valid` is in all of them. */
+  /** The layers that the target can judge; `valid` is in every one. The default is all, less `server` for a function. */
   readonly layers?: readonly FuzzLayer[] | undefined;
-  /** No compression or checksum, but in the cases named for them. */
+  /** Leaves out compression and checksums, except in the cases that are named for them. The default is false. */
   readonly plain?: boolean | undefined;
 }
 
+/** Chooses which stretch of a repeatable random sequence is generated. */
 export interface SeedOptions {
-  /** 1 unless set. */
+  /** The seed of the sequence. The default is 1. */
   readonly seed?: number | undefined;
-  /** 1000 unless set. A run that varies inputs has no such limit. */
+  /** The number of items to generate. The default is 1000, but a run that varies inputs goes on until `durationMs`. */
   readonly count?: number | undefined;
-  /** The index of the first, so that a run can be split or resumed: 0. */
+  /** The index of the first item, so that a run can be split or resumed. The default is 0. */
   readonly start?: number | undefined;
 }
 
@@ -251,7 +253,7 @@ export class Generator {
   }
 }
 
-/** The kinds of case that these options give. */
+/** Lists the kinds of case that these options give, each with its verdict. */
 export function listMutations(options: CaseOptions = {}): Mutation[] {
   return new Generator(options).mutators.map(({ name, layer, verdict, description }) => ({
     name,
@@ -261,7 +263,7 @@ export function listMutations(options: CaseOptions = {}): Mutation[] {
   }));
 }
 
-/** Cases that take the mutations in turn. The same options and seed give the same cases, within one release. */
+/** Generates cases, taking each kind in turn. The same options and seed give the same cases, within one release. */
 export function fuzzCases(options: CaseOptions & SeedOptions = {}): IterableIterator<FuzzCase> {
   const generator = new Generator(options);
   const { seed, start, end } = checkSeedOptions(options);

@@ -7,14 +7,15 @@ import { Choices } from './choices.js';
 import { checkSeedOptions, type SeedOptions } from './generator.js';
 import { PADDLE_DTYPES, randomTensor } from './tensors.js';
 
+/** Chooses the kinds of variable that are generated. */
 export interface VariableOptions {
-  /** Unless set, those that Paddle's readers take. */
+  /** The dtypes to use. The default is those that Paddle's readers take. */
   readonly dtypes?: readonly DType[] | undefined;
-  /** False for dense tensors only. */
+  /** Whether to generate `SelectedRows` as well as dense tensors. The default is true. */
   readonly selectedRows?: boolean | undefined;
 }
 
-/** A name and a value. The value is in ordinary memory, and need not be disposed of. */
+/** A generated variable with its name. The value is in ordinary memory, and need not be disposed of. */
 export type NamedVariable = [name: string, value: Tensor | SelectedRows];
 
 export function variableMaker(options: VariableOptions): (choices: Choices) => NamedVariable {
@@ -30,7 +31,7 @@ export function variableMaker(options: VariableOptions): (choices: Choices) => N
   };
 }
 
-/** Scalars, empty tensors, LoDs, selected rows, and the floats at the edges. */
+/** Generates valid variables for testing an encoder, among them scalars, empty tensors, LoDs and extreme floats. */
 export function fuzzVariables(options: VariableOptions & SeedOptions = {}): IterableIterator<NamedVariable> {
   const make = variableMaker(options);
   const { seed, start, end } = checkSeedOptions(options);

@@ -1,7 +1,7 @@
 // `shm://NAME`. The name leads to an abstract Unix socket, which goes when its process does. Such a socket has no
 // permissions, so each end checks the other's user.
 import { closeSync } from 'node:fs';
-import { HAS_SHARED_MEMORY, noSharedMemory } from '../../core/buffer/shared.js';
+import { hasSharedMemory, noSharedMemory } from '../../core/buffer/shared.js';
 import { TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
 import { acceptOn } from '../accept.js';
@@ -14,7 +14,7 @@ import { shm, ShmLink } from './shm-link.js';
 const VERSION = 2;
 
 function socketName(name: string): string {
-  if (!HAS_SHARED_MEMORY) throw noSharedMemory();
+  if (!hasSharedMemory()) throw noSharedMemory();
   return `\0tensorwire/${VERSION}/${process.geteuid?.() ?? ''}/${name}`;
 }
 

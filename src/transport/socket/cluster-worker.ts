@@ -1,14 +1,11 @@
 // Listening in a worker of `node:cluster`, whose primary owns the address and deals its connections out.
-import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
 import { asError } from '../../core/errors.js';
 import { addressText, type SocketAddress } from '../address.js';
-import { socketError, streamError } from '../errors.js';
+import { socketError } from '../errors.js';
 import type { AcceptListener } from '../link.js';
 import { sockets } from '../native.js';
-
-/** The system lowers it to its own limit. Node's default is 511. */
-const BACKLOG = 65535;
+import { startListening } from '../net/server.js';
 
 /** Node has no public way to give a socket's descriptor. */
 const descriptorOf = (socket: Socket): number => (socket as Socket & { _handle: { fd: number } })._handle.fd;
@@ -29,11 +26,6 @@ export async function acceptFromPrimary<Accepted>(
       listener.onError(asError(thrown));
     }
   });
-  await once(server.listen({ ...address, backlog: BACKLOG }), 'listening').catch((thrown: unknown) => {
-    throw streamError(`listen on ${addressText(address)}`, thrown as Error);
-  });
-  server.on('error', (error) => {
-    listener.onError(streamError('accept a connection', error));
-  });
+  await startListening(server, address, addressText(address), listener.onError.bind(listener));
   return () => void server.close();
 }

@@ -1,12 +1,12 @@
 import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { ignore } from '../../core/abort.js';
-import { NO_BYTES } from '../../core/buffer/bytes.js';
+import { LARGE_COUNT, NO_BYTES } from '../../core/buffer/bytes.js';
 import type { IOBuf } from '../../core/buffer/iobuf.js';
 import type { TensorwireError } from '../../core/errors.js';
 import type { SocketAddress } from '../address.js';
 import { socketError } from '../errors.js';
-import { END, type Link, type WriteMode } from '../link.js';
+import { END, type OverSocket, type WriteMode } from '../link.js';
 import { sockets } from '../native.js';
 import { WatchedLink } from '../watched-link.js';
 import { LentPages } from './lent-pages.js';
@@ -20,7 +20,7 @@ export interface Ends {
 }
 
 /** A link over a descriptor that the addon owns. `docs/architecture.md` says why this is not `node:net`. */
-export class SocketLink extends WatchedLink implements Link {
+export class SocketLink extends WatchedLink implements OverSocket {
   readonly peer: string;
   readonly transport: 'tcp' | 'unix';
   readonly heldBytes = 0;
@@ -29,7 +29,7 @@ export class SocketLink extends WatchedLink implements Link {
   readonly #lent: LentPages | undefined;
   /** Undefined once closed: the number may by then name some other file. */
   #fd: number | undefined;
-  #written = 0;
+  #written = LARGE_COUNT;
   /** The socket's first error, as a negative errno. */
   #errno = 0;
 
@@ -38,6 +38,7 @@ export class SocketLink extends WatchedLink implements Link {
     super((callback) => sockets.watcherOpen(fd, callback));
     this.#lent = lendPages ? new LentPages() : undefined;
     this.#fd = fd;
+    this.#written = 0;
     this.peer = peer;
     this.transport = peer.startsWith('unix:') ? 'unix' : 'tcp';
   }
@@ -74,7 +75,6 @@ export class SocketLink extends WatchedLink implements Link {
     return fd !== undefined && this.#firstError(fd) === 0 && sockets.socketUnacknowledged(fd) > 0;
   }
 
-  /** Up to `count` of the next bytes, which stay to be read. Undefined if none have come; empty at the end. */
   peek(count: number): Buffer | undefined {
     const bytes = Buffer.alloc(count);
     const result = this.#fd === undefined ? 0 : sockets.socketPeek(this.#fd, bytes);

@@ -1,17 +1,9 @@
 #include <brpc/channel.h>
-#include <bthread/bthread.h>
-#include <butil/crc32c.h>
 #include <google/protobuf/text_format.h>
 
-#include <algorithm>
-#include <chrono>
 #include <fstream>
-#include <functional>
 #include <iostream>
-#include <limits>
-#include <random>
 #include <sstream>
-#include <utility>
 #include <vector>
 
 #include "fluid_peer.h"
@@ -22,22 +14,18 @@ DEFINE_bool(checksum, false, "Add a CRC32C to requests");
 namespace peer {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 struct Variable {
   sendrecv::VariableMessage message;
   std::span<const char> values;
   std::span<const char> rows;
-  bool has_tensor = true;
 
-  // Call it whenever the values have changed. The message is then sent as it is, so this copy is not timed.
   void update_message() {
     if (elements_in_message()) message.set_serialized(values.data(), values.size());
   }
 
   void append_to(butil::IOBuf& out) const {
     if (elements_in_message()) return;
-    if (has_tensor) append_record(out, kValuesTag, values, nullptr);
+    append_record(out, kValuesTag, values, nullptr);
     if (message.type() == sendrecv::VariableMessage::SELECTED_ROWS)
       append_record(out, kRowsTag, rows, nullptr);
   }
@@ -105,43 +93,6 @@ class Client {
   sendrecv::SendRecvService_Stub stub_{&channel_};
 };
 
-double seconds_between(Clock::time_point start, Clock::time_point end) {
-  return std::chrono::duration<double>(end - start).count();
-}
-
-struct Speed {
-  double calls_a_second;
-  double p99_micros;
-};
-
-// Keeps `in_flight` calls going for `seconds`, each on a bthread of its own, whose number `action` gets.
-Speed repeat(const std::function<void(size_t)>& action, size_t in_flight, double seconds) {
-  const Clock::time_point start = Clock::now();
-  std::vector<std::vector<double>> latencies(in_flight);
-  std::vector<std::function<void()>> lanes(in_flight);
-  std::vector<bthread_t> ids(in_flight);
-  const auto run = [](void* lane) -> void* {
-    (*static_cast<std::function<void()>*>(lane))();
-    return nullptr;
-  };
-  for (size_t lane = 0; lane < in_flight; ++lane) {
-    lanes[lane] = [&, lane] {
-      for (Clock::time_point now = start; seconds_between(start, now) < seconds;) {
-        action(lane);
-        const Clock::time_point before = std::exchange(now, Clock::now());
-        latencies[lane].push_back(seconds_between(before, now));
-      }
-    };
-    Client::require(bthread_start_background(&ids[lane], nullptr, run, &lanes[lane]) == 0, "no bthread");
-  }
-  for (const bthread_t id : ids) bthread_join(id, nullptr);
-  const double elapsed = seconds_between(start, Clock::now());
-  std::vector<double> all;
-  for (const auto& lane : latencies) all.insert(all.end(), lane.begin(), lane.end());
-  std::sort(all.begin(), all.end());
-  return {static_cast<double>(all.size()) / elapsed, 1e6 * all[all.size() * 99 / 100]};
-}
-
 }  // namespace
 
 // Each line of standard input is a variable: the offset and length in the file of its values, the same for
@@ -172,51 +123,6 @@ int push(const std::string& address, const std::string& path) {
   for (const Variable& variable : variables) client.send(variable);
   for (const Variable& variable : variables) client.fetch_and_compare(variable);
   std::cout << variables.size() << " variables came back the same" << std::endl;
-  return 0;
-}
-
-// The steps of bench/peers/drive.js.
-int bench(bool fetching, const std::string& address, size_t bytes, size_t in_flight, double seconds) {
-  Client::require(!fetching || !elements_in_message(), "only baidu_std's fetch is measured");
-  std::vector<char> values(bytes);
-  std::mt19937 random(std::random_device{}());
-  Variable variable{{}, values, {}, bytes > 0};
-  const auto refill = [&] {
-    for (char& byte : values) byte = static_cast<char>(random());
-    variable.update_message();
-  };
-  variable.message.set_varname("w");
-  if (variable.has_tensor) {
-    variable.message.set_data_type(sendrecv::VariableMessage::FP32);
-    variable.message.add_dims(static_cast<int64_t>(bytes / sizeof(float)));
-  }
-  Client client(address);
-  // A fetch ends with one contiguous array, in reused memory, as ours does.
-  std::vector<std::vector<char>> arrays(fetching ? in_flight : 0, values);
-  const auto action = [&](size_t lane) {
-    if (!fetching) return client.send(variable);
-    client.fetch(variable).copy_to(arrays[lane].data(), bytes, sizeof(int32_t) + sizeof(int64_t));
-  };
-  refill();
-  client.send(variable);
-  repeat(action, in_flight, seconds);
-  refill();
-  if (fetching) client.send(variable);
-  std::cout << "started" << std::endl;
-  const Speed speed = repeat(action, in_flight, seconds);
-  std::cout << speed.calls_a_second << " " << speed.p99_micros << std::endl;
-  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
-  if (variable.has_tensor) client.fetch_and_compare(variable);
-  Client::require(!fetching || arrays.front() == values, "other bytes were fetched");
-  return 0;
-}
-
-int checksum(size_t bytes, double seconds) {
-  std::vector<char> values(bytes);
-  for (size_t at = 0; at < bytes; ++at) values[at] = static_cast<char>(at % 251);
-  uint32_t crc = 0;
-  const Speed speed = repeat([&](size_t) { crc = butil::crc32c::Value(values.data(), bytes); }, 1, seconds);
-  std::cout << speed.calls_a_second << " " << crc << std::endl;
   return 0;
 }
 

@@ -1,7 +1,5 @@
 // Usage: fluid_peer [FLAGS] serve
 //        fluid_peer [FLAGS] push ADDRESS FILE < MANIFEST
-//        fluid_peer [FLAGS] push|fetch ADDRESS BYTES IN_FLIGHT SECONDS
-//        fluid_peer crc BYTES SECONDS
 // brpc's own flags apply too, such as --max_body_size and --bthread_concurrency.
 #include "fluid_peer.h"
 
@@ -30,11 +28,6 @@ int main(int argc, char** argv) {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.size() == 1 && args[0] == "serve") return peer::serve();
   if (args.size() == 3 && args[0] == "push") return peer::push(args[1], args[2]);
-  if (args.size() == 3 && args[0] == "crc") return peer::checksum(std::stoul(args[1]), std::stod(args[2]));
-  if (args.size() == 5 && (args[0] == "push" || args[0] == "fetch")) {
-    return peer::bench(args[0] == "fetch", args[1], std::stoul(args[2]), std::stoul(args[3]),
-                       std::stod(args[4]));
-  }
   std::cerr << "the head of fluid_peer.cc has the usage\n";
   return 2;
 }

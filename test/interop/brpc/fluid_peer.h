@@ -32,8 +32,5 @@ void append_record(butil::IOBuf& out, int32_t tag, std::span<const char> bytes,
 
 int serve();
 int push(const std::string& address, const std::string& path);
-int bench(bool fetching, const std::string& address, size_t bytes, size_t in_flight, double seconds);
-// Prints how many times a second brpc takes the CRC32C of that many bytes, and the CRC.
-int checksum(size_t bytes, double seconds);
 
 }  // namespace peer

@@ -1,5 +1,4 @@
-// Does what VariableServer does: checks a variable, makes it one contiguous array in reused memory, stores
-// it.
+// Does what VariableServer does: checks a variable, makes it one contiguous array, and stores it.
 #include <brpc/server.h>
 
 #include <iostream>
@@ -14,29 +13,6 @@ namespace peer {
 namespace {
 
 using Array = std::vector<char>;
-
-// Fresh pages would cost brpc most of its speed, so it gets a pool as we have.
-class ArrayPool {
- public:
-  std::shared_ptr<Array> take(size_t size) {
-    std::unique_ptr<Array> array;
-    {
-      const std::lock_guard lock(mutex_);
-      if (auto& idle = idle_[size]; !idle.empty()) {
-        array = std::move(idle.back());
-        idle.pop_back();
-      }
-    }
-    return {array ? array.release() : new Array(size), [this](Array* done) {
-              const std::lock_guard lock(mutex_);
-              idle_[done->size()].emplace_back(done);
-            }};
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<size_t, std::vector<std::unique_ptr<Array>>> idle_;
-};
 
 struct Stored {
   sendrecv::VariableMessage message;
@@ -115,12 +91,11 @@ class Store final : public sendrecv::SendRecvService {
         length > attachment.size()) {
       return nullptr;
     }
-    std::shared_ptr<Array> array = pool_.take(length);
+    auto array = std::make_shared<Array>(length);
     attachment.cutn(array->data(), length);
     return array;
   }
 
-  ArrayPool pool_;
   std::mutex mutex_;
   std::map<std::string, Stored> variables_;
 };
@@ -134,8 +109,6 @@ int serve() {
   options.has_builtin_services = false;
   options.h2_settings.stream_window_size = kWindowSize;
   options.h2_settings.connection_window_size = kWindowSize;
-  // ServerOptions has a worker count of its own, which would override the flag's.
-  if (!gflags::GetCommandLineFlagInfoOrDie("bthread_concurrency").is_default) options.num_threads = 0;
   if (server.AddService(&store, brpc::SERVER_DOESNT_OWN_SERVICE) != 0 ||
       server.Start("127.0.0.1:0", &options) != 0)
     return 1;

@@ -247,7 +247,7 @@ export const GRPC_ROWS = [
       ),
   },
   {
-    name: 'Health: `Check`, and a `Watch` that sees a change',
+    name: 'The health service: `Check`, and a `Watch` that sees a change',
     unable: GRPC_JS,
     async run({ client, address, call }) {
       const statuses = ({ replies }) => replies.map(({ status }) => status);
@@ -274,7 +274,7 @@ export const GRPC_ROWS = [
 ];
 
 /** For each peer, the directions that the row runs in. */
-export const reachOf = ({ unable }) => PEERS.map((peer) => (peer === unable ? 'Ours serves' : 'Both'));
+export const reachOf = ({ unable }) => PEERS.map((peer) => (peer === unable ? 'As server' : 'Both'));
 
 function checksBetween(client, server) {
   const peer = `${client.name} > ${server.name}`;

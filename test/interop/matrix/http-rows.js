@@ -81,7 +81,7 @@ export const HTTP_ROWS = [
     run: errorsBecome([4242, 1003, 2004].map((code) => [code, code])),
   },
   {
-    name: "A handler's error text; its number, as far as a status carries it",
+    name: "A handler's error text, and the gRPC status for its number",
     protocols: GRPC,
     run: errorsBecome([
       ...[1, 125, 1002, 1004, 1008, 2004].map((code) => [code, code]),
@@ -90,7 +90,7 @@ export const HTTP_ROWS = [
     ]),
   },
   {
-    name: 'Credentials, which our server wants with every request',
+    name: 'Credentials with every request',
     protocols: ALL,
     async run({ client, server, protocol }) {
       const credential = 'open-sesame';

@@ -99,7 +99,7 @@ export const ROWS = [
     ),
   },
   {
-    name: 'Log, request and trace ids; the delivered timeout',
+    name: 'Log, request and trace ids, and the deadline',
     run: oneCall(
       'Act',
       {},
@@ -113,7 +113,7 @@ export const ROWS = [
     ),
   },
   {
-    name: "A handler's error text; a timeout",
+    name: "A handler's error text, and a timeout",
     java: true,
     async run({ client, server }) {
       const { address } = await server.serve();
@@ -125,7 +125,7 @@ export const ROWS = [
     },
   },
   {
-    name: "A handler's error number; 2004 over the concurrency limit",
+    name: "A handler's error number, and error 2004 over the concurrency limit",
     async run({ client, server }) {
       const { address } = await server.serve({ concurrency: 2 });
       assert.equal(await codeOf(client, address, 'Act', { errorCode: 4242 }), 4242);
@@ -166,7 +166,7 @@ export const ROWS = [
     run: (pair) => echoes({ attachment: pattern(1 << 20) }, { address: `unix:${scratch('socket')}` })(pair),
   },
   {
-    name: 'TLS, verified, and plain on the same port when that is allowed',
+    name: 'Verified TLS, and plain connections on the same port when allowed',
     async run({ client, server }) {
       const { ca, server: keys, stranger } = certificates();
       const { address } = await server.serve(keys);
@@ -207,7 +207,7 @@ export const ROWS = [
   },
   { name: 'The ready-made layout', run: tensorsRow('Relay', LISTED, {}, LISTED) },
   {
-    name: 'A stream, with feedback through a small window',
+    name: 'A stream with flow control and a small window',
     run: streamsEcho(
       { windowSize: 1000 },
       Array.from({ length: 3000 }, (_, index) => pattern(1 + (index % 2000), index)),
@@ -217,9 +217,9 @@ export const ROWS = [
     name: 'Stream messages split into frames',
     run: streamsEcho({}, [pattern(5), pattern(20 << 20), pattern(1_000_001)]),
   },
-  { name: 'Extra streams', run: streamsEcho({ streams: 3 }, [pattern(5), pattern(3 << 20)]) },
+  { name: 'Several streams on one call', run: streamsEcho({ streams: 3 }, [pattern(5), pattern(3 << 20)]) },
   {
-    name: 'A stream closed by the server; one refused; one whose call fails',
+    name: 'Streams that the server closes or rejects, or whose call fails',
     async run({ client, server }) {
       const { address } = await server.serve();
       const [{ streamMessages }] = await successes(
@@ -340,7 +340,7 @@ export const ROWS = [
     },
   },
   {
-    name: 'A graceful stop finishes calls in hand, and answers later ones with 2003',
+    name: 'A graceful stop finishes running calls, and answers new ones with 2003',
     async run({ client, server }) {
       const running = await server.serve();
       const results = calls(
@@ -389,7 +389,7 @@ export const ROWS = [
     },
   },
   {
-    name: 'Our gateway between two peers',
+    name: 'A tensorwire gateway between two peers',
     java: true,
     oursIsClient: true,
     async run({ server }) {
@@ -403,7 +403,7 @@ export const ROWS = [
     },
   },
   {
-    name: 'Our `/health` and per-method metric names are those of brpc',
+    name: '`/health` and the names of per-method metrics match those of brpc',
     oursIsClient: true,
     async run({ server }) {
       const [ours, theirs] = await Promise.all(

@@ -106,44 +106,50 @@ async function savedModels(environment, count) {
 export const PADDLE_ROWS = [
   {
     ...fluidRow(
-      'Saved models read under their names: combined or a file for each parameter, with any of the usual file names',
+      'Saved parameters get their names, from one combined file or a file for each, under the usual file names',
     ),
     run: () => savedModels(fluidPython(), 5),
   },
   paddleRow(
-    'Saved models read under their names: RNNs, buffers, a renamed file, and the combined parameters of two methods',
+    'Saved parameters get their names, with RNNs, buffers, a renamed file, or two methods in one file',
     () => savedModels(paddlePython(), 4),
   ),
-  fluidRow("Our trainer on Fluid's server: dense", { trainers: ['ours'], servers: ['paddle'] }),
-  fluidRow("Two of our trainers on two of Fluid's servers: sparse and split", {
+  fluidRow("A `FluidTrainer` trains dense parameters on Paddle's server", {
+    trainers: ['ours'],
+    servers: ['paddle'],
+  }),
+  fluidRow("Two `FluidTrainer`s train sparse, split parameters on two of Paddle's servers", {
     trainers: ['ours', 'ours'],
     servers: ['paddle', 'paddle'],
     sparse: true,
     split: true,
   }),
-  fluidRow("Fluid's trainer on our server: sparse", {
+  fluidRow("Paddle's trainer trains sparse parameters on a `FluidServer`", {
     trainers: ['paddle'],
     servers: ['ours'],
     sparse: true,
   }),
-  fluidRow("Two of Fluid's trainers on two of our servers: sparse, with nothing to fetch from one server", {
-    trainers: ['paddle', 'paddle'],
-    servers: ['ours', 'ours'],
-    sparse: true,
-  }),
-  fluidRow("Fluid's trainer and ours on Fluid's server and ours: sparse and split", {
+  fluidRow(
+    "Two of Paddle's trainers train sparse parameters on two `FluidServer`s, one of which has nothing to fetch",
+    {
+      trainers: ['paddle', 'paddle'],
+      servers: ['ours', 'ours'],
+      sparse: true,
+    },
+  ),
+  fluidRow('A trainer and a server of each kind train sparse, split parameters', {
     trainers: ['paddle', 'ours'],
     servers: ['paddle', 'ours'],
     sparse: true,
     split: true,
   }),
-  fluidRow("Our trainer and Fluid's on our server and Fluid's: dense and split", {
+  fluidRow("A trainer and a server of each kind, with tensorwire's first, train dense, split parameters", {
     trainers: ['ours', 'paddle'],
     servers: ['ours', 'paddle'],
     split: true,
   }),
   paddleRow(
-    'On two parameter servers, dense and sparse pushes give what SGD predicts; save, load, statistics, shrink, clear, barrier, stop',
+    'On two parameter servers, dense and sparse pushes give what SGD predicts, and the other commands work',
     async () => {
       // Small, so that every sparse call is cut into batches.
       const { client, servers, addresses } = await cluster({ maxBodySize: 20_000 });
@@ -215,7 +221,7 @@ export const PADDLE_ROWS = [
     assert.deepEqual(await valuesOf(client.pullSparse(4, [9n])), [6, 2, -1, -1, -2]);
   }),
   paddleRow(
-    "With the layout from a fleet server's log, Paddle's trainer looks up the rows that our client sees after pushing",
+    "With tables read from a fleet server's log, Paddle's trainer and `PsClient` see the same rows after a push",
     async () => {
       const { code, stderr } = await run('unshare', [
         '-rn',
@@ -230,7 +236,7 @@ export const PADDLE_ROWS = [
     { obstacle: NO_PADDLE || NO_NAMESPACE },
   ),
   paddleRow(
-    'What the `send_and_recv` op writes arrives as its tensors, and we encode them to the same bytes',
+    'The output of the `send_and_recv` operator decodes to its tensors, which encode to the same bytes',
     async () => {
       const arrived = gate();
       const { address, relayed } = await recorder(
@@ -267,7 +273,7 @@ export const PADDLE_ROWS = [
     );
   }),
   servingRow(
-    "Serving's client gets right answers from our server, and our client's request equals its own",
+    "Serving's client gets correct answers from `ServingServer`, and `ServingClient` sends the same request",
     async () => {
       const predict = ({ inputs }) => {
         for (const alias of ['x', 'words', 'count', 'pixels'])
@@ -296,7 +302,7 @@ export const PADDLE_ROWS = [
     },
   ),
   servingRow(
-    "Serving's `HttpClient` gets right answers from our server in protobuf and JSON, plain and with gzip, and over gRPC",
+    "Serving's `HttpClient` gets correct answers in protobuf and JSON, with and without gzip, and over gRPC",
     async () => {
       const calls = [];
       const echo = ({ inputs }, { protocol, contentType }) => (
@@ -332,7 +338,7 @@ export const PADDLE_ROWS = [
     },
   ),
   servingRow(
-    "The ONNX example gives Serving's client and ours what onnxruntime computes for all-MiniLM-L6-v2",
+    "The ONNX example gives Serving's client and `ServingClient` the results of onnxruntime for all-MiniLM-L6-v2",
     async () => {
       const [folder, config, model] = [
         join(root, 'examples/serve-onnx'),

@@ -201,7 +201,7 @@ export const TRITON_ROWS = [
     await assertEchoes(client, 'BYTES', BytesTensor.from([['in', 'a region']]), { region });
   }),
   serverRow(
-    "A decoupled model's replies: some, none, and some before a failure; two requests on one stream",
+    "A decoupled model's replies, including none and a failure partway, and two requests on one stream",
     async () => {
       const client = await clientOf('gRPC');
       const count = (n) => ({ n: Tensor.wrap(Int32Array.of(n)) });
@@ -262,7 +262,7 @@ export const TRITON_ROWS = [
     },
   ),
   clientRow(
-    'The 19 checks that pass against Triton pass against our server, in JSON, binary and gRPC on one port',
+    'The 19 checks that pass against Triton pass against `InferenceServer`, in JSON, binary and gRPC on one port',
     async () => {
       const server = await startServer(process.execPath, [join(import.meta.dirname, 'serve.js')]);
       defer(() => server.stop());

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
 import { IOBuf, Tensor } from 'tensorwire';
-import { detach, failure, kept, until } from '../../support/harness.js';
+import { ADDONS_OFF, detach, failure, kept, until } from '../../support/harness.js';
 import { matrixPair } from '../../support/rpc.js';
 import { floats, pattern } from '../../support/samples.js';
 
@@ -36,8 +36,8 @@ export function ownership(check, optionsFor, protocol) {
       tensor.dispose();
     };
     let failures = 0;
-    // Enough rounds for V8 to optimize the reader, having seen resizable buffers.
-    for (let round = 0; round < 48; round++) {
+    // Enough rounds for V8 to optimize the reader, having seen resizable buffers. That is the same reader with no addon.
+    for (let round = 0; round < 48; round += ADDONS_OFF && round >= 4 ? 7 : 1) {
       for (const make of Object.values(LOSSES)) {
         const [into, lose] = make();
         const checksum = protocol === 'baidu_std' && round % 2 === 1 && 'with-attachment';

@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { Channel, loadProto, Server } from 'tensorwire/rpc';
 import { fileOf } from '../../support/commands.js';
-import { defer, failure } from '../../support/harness.js';
-import { gate, listening } from '../../support/rpc.js';
+import { defer, detach, failure } from '../../support/harness.js';
+import { gate, listening, matrixPair } from '../../support/rpc.js';
 
 const BANK = `syntax = "proto3";
   message Nothing {}
@@ -40,5 +40,23 @@ export function retries(check, optionsFor) {
       runsOf('Pay', { shouldRetry: () => true }),
     ]);
     assert.deepEqual(runs, [1, 1, 4, 4, 4, 4, 4]);
+  });
+
+  check('a call that left with one whose memory is then taken away is not sent twice', async () => {
+    let runs = 0;
+    const [server, client] = optionsFor();
+    const handlers = { Act: () => (runs++, { message: {} }) };
+    const { Act, Bare, Echo } = await matrixPair({ ...server, handlers }, client);
+    await Echo({});
+    const [attachment, controller] = [new Uint8Array(100_000), new AbortController()];
+    const lost = assert.rejects(Bare({}, { attachment, signal: controller.signal }), failure('ABORTED'));
+    const neighbour = Act({});
+    // By now a link that copies has both frames, and may have counted neither as written.
+    await new Promise(process.nextTick);
+    detach(attachment.buffer);
+    controller.abort();
+    await Promise.all([lost, neighbour]);
+    await Echo({});
+    assert.equal(runs, 1);
   });
 }

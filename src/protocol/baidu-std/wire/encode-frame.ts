@@ -8,11 +8,13 @@ import { sealNow } from '../../seal.js';
 import { encodeHead } from './frame-head.js';
 import { newMeta, type RpcMeta } from './meta.js';
 
+/** The parts of a frame for `encodeFrame`. */
 export interface FrameInit {
-  /** What is left out takes protobuf's default. The attachment's size and the checksum's value are worked out. */
+  /** The frame's meta. Absent fields take protobuf's defaults, and the attachment's size and the checksum are filled in. */
   readonly meta: Partial<RpcMeta>;
-  /** Serialized, but not compressed: `meta.compressType` does that. */
+  /** The serialized message, uncompressed, since `meta.compressType` compresses it. The default is empty. */
   readonly message?: Bytes;
+  /** The bytes that follow the message, which are referred to and not copied. The default is empty. */
   readonly attachment?: IOBuf | Bytes;
 }
 
@@ -73,8 +75,8 @@ function checkMeta(given: Partial<RpcMeta>): RpcMeta {
 }
 
 /**
- * One PRPC frame. The meta and the message are copied. The attachment is not: an IOBuf is shared and stays the
- * caller's, and other bytes are referred to as by `IOBuf.appendRef`.
+ * Builds one baidu_std (`PRPC`) frame. The meta and the message are copied, but the attachment is only referred to, and
+ * stays yours. A frame over `maxBodySize` throws `LIMIT_EXCEEDED`.
  */
 export function encodeFrame(frame: FrameInit, limits: Pick<FrameLimits, 'maxBodySize'> = {}): IOBuf {
   checkObject('frame', frame);

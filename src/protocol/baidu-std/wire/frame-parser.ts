@@ -10,35 +10,47 @@ import { FrameReader, type Framing } from './frame-reader.js';
 import type { RpcMeta } from './meta.js';
 import type { StreamMeta } from './stream-meta.js';
 
+/** Where a frame lies among the bytes that were parsed. */
 interface Located {
-  /** Where the frame starts in the stream. */
+  /** The position of the frame's first byte among all the bytes that were parsed. */
   readonly offset: number;
-  /** Its size on the wire, header included. */
+  /** The frame's size on the wire in bytes, including its header. */
   readonly size: number;
 }
 
 /** A call or a reply. In a reply with an error code, the message and the attachment are empty. */
 export interface RpcFrame extends Located {
+  /** Tells a call or a reply from the other kinds of `Frame`. */
   readonly kind: 'rpc';
+  /** The frame's meta, which has `request` in a call and `response` in a reply. */
   readonly meta: RpcMeta;
-  /** Verified and decompressed. */
+  /** The serialized message, after its checksum has been verified and it has been decompressed. */
   readonly message: Uint8Array;
+  /** The bytes that followed the message, which are yours to dispose of. */
   readonly attachment: IOBuf;
 }
 
+/** A `STRM` frame, which belongs to one of brpc's streams. */
 export interface StreamFrame extends Located {
+  /** Tells a stream's frame from the other kinds of `Frame`. */
   readonly kind: 'stream';
+  /** Says which stream the frame belongs to, and what type of frame it is. */
   readonly meta: StreamMeta;
+  /** The frame's data, which is yours to dispose of. */
   readonly data: IOBuf;
 }
 
-/** A call or a reply whose payload is unusable: a wrong checksum, say. The frames after it are unaffected. */
+/** A call or a reply whose payload is unusable, as with a wrong checksum. The frames after it are unaffected. */
 export interface DamagedFrame extends Located {
+  /** Tells a damaged frame from the other kinds of `Frame`. */
   readonly kind: 'damaged';
+  /** The frame's meta, which could still be read. */
   readonly meta: RpcMeta;
+  /** What is wrong with the payload. */
   readonly error: TensorwireError;
 }
 
+/** One parsed frame of a baidu_std connection. Tell the three apart by `kind`. */
 export type Frame = RpcFrame | StreamFrame | DamagedFrame;
 
 /** Collects an attachment in pieces that double, so that memory follows what arrives, not what is announced. */
@@ -53,14 +65,14 @@ function collector(out: IOBuf, size: number): Sink {
   };
 }
 
-/** Parses one direction of a baidu_std connection. It does no I/O, and how the bytes are split does not matter. */
+/** Parses one direction of a baidu_std connection into frames. It does no I/O, and takes bytes split in any way. */
 export class FrameParser {
   readonly #reader: FrameReader;
   #message = NO_BYTES;
   #data = new IOBuf();
   #failure: { thrown: unknown } | undefined;
 
-  /** `onFrame` gets each frame during the `push` that completes it, and owns its IOBuf. */
+  /** Makes a parser. `onFrame` gets each frame during the `push` that completes it, and owns the frame's IOBuf. */
   constructor(onFrame: (frame: Frame) => void, limits?: FrameLimits);
   /** @internal */
   // eslint-disable-next-line @typescript-eslint/unified-signatures -- this one is left out of the declarations
@@ -102,7 +114,7 @@ export class FrameParser {
   }
 
   /**
-   * Copies what it needs from `bytes`. Where the stream stops making sense it throws, with an `offset`, after
+   * Parses the next bytes, copying what it needs. At malformed input it throws an error with an `offset`, after
    * delivering the frames before that point. Once it has thrown, so does every later call.
    */
   push(bytes: Bytes): void {
@@ -112,7 +124,7 @@ export class FrameParser {
     });
   }
 
-  /** Says that there are no more bytes. Throws if that cuts a frame short. */
+  /** Says that there are no more bytes. It throws if the last frame is incomplete. */
   end(): void {
     this.#guarded(() => {
       const error = this.#reader.truncation();
@@ -120,13 +132,14 @@ export class FrameParser {
     });
   }
 
-  /** Drops a frame that is half read. The parser takes no more bytes. */
+  /** Frees a frame that is half read. The parser takes no more bytes afterwards. */
   dispose(): void {
     this.#failure ??= { thrown: new TensorwireError('CLOSED', 'this parser has been disposed of') };
     this.#reader.stop();
     this.#data.dispose();
   }
 
+  /** Calls `dispose` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.dispose();
   }
@@ -151,7 +164,7 @@ export class FrameParser {
   }
 }
 
-/** Every frame in `bytes`. Throws as `FrameParser` does, and if the last frame is cut short. */
+/** Parses all the baidu_std frames in `bytes`. Malformed or incomplete input throws an error with an `offset`. */
 export function parseFrames(bytes: Bytes, limits?: FrameLimits): Frame[] {
   const frames: Frame[] = [];
   const parser = new FrameParser((frame) => frames.push(frame), limits);

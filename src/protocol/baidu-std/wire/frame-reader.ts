@@ -1,5 +1,5 @@
 import { ignore } from '../../../core/abort.js';
-import { asBuffer, NO_BYTES } from '../../../core/buffer/bytes.js';
+import { asBuffer, LARGE_COUNT, NO_BYTES } from '../../../core/buffer/bytes.js';
 import { plainBytes } from '../../../core/buffer/pool.js';
 import { awaited, sinkFrom, type Sink, type Steps } from '../../../core/buffer/sink.js';
 import { asError, fieldError, inContext, limitError, TensorwireError } from '../../../core/errors.js';
@@ -79,7 +79,7 @@ export class FrameReader {
   /** What has come of it, when it is split across pushes. */
   #gathered = NO_BUFFER;
   #gatheredLength = 0;
-  #received = 0;
+  #received = LARGE_COUNT;
   /** What was pushed during a wait. */
   #held = NO_BUFFER;
   readonly #mayWait: boolean;

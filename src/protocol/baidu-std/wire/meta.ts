@@ -1,5 +1,4 @@
 // The meta of a PRPC frame. proto/baidu_std.proto has the same fields as a schema.
-import { NO_BYTES } from '../../../core/buffer/bytes.js';
 import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 import { CRC32C } from '../../checksum.js';
@@ -7,24 +6,35 @@ import type { CallMeta, Encoding, RequestMeta } from '../../meta.js';
 import { MAX_ERROR_TEXT, type Refusal } from '../../status.js';
 import { readStreamSettings, writeStreamSettings, type StreamSettings } from './stream-meta.js';
 
+/** The part of a frame's meta that only a reply has. */
 export interface ResponseMeta {
-  /** 0 for success. */
+  /** brpc's number for the call's failure, or 0 for success. */
   errorCode: number;
+  /** The server's explanation of a failure. */
   errorText?: string;
 }
 
+/** The `chunk_info` of a frame's meta, which tensorwire reads and writes but does not act on. */
 export interface ChunkInfo {
+  /** The id that all the chunks of one message share. */
   streamId: bigint;
+  /** The number of this chunk within its message. */
   chunkId: bigint;
 }
 
-/** brpc's `RpcMeta`. Its 64-bit ids are signed, as on the wire; 0 is an id like any other. */
+/** The meta of a baidu_std call or reply, as in brpc's `RpcMeta`. Its 64-bit ids are signed, as on the wire. */
 export interface RpcMeta extends CallMeta {
+  /** The outcome of the call. Only a reply has it. */
   response?: ResponseMeta;
+  /** The id that matches a reply to its call on one connection. 0 is an id like any other. */
   correlationId: bigint;
+  /** The size of the attachment, in bytes. */
   attachmentSize: number;
+  /** Marks the frame as one chunk of a larger message. tensorwire does not join chunks. */
   chunkInfo?: ChunkInfo;
+  /** The streams that a call offers, or that a reply accepts. */
   streamSettings?: StreamSettings;
+  /** The checksum as it is on the wire, if the frame has one. */
   checksumValue?: Uint8Array;
 }
 
@@ -212,9 +222,8 @@ export function writeMeta(writer: ProtoWriter, meta: RpcMeta): void {
       writer.text(1, key).text(2, value).close(mark);
     }
   }
-  writer
-    .integer(10, meta.contentType)
-    .integer(11, meta.checksumType)
-    .bytes(12, meta.checksumValue ?? NO_BYTES);
+  writer.integer(10, meta.contentType).integer(11, meta.checksumType);
+  if (meta.checksumValue) writer.bytes(12, meta.checksumValue);
+  else writer.open(12);
   if (meta.checksumWithAttachment) writer.integer(13, true);
 }

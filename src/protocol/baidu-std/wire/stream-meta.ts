@@ -4,11 +4,15 @@ import { limitError } from '../../../core/errors.js';
 import type { ProtoReader } from '../../../core/protobuf/reader.js';
 import { ProtoWriter } from '../../../core/protobuf/writer.js';
 
+/** The part of a frame's meta with which a call offers streams, or a reply accepts them. */
 export interface StreamSettings {
   /** The sender's own id for the stream. */
   streamId: bigint;
+  /** Whether the sender wants feedback frames, which tell it how much of its data has been consumed. */
   needFeedback: boolean;
+  /** Whether the other end may write to the stream. */
   writable: boolean;
+  /** The sender's ids for any further streams that open with the same call. */
   extraStreamIds: bigint[];
 }
 
@@ -21,16 +25,20 @@ const MAX_EXTRA_STREAMS = 65536;
 const BLANK_HEADER = Buffer.from('STRM\0\0\0\0\0\0\0\0', 'latin1');
 const writer = new ProtoWriter();
 
+/** The types of a stream's frame, in the order of brpc's numbers. */
 const FRAME_TYPES = ['unknown', 'rst', 'close', 'data', 'feedback'] as const;
 
-/** brpc's `StreamFrameMeta`. */
+/** The meta of a `STRM` frame, as in brpc's `StreamFrameMeta`. */
 export interface StreamMeta {
   /** The receiver's id for the stream. */
   streamId: bigint;
+  /** The sender's id for the stream. */
   sourceStreamId?: bigint;
+  /** Whether the frame carries data or feedback, or closes or resets the stream. */
   frameType: (typeof FRAME_TYPES)[number];
+  /** In a data frame, whether the message goes on in the next frame. */
   hasContinuation: boolean;
-  /** In feedback: all the data bytes consumed so far. */
+  /** In a feedback frame, the total number of data bytes consumed so far. */
   consumedSize?: bigint;
 }
 

@@ -44,60 +44,78 @@ import { valuesOf, type Value, type Values } from '../values.js';
 import { protobufDialect, restDialect, type Dialect } from './dialects.js';
 import { SharedRegion } from './region.js';
 
+/** The options of an `InferenceClient`. The default `protocol` is gRPC, or `http` for an HTTP URL. */
 export interface InferenceClientOptions extends ChannelOptions {
-  /** Over REST, false sends and asks for plain JSON, in place of Triton's binary extension. */
+  /** Over REST, whether tensors use Triton's binary extension rather than plain JSON. The default is true. */
   readonly binary?: boolean;
 }
 
-/** The options of any call but `onRelease`, since one request may take several. */
+/** The call options of an `InferenceClient`'s methods. They lack `onRelease`, since a request may take several calls. */
 export type QueryOptions = Omit<BaseCallOptions, 'onRelease'>;
 
+/** The options of a question about one model. */
 export interface ModelOptions extends QueryOptions {
-  /** The server chooses unless it is set. */
+  /** The model's version. By default the server chooses. */
   readonly version?: string;
 }
 
+/** What an inference request says beside its inputs. */
 export interface RequestOptions extends Pick<ModelOptions, 'version'> {
-  /** The names of the outputs to send back: all of them. */
+  /** The names of the outputs to send back. The default is all of them. */
   readonly outputs?: readonly string[];
+  /** Named values for the model or the server, such as Triton's `sequence_id`. */
   readonly parameters?: Parameters;
-  /** It comes back in the reply. */
+  /** A text that identifies the request, and comes back in its reply. */
   readonly id?: string;
 }
 
+/** The options of `InferenceClient.infer`. */
 export interface InferOptions extends RequestOptions, QueryOptions {
-  /** By name, tensors for the outputs to fill in place of new memory. */
+  /** Your own tensors, by name, for the outputs to fill in place of new memory. */
   readonly into?: Tensors;
-  /** From `createRegion`. The tensors pass through it, and not over the connection. */
+  /** Shared memory from `createRegion`, through which the tensors pass in place of the connection. */
   readonly region?: SharedRegion;
 }
 
-/** One of the requests of a stream. Its `id` is its index unless set. */
+/** One request of `InferenceClient.inferMany`. Its `id` defaults to its index. */
 export interface InferRequest extends RequestOptions {
+  /** The name of the model to run. */
   readonly model: string;
+  /** The model's inputs, by name. */
   readonly inputs: Values;
 }
 
+/** A model's reply to an inference request. */
 export interface InferReply {
+  /** The model's outputs, by name. They are yours to keep or to dispose of. */
   readonly outputs: Map<string, Value>;
+  /** The named values that the server sent with the reply. */
   readonly parameters: Parameters;
+  /** The `id` of the request that this answers. It is empty if the request had none. */
   readonly id: string;
+  /** The name of the model that ran. */
   readonly modelName: string;
+  /** The version of the model that ran. */
   readonly modelVersion: string;
-  /** The server that answered. */
+  /** The address of the server that answered. */
   readonly endpoint: string;
 }
 
+/** One reply of `InferenceClient.inferMany`. */
 export interface StreamedInferReply extends InferReply {
-  /** Whether it is the last for its request. Such a reply may have no outputs. */
+  /** Whether this is the last reply to its request. Such a reply may have no outputs. */
   readonly final: boolean;
-  /** Why its request has failed. The others go on. */
+  /** Why the request failed, if it did. The stream's other requests go on. */
   readonly error: TensorwireError | undefined;
 }
 
+/** What a server says about a model, including its inputs and outputs. */
 export interface ModelMetadata extends Signature {
+  /** The model's name. */
   readonly name: string;
+  /** The versions of the model that the server has. */
   readonly versions: readonly string[];
+  /** The framework or backend that runs the model, as the server names it. */
   readonly platform: string;
 }
 
@@ -170,12 +188,19 @@ const isForGood = ({ grpcStatus, httpStatus, rpcCode }: TensorwireError): boolea
   httpStatus === 403 ||
   rpcCode === RpcCode.EPERM;
 
-/** A channel with the calls of the Open Inference Protocol. It speaks gRPC unless it is given a URL or a protocol. */
+/**
+ * Calls models over the Open Inference Protocol (KServe v2), which Triton speaks. It is a `Channel` that uses gRPC
+ * unless it is given an HTTP URL or a `protocol`.
+ * @example
+ * const client = new InferenceClient('127.0.0.1:8001');
+ * const { outputs } = await client.infer('echo', { x: Tensor.wrap(Float32Array.of(1, 2)) });
+ */
 export class InferenceClient extends Channel {
   readonly #dialect: Dialect;
   /** By model and version. Undefined where the server does not tell. */
   readonly #signatures = new Map<string, Signature | undefined>();
 
+  /** Makes a client for any target that a `Channel` takes. Given a channel, it uses that one's connections and protocol. */
   constructor(target: Target | Channel, options: InferenceClientOptions = {}) {
     super(target, withProtocol(target, options));
     const binary = checkBoolean('binary', options.binary ?? true);
@@ -185,21 +210,24 @@ export class InferenceClient extends Channel {
     this.#dialect = restful ? restDialect(this, binary) : protobufDialect(this);
   }
 
-  /** This and the next two reject if the server cannot be reached. */
+  /** Asks whether the server is running. It rejects if the server cannot be reached. */
   async isLive(options: QueryOptions = {}): Promise<boolean> {
     return ((await this.#dialect.ask('ServerLive', {}, options)) as { live: boolean }).live;
   }
 
+  /** Asks whether the server is ready for inference. It rejects if the server cannot be reached. */
   async isReady(options: QueryOptions = {}): Promise<boolean> {
     return ((await this.#dialect.ask('ServerReady', {}, options)) as { ready: boolean }).ready;
   }
 
+  /** Asks whether a model is ready for inference. It rejects if the server cannot be reached. */
   async isModelReady(model: string, options: ModelOptions = {}): Promise<boolean> {
     return (
       (await this.#dialect.ask('ModelReady', modelNamed(model, options), options)) as { ready: boolean }
     ).ready;
   }
 
+  /** Fetches the server's name, its version and the protocol extensions that it supports. */
   async serverMetadata(options: QueryOptions = {}): Promise<ServerMetadata> {
     const { name, version, extensions } = (await this.#dialect.ask(
       'ServerMetadata',
@@ -209,7 +237,7 @@ export class InferenceClient extends Channel {
     return { name, version, extensions };
   }
 
-  /** Its inputs and outputs are in the form that `addModel` takes. */
+  /** Fetches a model's versions, and its inputs and outputs in the form that `InferenceServer.addModel` takes. */
   async modelMetadata(model: string, options: ModelOptions = {}): Promise<ModelMetadata> {
     const found = (await this.#dialect.ask(
       'ModelMetadata',
@@ -227,19 +255,25 @@ export class InferenceClient extends Channel {
     return { name, versions, platform, inputs: declared('inputs'), outputs: declared('outputs') };
   }
 
-  /** Triton's repository index, which has an entry for each version. */
+  /** Fetches Triton's repository index, which has an entry for each version of each model. */
   async listModels(options: QueryOptions = {}): Promise<ListedModel[]> {
     const { models } = (await this.#dialect.ask('RepositoryIndex', {}, options)) as { models: ListedModel[] };
     return models.map(({ name, version, state, reason }) => ({ name, version, state, reason }));
   }
 
-  /** Shared memory for the option `region`, with a Triton on this host that runs as this user or as root. */
+  /**
+   * Makes shared memory for the `region` option, and registers it with a Triton on this host that runs as this user or
+   * as root. Close the region when you are done.
+   */
   async createRegion(byteLength: number, options: QueryOptions = {}): Promise<SharedRegion> {
     checkObject('options', options);
     return SharedRegion.create(byteLength, this.#dialect, options);
   }
 
-  /** The inputs are sent from their own memory, so leave that unchanged until this settles. */
+  /**
+   * Runs a model once. The inputs are sent from their own memory, so leave them unchanged until this settles. An input
+   * that does not fit the model's metadata fails with `MISMATCH` before it is sent.
+   */
   async infer(model: string, inputs: Values, options: InferOptions = {}): Promise<InferReply> {
     const wanted = modelNamed(model, options);
     const { region } = options;
@@ -271,7 +305,7 @@ export class InferenceClient extends Channel {
     }
   }
 
-  /** The replies of a decoupled model, over gRPC or baidu_std. Leaving the loop cancels the request. */
+  /** Runs a decoupled model and yields its replies, over gRPC or baidu_std. Leaving the loop cancels the request. */
   async *inferStream(
     model: string,
     inputs: Values,
@@ -285,7 +319,7 @@ export class InferenceClient extends Channel {
     }
   }
 
-  /** One stream for many requests, to any models. Replies come as they are ready, and their ids say whose they are. */
+  /** Sends many requests, to any models, on one stream. Replies come as they are ready, so match them by `id`. */
   inferMany(
     requests: AsyncIterable<InferRequest> | Iterable<InferRequest>,
     options: QueryOptions = {},

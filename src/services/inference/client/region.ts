@@ -32,10 +32,11 @@ interface Span {
   readonly byteLength: number;
 }
 
-/** Memory that a client shares with one server on the same host. The calls that use it take turns. */
+/** Memory that a client shares with one Triton on the same host. The calls that use it take turns. */
 export class SharedRegion {
-  /** As the server knows it. */
+  /** The name under which the region is registered with the server. */
   readonly name = `tensorwire-${randomUUID()}`;
+  /** The region's size in bytes, which must hold one call's inputs and outputs. */
   readonly byteLength: number;
   readonly #dialect: Dialect;
   readonly #server: string | undefined;
@@ -81,7 +82,7 @@ export class SharedRegion {
     }
   }
 
-  /** Waits for its calls, and has the server let go of it. A server keeps a region that is never closed. */
+  /** Waits for the region's calls, and then unregisters it. A server keeps a region that is never closed. */
   async close(): Promise<void> {
     await this.#inTurn(async () => {
       const file = this.#file;
@@ -92,6 +93,7 @@ export class SharedRegion {
     });
   }
 
+  /** Calls `close` at the end of an `await using` block. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

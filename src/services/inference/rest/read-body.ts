@@ -225,7 +225,7 @@ export const bodyReader = (role: Role, request?: AnsweredRequest): PayloadReader
         `${placer.remaining} bytes follow the JSON (${JSON_SIZE})`,
         placer.remaining,
       );
-    placer.expectDestinations([...head.tensors.keys()]);
+    placer.expectDestinations(head.tensors);
     for (const [name, tensor] of head.tensors) {
       const owner = tensorText(role, name);
       if (!isBinary(tensor)) {

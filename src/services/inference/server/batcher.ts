@@ -12,10 +12,11 @@ import { BytesTensor } from '../bytes-tensor.js';
 import type { Parameters } from '../messages.js';
 import type { Value } from '../values.js';
 
+/** Says how a model's requests are joined into batches. */
 export interface Batching {
   /** The most rows that `run` is given at once, and so the most that a request may have. */
   readonly maxBatchSize: number;
-  /** How long a request waits for others to join it. */
+  /** The most milliseconds that a request waits for others to join it. */
   readonly maxWaitMs: number;
 }
 

@@ -28,34 +28,42 @@ import { checkParameters, type Parameter, type Parameters } from '../messages.js
 import { valuesOf, type Value, type Values } from '../values.js';
 import { Batcher, batchSizeOf, type Batching, type Job, type Result } from './batcher.js';
 
+/** The class of tensor that holds a declared dtype. */
 type ValueOf<D> =
   ('bytes' extends D ? BytesTensor : never) | ([D] extends ['bytes'] ? never : Tensor<D & DType>);
 
+/** The value that `run` gets for a declared input, which may be undefined if that is optional. */
 type InputOf<T extends TensorSignature> =
   ValueOf<T['dtype']> | (true extends T['optional' & keyof T] ? undefined : never);
 
+/** What a model's `run` is told beside its inputs. */
 export interface RunContext {
-  /** The request's. Only requests whose parameters are the same share a batch. */
+  /** The request's parameters. Only requests whose parameters are the same share a batch. */
   readonly parameters: Parameters;
-  /** Empty if the request has none, and for a batch of several. */
+  /** The request's id. It is empty if the request has none, and for a batch of several. */
   readonly id: string;
-  /** The names of the outputs that are wanted. Others may be left out. */
+  /** The names of the outputs that are wanted. `run` may leave the others out. */
   readonly outputs: readonly string[];
-  /** Fires once nobody waits for the result. */
+  /** Fires once no client is waiting for the result. */
   readonly signal: AbortSignal;
-  /** What is put here goes with the reply. */
+  /** An object to fill with parameters for the reply. */
   readonly replyParameters: Record<string, Parameter>;
 }
 
+/** A model for `InferenceServer.addModel`: its declared inputs and outputs, and the function that runs it. */
 export interface ModelDefinition<Inputs extends TensorSignatures = TensorSignatures> extends Signature {
+  /** The inputs that the model takes, by name. A request that does not fit them is refused before `run`. */
   readonly inputs: Inputs;
-  /** `1` unless set. A request that names no version gets the highest. */
+  /** The model's version. The default is `1`. A request that names no version gets the highest. */
   readonly version?: string;
-  /** Joins requests along the first dimension, which must be -1 in every input and output. */
+  /** Joins requests along their first dimension, which must be -1 in every input and output. It is off by default. */
   readonly batching?: Batching;
-  /** Whether `run` gives any number of replies, as an iterable. It is true for a generator function unless set. */
+  /** Whether `run` returns an iterable of any number of replies. The default is true only for a generator function. */
   readonly decoupled?: boolean;
-  /** What it gives is sent from its own memory, so leave that unchanged. */
+  /**
+   * Computes the outputs, by name, from inputs that fit the signature. The outputs are sent from their own memory, so
+   * leave them unchanged. The inputs are yours, except that a batched model must leave them as they are.
+   */
   run(
     inputs: { readonly [Name in keyof Inputs]: InputOf<Inputs[Name]> },
     context: RunContext,

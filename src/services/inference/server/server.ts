@@ -1,6 +1,6 @@
-import { readFileSync } from 'node:fs';
 import { checkText } from '../../../core/checks.js';
 import { inContext } from '../../../core/errors.js';
+import { VERSION } from '../../../core/package.js';
 import type { ServerOptions } from '../../../rpc/server/options.js';
 import type { ServerCall } from '../../../rpc/server/server-call.js';
 import { Server } from '../../../rpc/server/server.js';
@@ -17,26 +17,26 @@ import { serveStream } from './stream.js';
 const EXTENSIONS = ['binary_tensor_data', 'model_configuration', 'parameters'];
 const PROBES = ['ServerLive', 'ServerReady', 'ModelReady'];
 
-const ownVersion = (): string =>
-  (
-    JSON.parse(readFileSync(new URL('../../../../package.json', import.meta.url), 'utf8')) as {
-      version: string;
-    }
-  ).version;
-
 function refuseRegion(): never {
   throw noSharedMemory();
 }
 
-/** Serves functions as models of the Open Inference Protocol, over gRPC, REST and baidu_std on one address. */
+/**
+ * Serves functions as models of the Open Inference Protocol, over gRPC, REST and baidu_std on one address.
+ * @example
+ * const x = { dtype: 'float32', shape: [-1] } as const;
+ * const server = new InferenceServer().addModel('echo', { inputs: { x }, outputs: { x }, run: (inputs) => inputs });
+ * await server.listen({ port: 8001 });
+ */
 export class InferenceServer extends Server {
   /** @internal */
   readonly models = new Repository();
 
+  /** Makes a server with no models. Add them with `addModel`, and call `listen`. */
   constructor(options: ServerOptions = {}) {
     super(options);
     const { models } = this;
-    const version = ownVersion();
+    const version = VERSION;
     const queries: Queries = {
       ServerLive: () => ({ live: true }),
       ServerReady: async () => ({ ready: await this.isReady() }),
@@ -77,15 +77,15 @@ export class InferenceServer extends Server {
     this.serve(routes.map((route) => ({ ...route, open: PROBES.includes(route.name.method) })));
   }
 
-  /** Adds one version of a model, which can be done at any time. */
+  /** Adds one version of a model. It can be called at any time, even while the server is listening. */
   addModel<const Inputs extends TensorSignatures>(name: string, model: ModelDefinition<Inputs>): this {
     this.models.add(new Model(name, model));
     return this;
   }
 
   /**
-   * Answers Paddle Serving's clients too, with one of the models: their call names none. With no version it is the
-   * highest at the time of each call. Returns the text of the .prototxt that those clients load.
+   * Also serves one model to Paddle Serving's clients, whose calls name no model, and returns the text of the .prototxt
+   * that they load. With no version, each call gets the highest at that time.
    */
   addServing(name: string, version = ''): string {
     const wanted = { name: checkText('name', name), version: checkText('version', version) };
@@ -94,7 +94,7 @@ export class InferenceServer extends Server {
     return config;
   }
 
-  /** Removes one version, or all of them, and says whether there was any. Requests that have begun still finish. */
+  /** Removes one version of a model, or all, and returns whether there was any. Requests in progress still finish. */
   removeModel(name: string, version = ''): boolean {
     return this.models.remove({ name: checkText('name', name), version: checkText('version', version) });
   }

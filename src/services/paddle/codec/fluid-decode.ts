@@ -36,21 +36,24 @@ import {
   VALUES_TAG,
 } from './fluid-record.js';
 
+/** The options of `decodeVariable`. */
 export interface DecodeOptions extends MessageLimits {
   /**
-   * Receives the elements in place of pooled memory: a dense tensor, or the values of selected rows. Its dtype
-   * and shape must be the variable's, and it takes the variable's LoD. After a failure its contents are unspecified.
+   * Your own tensor to fill in place of new memory, with a dense tensor or the values of selected rows. It must have
+   * the variable's dtype and shape, and takes its LoD. After a failure its contents are unspecified.
    */
   readonly into?: TensorLike;
-  /** Where new memory is allocated. */
+  /** Where new memory is allocated. The default is `cpu`. */
   readonly device?: Device;
-  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
+  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. The default is false. */
   readonly strictLod?: boolean;
 }
 
+/** A variable and the other fields of its message, as `decodeVariable` returns them. */
 export interface DecodedVariable extends VariableFields {
+  /** The variable's name. */
   readonly name: string;
-  /** Undefined for a control message, such as a barrier or a fetch. */
+  /** The variable, which is yours to dispose of. It is undefined for a control message, such as a barrier or a fetch. */
   readonly value: Variable | undefined;
 }
 
@@ -300,9 +303,9 @@ export const voidReader: PayloadReader<void> = function* (message, { meter }) {
 };
 
 /**
- * Validates a Fluid message and its attachment, and copies the elements once, into pooled memory or `into`.
- * With no attachment, the elements are in the message, as they are over gRPC.
- * The attachment is left as it is, and stays the caller's. A copy to a GPU is queued: see `Tensor.ready`.
+ * Validates a message in Paddle Fluid's format, and copies its elements once, into new memory or `into`. With no
+ * attachment, the elements are in the message, as over gRPC. The attachment is left as it is, and stays yours. A bad
+ * description throws `BAD_VARIABLE`. A copy to a GPU is only queued: see `Tensor.ready`.
  */
 export function decodeVariable(
   message: Bytes,

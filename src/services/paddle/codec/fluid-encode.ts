@@ -13,31 +13,35 @@ import { NCCL_ID, newVariableMessage, SELECTED_ROWS } from './fluid-message.js';
 import { writeVariableMessage, type VariableMessage } from './fluid-message.js';
 import { appendRecord, appendRecordHeader, ROWS_TAG, VALUES_TAG } from './fluid-record.js';
 
-/** The fields of a `VariableMessage` that say nothing about the tensor. */
+/** The fields of Fluid's `VariableMessage` that do not describe the tensor. */
 export interface VariableFields {
-  /** The name that the reply should carry. */
+  /** The name that the reply to a fetch should carry. */
   readonly outName: string;
+  /** The number of the trainer that sends the message, counted from 0. */
   readonly trainerId: number;
+  /** The embedding table that a prefetch reads rows from. */
   readonly tableName: string;
-  /** 0 leaves the server's profiler alone, 1 turns it on, 2 off. */
+  /** Controls the profiler of Paddle's server: 0 leaves it alone, 1 turns it on and 2 turns it off. */
   readonly profile: number;
 }
 
+/** The options of `encodeVariable`. */
 export interface EncodeOptions extends Partial<VariableFields> {
-  /** Copies the elements now, for a variable that will change before it has been sent. */
+  /** Copies the elements now, for a variable that will change before it has been sent. The default is false. */
   readonly copy?: boolean;
-  /** Allows dtypes that a real Paddle reader refuses: all but float32, float64, int32, int64 and bool. */
+  /** Allows the dtypes that Paddle's reader refuses. By default only float32, float64, int32, int64 and bool are sent. */
   readonly anyDtype?: boolean;
-  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. */
+  /** Refuses a LoD whose levels do not start at 0 and end at the count of what they divide. The default is false. */
   readonly strictLod?: boolean;
   /** @internal Writes `trainerId` even if it is 0. */
   readonly namesTrainer?: boolean;
 }
 
+/** A variable in Paddle Fluid's format, ready to be sent. */
 export interface EncodedVariable {
-  /** A serialized `VariableMessage`. */
+  /** The serialized `VariableMessage`, which describes the variable. */
   readonly message: Uint8Array;
-  /** The records. Unless `copy` was set it refers to the variable's memory; `released()` says until when. */
+  /** The records that hold the elements. Unless `copy` was set, it borrows the variable's memory until `released()`. */
   readonly attachment: IOBuf;
 }
 
@@ -145,8 +149,8 @@ export function encodeRowSelection(
 }
 
 /**
- * A variable in Fluid's format. The elements are referred to, not copied, so this takes the same time at any
- * size, and a change to them shows until they have been sent. With no value it makes a control message.
+ * Encodes a variable in Paddle Fluid's format, or a control message if there is no value. The elements are referred to
+ * and not copied, so leave them unchanged until they have been sent.
  */
 export function encodeVariable(
   name: string,

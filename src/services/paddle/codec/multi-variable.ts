@@ -30,22 +30,27 @@ import {
   type VariableMessage,
 } from './fluid-message.js';
 
+/** The contents of Paddle 2.x's `MultiVariableMessage`. */
 export interface MultiVariables {
-  /** Which of the receiver's handlers it is for. */
+  /** The name of the receiver's handler that the message is for. */
   readonly messageName: string;
+  /** The variables by name, which are yours to dispose of. */
   readonly variables: Map<string, Tensor | SelectedRows>;
-  /** The variables that the sender wants back. */
+  /** The names of the variables that the sender wants back. */
   readonly recvNames: readonly string[];
 }
 
+/** The options of `encodeVariables`. */
 export interface EncodeVariablesOptions extends Pick<EncodeOptions, 'anyDtype' | 'strictLod'> {
+  /** The names of the variables that the receiver should send back. The default is none. */
   readonly recvNames?: readonly string[];
 }
 
+/** The options of `decodeVariables`. */
 export interface DecodeVariablesOptions extends MessageLimits, Pick<EncodeOptions, 'strictLod'> {
-  /** By name, tensors to fill in place of pooled memory. For selected rows it is their values. */
+  /** Your own tensors, by name, to fill in place of new memory. For selected rows, a tensor takes their values. */
   readonly into?: Tensors;
-  /** Where new memory is allocated. */
+  /** Where new memory is allocated. The default is `cpu`. */
   readonly device?: Device;
 }
 
@@ -79,7 +84,7 @@ function writeVariable(name: string, variable: Variable, options: EncodeVariable
   return tensor;
 }
 
-/** Variables in Paddle 2.x's format. Their elements are referred to, not copied. */
+/** Encodes variables as Paddle 2.x's `MultiVariableMessage`. Their elements are referred to, not copied. */
 export function encodeVariables(
   messageName: string,
   variables: NamedVariables,
@@ -178,7 +183,7 @@ function* readVariable(
 export function multiVariableReader(strictLod = false): PayloadReader<MultiVariables> {
   return function* (bytes, placer) {
     const { described, ...names } = yield* readMessage(bytes, placer.meter);
-    placer.expectDestinations(described.map(({ varname }) => varname));
+    placer.expectDestinations(new Set(described.map(({ varname }) => varname)));
     const variables = new Map<string, Tensor | SelectedRows>();
     for (const message of described) {
       try {
@@ -191,7 +196,7 @@ export function multiVariableReader(strictLod = false): PayloadReader<MultiVaria
   };
 }
 
-/** Validates a `MultiVariableMessage` and its attachment, and copies each variable once. The attachment stays the caller's. */
+/** Validates Paddle 2.x's `MultiVariableMessage`, and copies each variable out once. The attachment stays yours. */
 export function decodeVariables(
   message: Bytes,
   attachment?: IOBuf | Bytes,

@@ -113,8 +113,11 @@ export function psValuesReader(place: Elements, padding = 0): PayloadReader<void
   };
 }
 
+/** Rows of a parameter server's table, with their keys. */
 export interface KeyedRows {
+  /** The key of each row of `values`. */
   readonly keys: BigUint64Array;
+  /** One row for each key. The tensor is yours to dispose of. */
   readonly values: Tensor<'float32'>;
 }
 

@@ -27,15 +27,21 @@ import {
 import { newLevel, pushOffset, sealLod } from '../../../schema/payload/paced-lod.js';
 import { badVariable } from './errors.js';
 
-/** Shaped as ONNX's string tensors are. */
+/** A tensor of strings for Paddle Serving, in the form that onnxruntime's string tensors have. */
 export interface StringTensor {
+  /** Tells a tensor of strings from a tensor of numbers. */
   readonly type: 'string';
+  /** The strings, in row-major order. */
   readonly data: readonly string[];
+  /** The size of each dimension, outermost first. */
   readonly dims: Shape;
+  /** The offsets that divide the rows into sequences, if there are any. */
   readonly lod?: Lod;
 }
 
+/** An input or an output of Paddle Serving as it is received: a tensor of numbers or of strings. */
 export type ServingValue = Tensor | StringTensor;
+/** A dtype, or `string` for a tensor of strings. */
 export type ServingType = DType | 'string';
 
 export interface ServingTensor {

@@ -6,19 +6,25 @@ import { Tensor } from '../../../core/tensor/tensor.js';
 import type { Variable } from '../../../core/tensor/variable.js';
 import { show } from '../../../core/text.js';
 
+/** The gradient of a parameter: dense, or only some rows, as for an embedding. */
 export type Gradient = Tensor | SelectedRows;
 
+/** What an `Optimize` function gets for one block of a parameter. */
 export interface Update {
-  /** The parameter's block, such as `w.block0`. */
+  /** The name of the parameter's block, such as `w.block0`. */
   readonly name: string;
-  /** To be changed in place. */
+  /** The block itself, which the optimizer changes in place. */
   readonly parameter: Tensor;
-  /** In sync mode the step's sum over the job's number of trainers, with no row twice. It is on the parameter's device, and is disposed of afterwards. */
+  /**
+   * The block's gradient, on its device, which is disposed of after the update. In sync mode it is the sum of the
+   * step's gradients divided by the number of trainers, and has no row twice.
+   */
   readonly gradient: Gradient;
-  /** From 0. In async mode each gradient is a step. */
+  /** The number of the step, counted from 0. In async mode each gradient is a step. */
   readonly step: number;
 }
 
+/** Applies a gradient to a block of a parameter, in place. `sgd` makes one. */
 export type Optimize = (update: Update) => void | Promise<void>;
 
 const floatsIn = (tensor: Tensor): Float32Array | Float64Array => tensor.data as Float32Array;
@@ -76,7 +82,7 @@ export function meanOf(gradients: readonly Gradient[], count: number, { dtype, s
   return sparse ? new SelectedRows(mean, BigInt64Array.from(rows.keys()), shape[0] ?? 0) : mean;
 }
 
-/** Plain SGD, for dense and sparse gradients. It computes on the CPU, and refuses a parameter on a GPU. */
+/** Makes a plain SGD optimizer, for dense and sparse gradients. It runs on the CPU, and refuses a parameter on a GPU. */
 export function sgd(learningRate: number): Optimize {
   if (!Number.isFinite(learningRate)) throw invalid('learningRate', learningRate, 'it must be a number');
   return ({ parameter, gradient }) => {

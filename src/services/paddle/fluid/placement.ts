@@ -5,18 +5,20 @@ import { byteLengthOf, type Shape } from '../../../core/tensor/shape.js';
 import { Tensor, type TensorLike } from '../../../core/tensor/tensor.js';
 import { byCodePoint, show } from '../../../core/text.js';
 
-/** A run of a variable's rows. They follow each other, and are named `NAME.block0` and so on if there are several. */
+/** A run of a variable's rows on one server. If a variable has several, they are named `NAME.block0` and so on. */
 export interface Block {
-  /** An index into the list of servers. */
+  /** The index of the server that holds the block, in the list of servers. */
   readonly server: number;
+  /** The number of rows in the block, which start where the previous block's end. */
   readonly rows: number;
 }
 
-/** By parameter name. Its gradient, `NAME@GRAD`, has the same blocks. */
+/** The blocks of each parameter, by its name. Its gradient, `NAME@GRAD`, has the same blocks. */
 export type Placement = Readonly<Record<string, readonly Block[]>>;
 
+/** Says how parameters are cut into blocks. */
 export interface PlaceOptions {
-  /** No block is cut smaller than this many elements: 8192. Infinity keeps each variable whole. */
+  /** The number of elements below which blocks are not cut. The default is 8192; `Infinity` keeps each variable whole. */
   readonly minBlockSize?: number;
 }
 
@@ -114,6 +116,7 @@ export class BlockAssigner {
   }
 }
 
+/** Values by name, in an object or a Map. */
 type ByName<T> = Readonly<Record<string, T>> | ReadonlyMap<string, T>;
 
 function entriesOf<T>(field: string, named: ByName<T>): [string, T][] {
@@ -121,7 +124,10 @@ function entriesOf<T>(field: string, named: ByName<T>): [string, T][] {
   return Symbol.iterator in named ? [...named] : Object.entries(named);
 }
 
-/** Splits parameters, given in any order by their shapes or themselves, over that many servers. */
+/**
+ * Cuts parameters into blocks of rows, and deals those out over a number of servers as Paddle's transpiler does. Give
+ * the parameters or just their shapes, in any order.
+ */
 export function placeVariables(
   variables: ByName<Shape | TensorLike>,
   servers: number,
@@ -153,7 +159,7 @@ export function rowsOf(tensor: Tensor, { name, start, rows }: NamedBlock): Tenso
   return tensor.sliceRows(start, rows);
 }
 
-/** One server's blocks of these parameters, by block name. They share the parameters' memory. */
+/** Returns one server's blocks by name, for a `FluidServer`'s `parameters`. They share the parameters' memory. */
 export function shardOf(
   placement: Placement,
   server: number,

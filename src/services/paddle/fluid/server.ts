@@ -32,18 +32,19 @@ import { COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signal
 import { badRequest, SyncLoop } from './sync-loop.js';
 import { TrainerIds } from './trainer-ids.js';
 
+/** The options of a `FluidServer`. */
 export interface FluidServerOptions extends ServerOptions, StoreLimits {
-  /** Changes a parameter by its gradient: `sgd(rate)`, or your own. Calls of it never overlap. */
+  /** Applies a gradient to a parameter: `sgd(rate)`, or your own function. Its calls never overlap. */
   readonly optimize: Optimize;
-  /** This server's blocks, by name, which are changed in place: see `shardOf`. A trainer can also send them. */
+  /** This server's blocks by name, as from `shardOf`. They are changed in place. A trainer can also send them. */
   readonly parameters?: NamedVariables;
-  /** 1 unless set. */
+  /** The number of trainers in the job. The default is 1. */
   readonly trainers?: number;
-  /** With false, each gradient is applied as it comes, and barriers do nothing. */
+  /** Whether a step waits for every trainer, as by default. With false, each gradient is applied as it arrives. */
   readonly sync?: boolean;
-  /** How long a call waits for its phase before it fails, naming the trainers that are missing: 50 s. */
+  /** The milliseconds that a call waits for its phase before it fails, naming the missing trainers. The default is 50 s. */
   readonly waitTimeoutMs?: number;
-  /** Checkpoints go into folders inside this one. Without it they are refused. */
+  /** The folder inside which checkpoints are saved. Without it, they are refused. */
   readonly checkpointDir?: string;
 }
 
@@ -51,9 +52,9 @@ type FluidCall = ServerCall<ReceivedVariable>;
 
 const GRADIENT_NAME = /^(.*)@GRAD(\.block\d+)?(?:\.trainer_(\d+))?$/s;
 
-/** Fluid's recv operator: holds blocks of parameters, and trains them with the gradients of N trainers. */
+/** A parameter server for Paddle Fluid's trainers, which holds blocks of parameters and applies their gradients. */
 export class FluidServer extends Server {
-  /** By block name, with whatever else trainers have sent that is no gradient. */
+  /** The server's blocks by name, and any other variable that a trainer has sent and that is not a gradient. */
   readonly parameters: Map<string, Variable>;
   /** Resolves once every trainer has said that it is complete, and the last update is done. Rejects if a sync step fails. */
   readonly finished: Promise<void>;
@@ -74,6 +75,7 @@ export class FluidServer extends Server {
   #lastTask: Promise<unknown> = Promise.resolve();
   #steps = 0;
 
+  /** Makes a server that holds `options.parameters`. Call `listen` to start it. */
   constructor(options: FluidServerOptions) {
     // Gradients are merged on the host, and only then moved to their parameter.
     checkObject('options', options);
@@ -117,12 +119,12 @@ export class FluidServer extends Server {
     ]);
   }
 
-  /** How many steps have been applied. */
+  /** The number of steps that have been applied. */
   get step(): number {
     return this.#steps;
   }
 
-  /** Calls that wait for a phase fail at once, since it will not come. */
+  /** Stops the server, and waits for any update in progress. Calls that are waiting for a phase fail at once. */
   override async close(options: CloseOptions = {}): Promise<void> {
     this.#loop?.fail(refusal(RpcCode.ELOGOFF, new TensorwireError('CLOSED', 'the server is stopping')));
     await super.close(options);

@@ -31,16 +31,22 @@ import {
 import { GRADIENT, BlockAssigner, rowsOf, splitIds, type Placement, type PlaceOptions } from './placement.js';
 import { CHECKPOINT, COMPLETE, FETCH_BARRIER, SEND_BARRIER, WITHOUT_BARRIER } from './signals.js';
 
+/** The options of a `FluidTrainer`. */
 export interface FluidTrainerOptions extends GroupOptions, PlaceOptions, Pick<EncodeOptions, 'anyDtype'> {
-  /** From 0 up to `trainers`, which is 1 unless set. */
+  /** This trainer's number, which is below `trainers`. The default is 0. */
   readonly trainerId?: number;
+  /** The number of trainers in the job. The default is 1. */
   readonly trainers?: number;
-  /** As the servers' mode: true unless set. */
+  /** Whether the servers are in sync mode, with which this must agree. The default is true. */
   readonly sync?: boolean;
-  /** Variables that are not in it are placed by the first call that has them, so all trainers must make the same calls. */
+  /**
+   * Where each parameter's blocks are, as from `placeVariables`. A variable that it lacks is placed by the first call
+   * that has it, so all trainers must then make the same calls.
+   */
   readonly placement?: Placement;
 }
 
+/** The call options of a `FluidTrainer`'s methods. */
 export type TrainerCallOptions = GroupCallOptions;
 
 type FluidPart = Part<FluidMessage, unknown>;
@@ -70,8 +76,9 @@ const DENSE = fluidDialect((request) => {
 });
 
 /**
- * Fluid's send and recv operators, for one trainer. A step is: `recv`, `fetchBarrier`, compute, `send`, `sendBarrier`.
- * Gradients, barriers and notices are retried only if no handler can have run.
+ * One trainer of a Paddle Fluid job, which exchanges parameters and gradients with the servers. A step is `recv`,
+ * `fetchBarrier`, your computation, `send` and `sendBarrier`. Gradients, barriers and notices are retried only if no
+ * handler can have run.
  */
 export class FluidTrainer extends ServerGroup {
   readonly #assigner: BlockAssigner;
@@ -82,7 +89,7 @@ export class FluidTrainer extends ServerGroup {
   /** By server, the last barrier that it acknowledged. A fetch barrier is due first, and after each send barrier. */
   readonly #lastBarrier = new Map<number, string>();
 
-  /** `endpoints` are all the servers, in the order that the placement counts them. */
+  /** Makes a trainer. `endpoints` lists every server, in the order in which the placement counts them. */
   constructor(endpoints: readonly (string | Channel)[], options: FluidTrainerOptions = {}) {
     super(endpoints, options);
     const trainers = checkInteger('trainers', options.trainers ?? 1, 1);
@@ -94,6 +101,7 @@ export class FluidTrainer extends ServerGroup {
     this.#gradientSuffix = this.#sync && !this.#alone ? `.trainer_${trainerId}` : '';
   }
 
+  /** The blocks of every variable that has been placed so far. */
   get placement(): Placement {
     return this.#assigner.placement;
   }
@@ -114,10 +122,13 @@ export class FluidTrainer extends ServerGroup {
     await this.callAll(parts, options);
   }
 
-  /** Fetches each parameter's blocks straight into its tensor. With `noBarrier` it does not wait for the step to end. */
+  /** Fetches each parameter's blocks from their servers, straight into the tensor of that name. */
   async recv(
     tensors: Readonly<Record<string, TensorLike>> | ReadonlyMap<string, TensorLike>,
-    options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
+    options: TrainerCallOptions & {
+      /** Fetches at once, without waiting for the step to end. The default is false. */
+      readonly noBarrier?: boolean;
+    } = {},
   ): Promise<void> {
     checkObject('options', options);
     const [method, suffix] = options.noBarrier ? [GET_NO_BARRIER, WITHOUT_BARRIER] : [GET, ''];
@@ -137,11 +148,14 @@ export class FluidTrainer extends ServerGroup {
     await this.callAll(parts, options);
   }
 
-  /** Rows of a placed embedding table, in the order of `ids`. With `noBarrier` it does not wait for the step to end. */
+  /** Fetches the rows of a placed embedding table, in the order of `ids`, into a new tensor. */
   async prefetch(
     table: string,
     ids: Keys,
-    options: TrainerCallOptions & { readonly noBarrier?: boolean } = {},
+    options: TrainerCallOptions & {
+      /** Fetches at once, without waiting for the step to end. The default is false. */
+      readonly noBarrier?: boolean;
+    } = {},
   ): Promise<Tensor> {
     checkObject('options', options);
     const device = this.deviceFor(options);
@@ -179,19 +193,19 @@ export class FluidTrainer extends ServerGroup {
     }
   }
 
-  /** Says that this step's gradients have all been sent. Await `send` first. */
+  /** Tells the servers that this trainer has sent all of this step's gradients. Await `send` first. */
   sendBarrier(options: TrainerCallOptions = {}): Promise<void> {
     return this.#onEach(options, (server, own) => this.#barrier(server, SEND_BARRIER, own));
   }
 
-  /** Says that this step's parameters have all been fetched. */
+  /** Tells the servers that this trainer has fetched all of this step's parameters. */
   fetchBarrier(options: TrainerCallOptions = {}): Promise<void> {
     return this.#onEach(options, (server, own) => this.#barrier(server, FETCH_BARRIER, own));
   }
 
   /**
-   * Says that this trainer is done, so that the others go on without it. It first sends the fetch barrier that it
-   * owes, without which Paddle's server never leaves its fetch phase, and so it waits for its last step to end.
+   * Tells the servers that this trainer is done, so that the others go on without it. It first sends any fetch barrier
+   * that is due, without which Paddle's server never leaves its fetch phase, and so waits for its last step to end.
    */
   complete(options: TrainerCallOptions = {}): Promise<void> {
     return this.#onEach(options, async (server, own) => {

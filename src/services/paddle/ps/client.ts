@@ -31,50 +31,58 @@ import {
   type Part,
   type PushFacts,
 } from './commands.js';
-import { keyWords, route, type Keys } from './keys.js';
+import { keyWords, release, route, type Keys } from './keys.js';
 import { denseBlock, Tables, type GeoTable, type PsTable, type SparseTable } from './tables.js';
 
+/** The options of a `PsClient`. The default `timeoutMs` is Paddle's, which is 500 s. */
 export interface PsClientOptions extends GroupOptions {
-  /** The tables, or the text of a server's configuration. */
+  /** The cluster's tables, or the text of a server's configuration. A wrong layout can crash Paddle's server. */
   readonly tables: string | readonly PsTable[];
-  /** Which trainer this is, to barriers and geo tables: 0. */
+  /** This trainer's number, for barriers and geo tables. The default is 0. */
   readonly clientId?: number;
 }
 
+/** The call options of a `PsClient`'s methods. */
 export type PsCallOptions = GroupCallOptions;
 
+/** The options of a pull from a parameter server. */
 export interface PullOptions extends PsCallOptions {
-  /** Receives the floats in place of pooled memory. */
+  /** Your own float32 tensor to fill in place of new memory. */
   readonly into?: TensorLike;
 }
 
+/** The options of `PsClient.save` and `PsClient.load`. */
 export interface StoreOptions extends PsCallOptions {
-  /** All of them unless set. */
+  /** The id or the name of the one table to save or load. The default is all of them. */
   readonly table?: number | string;
-  /** `checkpoint` unless set. `aging` is a checkpoint that also ages the keys. */
+  /** Paddle's mode of saving. The default is `checkpoint`; `aging` is a checkpoint that also ages the keys. */
   readonly mode?: (typeof SAVE_MODES)[number];
 }
 
+/** The number of keys in a sparse table. */
 export interface TableStatistics {
+  /** The number of keys that the table holds. */
   readonly keys: bigint;
-  /** Those that have more than their first weight yet. */
+  /** The number of keys that have their whole embedding, and not only its first weight. */
   readonly keysWithEmbedx: bigint;
 }
 
+/** Paddle's modes of saving a table, in the order of their numbers. */
 const SAVE_MODES = ['checkpoint', 'delta', 'base', 'aging'] as const;
+/** Paddle's kinds of barrier, in the order of their numbers. */
 const BARRIERS = ['send', 'receive', 'finished'] as const;
 const READS: readonly string[] = ['pullDense', 'pullSparse', 'statistics'];
 
 /**
- * A client of a cluster of Paddle's parameter servers. A table is named by its id or its name. Only a read can
- * run twice. A write is not atomic: after a failure, which names its server, the others may have applied it.
+ * A client for a cluster of Paddle 2.x parameter servers. A table is named by its id or its name. Only a read can run
+ * twice. A write is not atomic: after a failure, which names its server, the other servers may have applied it.
  */
 export class PsClient extends ServerGroup {
   readonly #tables: Tables;
   readonly #clientId: number;
   readonly #maxBodySize: number;
 
-  /** `addresses` are all the servers, in the order of their ranks. */
+  /** Makes a client. `addresses` lists every server of the cluster, in the order of their ranks. */
   constructor(addresses: readonly (string | Channel)[], options: PsClientOptions) {
     // Paddle's own deadline, which saving a large table needs.
     super(addresses, options, 500_000);
@@ -83,11 +91,12 @@ export class PsClient extends ServerGroup {
     this.#maxBodySize = Math.min(...this.channels.map(({ connections }) => connections.settings.maxBodySize));
   }
 
+  /** The cluster's tables, as they were given or read from the configuration. */
   get tables(): readonly PsTable[] {
     return this.#tables.all;
   }
 
-  /** The whole table, each server's share read straight into its place. */
+  /** Fetches a whole dense table as a vector, reading each server's share straight into its place. */
   async pullDense(table: number | string, options: PullOptions = {}): Promise<Tensor<'float32'>> {
     const dense = this.#tables.ofKind(table, 'dense');
     const block = denseBlock(dense, this.#tables.servers);
@@ -98,22 +107,26 @@ export class PsClient extends ServerGroup {
     );
   }
 
-  /** Sends a gradient for the whole table, by reference: leave it unchanged until this resolves. */
+  /** Sends a gradient for a whole dense table by reference, so leave it unchanged until this settles. */
   async pushDense(table: number | string, gradient: Floats, options: PsCallOptions = {}): Promise<void> {
     const dense = this.#tables.ofKind(table, 'dense');
     await this.#run(denseWrites('pushDense', dense, this.#tables.servers, gradient), options);
   }
 
+  /** Replaces the values of a whole dense table. They are sent by reference, so leave them unchanged until this settles. */
   async setDense(table: number | string, values: Floats, options: PsCallOptions = {}): Promise<void> {
     const dense = this.#tables.ofKind(table, 'dense');
     await this.#run(denseWrites('setDense', dense, this.#tables.servers, values), options);
   }
 
-  /** A row for each key, in the order given, repeats and all. `training` tells the server that a push will follow. */
+  /** Fetches one row for each key of a sparse or geo table, in the order given and including repeats. */
   async pullSparse(
     table: number | string,
     keys: Keys,
-    options: PullOptions & { readonly training?: boolean } = {},
+    options: PullOptions & {
+      /** Tells the server that a push for these keys will follow. The default is false. */
+      readonly training?: boolean;
+    } = {},
   ): Promise<Tensor<'float32'>> {
     checkObject('options', options);
     const sparse = this.#tables.ofKind(table, 'sparse', 'geo');
@@ -130,13 +143,14 @@ export class PsClient extends ServerGroup {
         );
         if (result.device === 'cpu') gatherRows(distinct, routing.slots, rowBytes, result.bytes);
         else await gatherToGpu(distinct, routing.slots, result, options.signal);
+        release(routing.words, routing.counts, routing.slots);
       } finally {
         free(distinct);
       }
     });
   }
 
-  /** A gradient row for each key, as wide as a pulled one; for a geo table, a delta. A repeated key's rows are added up. */
+  /** Sends a gradient row for each key, as wide as a pulled row; for a geo table, a delta. A repeated key's rows are summed. */
   async pushSparse(
     table: number | string,
     keys: Keys,
@@ -148,7 +162,7 @@ export class PsClient extends ServerGroup {
     await this.#writeRows('pushSparse', sparse, keys, gradients, options);
   }
 
-  /** Sets rows of a geo table. */
+  /** Replaces rows of a geo table. If a key is repeated, its last row counts. */
   async setSparse(
     table: number | string,
     keys: Keys,
@@ -159,7 +173,7 @@ export class PsClient extends ServerGroup {
     await this.#writeRows('setSparse', this.#tables.ofKind(table, 'geo'), keys, values, options);
   }
 
-  /** The rows of a geo table that have changed since this client id last asked. */
+  /** Fetches the rows of a geo table that have changed since this `clientId` last asked. */
   async pullGeo(table: number | string, options: PsCallOptions = {}): Promise<KeyedRows> {
     const { id: tableId, width, trainers } = this.#tables.ofKind(table, 'geo');
     if (this.#clientId >= trainers)
@@ -186,7 +200,7 @@ export class PsClient extends ServerGroup {
     return { keys, values: await movedTo(values, device, options.signal) };
   }
 
-  /** Resolves once every trainer has reached it. `finished` lowers their number. */
+  /** Waits until every trainer has reached the barrier. `finished` takes this trainer out of their number. */
   async barrier(kind: (typeof BARRIERS)[number] = 'send', options: PsCallOptions = {}): Promise<void> {
     const tableId = this.tables.findLast((table) => table.kind === 'barrier')?.id;
     if (tableId === undefined)
@@ -195,22 +209,23 @@ export class PsClient extends ServerGroup {
     await this.#run(this.#toAll('barrier', tableId, params), options);
   }
 
-  /** Has each server write its share under `path`, on its own file system. */
+  /** Has each server write its share of the tables under `path`, on its own file system. */
   save(path: string, options: StoreOptions = {}): Promise<void> {
     return this.#store('save', path, options);
   }
 
+  /** Has each server read its share of the tables from under `path`, on its own file system. */
   load(path: string, options: StoreOptions = {}): Promise<void> {
     return this.#store('load', path, options);
   }
 
-  /** Ages a sparse table's keys, and drops those that its accessor's thresholds say to. */
+  /** Ages a sparse table's keys, and drops those that its accessor's thresholds rule out. */
   async shrink(table: number | string, threshold = 0, options: PsCallOptions = {}): Promise<void> {
     const { id } = this.#tables.ofKind(table, 'sparse');
     await this.#run(this.#toAll('shrink', id, [String(checkInteger('threshold', threshold))]), options);
   }
 
-  /** One table, or all. Paddle 2.6.2 reports success for a sparse table and keeps its keys, which is `UNSUPPORTED` here. */
+  /** Empties one table, or all. It fails with `UNSUPPORTED` if a sparse table keeps its keys, as on Paddle 2.6.2. */
   async clear(table?: number | string, options: PsCallOptions = {}): Promise<void> {
     const one = table === undefined ? undefined : this.#tables.find(table);
     const sparse = (one ? [one] : this.tables).filter(({ kind }) => kind === 'sparse');
@@ -228,11 +243,16 @@ export class PsClient extends ServerGroup {
     }
   }
 
-  /** Over all servers, and then for each in the order of their ranks. */
+  /** Counts the keys of a sparse table over all servers. */
   async statistics(
     table: number | string,
     options: PsCallOptions = {},
-  ): Promise<TableStatistics & { readonly servers: readonly TableStatistics[] }> {
+  ): Promise<
+    TableStatistics & {
+      /** The counts of each server, in the order of their ranks. */
+      readonly servers: readonly TableStatistics[];
+    }
+  > {
     const { id } = this.#tables.ofKind(table, 'sparse');
     const servers = await this.#run(this.#toAll('statistics', id), options, () => statisticsReader);
     const total = (field: keyof TableStatistics): bigint =>

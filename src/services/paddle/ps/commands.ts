@@ -10,6 +10,7 @@ import { denseBlock, type DenseTable, type GeoTable, type SparseTable } from './
 /** More than a command's meta and fields take. */
 const OVERHEAD = 256;
 
+/** Float32 values, as a typed array or a tensor. */
 export type Floats = Float32Array | TensorLike;
 
 /** One command, and the part of the table, or of the distinct keys, that it covers. */
@@ -109,12 +110,13 @@ export function sparsePulls(
   }));
 }
 
-/** What an accessor keeps beside the gradient. */
+/** The statistics that a sparse table's accessor keeps beside each gradient. */
 export interface PushFacts {
-  /** The feature slot: 0. */
+  /** The feature slot that the keys belong to. The default is 0. */
   readonly slot?: number;
-  /** For `SparseAccessor`, one for each key: 1 and 0. `CtrCommonAccessor` has them in a gradient's first two columns. */
+  /** For `SparseAccessor`, each key's show count; the default is 1. `CtrCommonAccessor` has it in the gradient's column 0. */
   readonly shows?: Floats;
+  /** For `SparseAccessor`, each key's click count; the default is 0. `CtrCommonAccessor` has it in the gradient's column 1. */
   readonly clicks?: Floats;
 }
 

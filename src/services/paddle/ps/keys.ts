@@ -2,11 +2,12 @@
 // a hundred thousand keys would cost more than the server spends on them.
 import { types } from 'node:util';
 import { asBytes } from '../../../core/buffer/bytes.js';
+import { discard } from '../../../core/buffer/pool.js';
 import { invalid } from '../../../core/checks.js';
 import type { TensorLike } from '../../../core/tensor/tensor.js';
 import type { GeoTable, SparseTable } from './tables.js';
 
-/** Unsigned 64-bit. Signed ones are taken by their bits, as Paddle takes int64 ids. */
+/** Unsigned 64-bit keys, as an array or a tensor. Signed ones are taken by their bits, as Paddle takes int64 ids. */
 export type Keys = BigUint64Array | BigInt64Array | readonly (bigint | number)[] | TensorLike;
 
 export function keyWords(keys: Keys): Uint32Array {
@@ -42,64 +43,80 @@ export interface Routing {
   readonly starts: readonly number[];
 }
 
-/** For each key, the index of its first occurrence, found by open addressing. */
-function firstOccurrences(words: Uint32Array): Uint32Array {
-  const count = words.length / 2;
+/** Frees arrays that nothing uses any more. Left to the collector, they would take a fifth of a lookup's time. */
+export function release(...arrays: readonly ArrayBufferView[]): void {
+  for (const { buffer } of arrays) discard(new Uint8Array(buffer));
+}
+
+/** All for one server, in the order in which they first come. They are found by open addressing. */
+function distinctKeys({ buffer, byteOffset, length }: Uint32Array): Routing {
+  // Signed, since the engine compares larger unsigned words as floats.
+  const given = new Int32Array(buffer, byteOffset, length);
+  const count = length / 2;
   const shift = Math.clz32(count) - 1;
-  const table = new Uint32Array(2 ** (32 - shift));
-  const firsts = new Uint32Array(count);
+  const size = 2 ** (32 - shift);
+  const [table, words] = [new Int32Array(size), new Int32Array(length)];
+  const [counts, slots] = [new Uint32Array(count), new Uint32Array(count)];
   // Random, so that no set of keys collides every time.
   const [a, b] = [(Math.random() * 2 ** 32) | 1, (Math.random() * 2 ** 32) | 1];
+  let found = 0;
   for (let index = 0; index < count; index++) {
-    const low = words[2 * index] ?? 0;
-    const high = words[2 * index + 1] ?? 0;
+    const low = given[2 * index] ?? 0;
+    const high = given[2 * index + 1] ?? 0;
     const mixed = Math.imul(low, a) + Math.imul(high ^ (high >>> 16), b);
     let at = Math.imul(mixed ^ (mixed >>> 15), 0x9e3779b1) >>> shift;
     let entry = table[at] ?? 0;
     while (entry !== 0 && (words[2 * entry - 2] !== low || words[2 * entry - 1] !== high)) {
-      at = (at + 1) & (table.length - 1);
+      at = (at + 1) & (size - 1);
       entry = table[at] ?? 0;
     }
-    if (entry === 0) entry = table[at] = index + 1;
-    firsts[index] = entry - 1;
+    if (entry === 0) {
+      words[2 * found] = low;
+      words[2 * found + 1] = high;
+      entry = table[at] = ++found;
+    }
+    slots[index] = entry - 1;
+    counts[entry - 1] = (counts[entry - 1] ?? 0) + 1;
   }
-  return firsts;
+  release(table);
+  return {
+    words: new Uint32Array(words.buffer, 0, 2 * found),
+    counts: counts.subarray(0, found),
+    slots,
+    starts: [0, found],
+  };
 }
 
 export function route(given: Uint32Array, table: SparseTable | GeoTable, servers: number): Routing {
-  const firsts = firstOccurrences(given);
+  const distinct = distinctKeys(given);
+  if (servers === 1) return distinct;
+  const { slots } = distinct;
   const shards = table.kind === 'geo' ? servers : (table.shardNum ?? 1000);
   const shardsEach = Math.ceil(shards / servers);
   const highUnit = 2 ** 32 % shards;
-  const shardOf = (index: number): number =>
-    remainder(remainder(given[2 * index + 1] ?? 0, shards) * highUnit + (given[2 * index] ?? 0), shards);
-  // Each first occurrence's server, and later its place.
-  const slots = new Uint32Array(firsts.length);
+  // Each key's server, and later its place.
+  const places = new Uint32Array(distinct.counts.length);
   const next = new Uint32Array(servers + 1);
-  for (let index = 0; index < firsts.length; index++) {
-    if (firsts[index] !== index) continue;
-    const server = servers === 1 ? 0 : Math.floor(shardOf(index) / shardsEach);
-    slots[index] = server;
+  for (let index = 0; index < places.length; index++) {
+    const high = remainder(distinct.words[2 * index + 1] ?? 0, shards);
+    const shard = remainder(high * highUnit + (distinct.words[2 * index] ?? 0), shards);
+    const server = (places[index] = Math.floor(shard / shardsEach));
     next[server + 1] = (next[server + 1] ?? 0) + 1;
   }
   for (let server = 1; server <= servers; server++)
     next[server] = (next[server] ?? 0) + (next[server - 1] ?? 0);
   const starts = Array.from(next);
-  const counts = new Uint32Array(starts[servers] ?? 0);
-  const words = new Uint32Array(2 * counts.length);
-  for (let index = 0; index < firsts.length; index++) {
-    const first = firsts[index] ?? 0;
-    let slot = slots[first] ?? 0;
-    if (first === index) {
-      const server = slot;
-      slot = next[server] ?? 0;
-      next[server] = slot + 1;
-      words[2 * slot] = given[2 * index] ?? 0;
-      words[2 * slot + 1] = given[2 * index + 1] ?? 0;
-    }
-    slots[index] = slot;
-    counts[slot] = (counts[slot] ?? 0) + 1;
+  const [words, counts] = [new Uint32Array(2 * places.length), new Uint32Array(places.length)];
+  for (let index = 0; index < places.length; index++) {
+    const server = places[index] ?? 0;
+    const place = (places[index] = next[server] ?? 0);
+    next[server] = place + 1;
+    words[2 * place] = distinct.words[2 * index] ?? 0;
+    words[2 * place + 1] = distinct.words[2 * index + 1] ?? 0;
+    counts[place] = distinct.counts[index] ?? 0;
   }
+  for (let index = 0; index < slots.length; index++) slots[index] = places[slots[index] ?? 0] ?? 0;
+  release(distinct.words, distinct.counts, places);
   return { words, counts, slots, starts };
 }
 

@@ -5,41 +5,53 @@ import { suggestion } from '../../../core/suggest.js';
 import { show } from '../../../core/text.js';
 import { parsePrototxt, type TextMessage } from '../prototxt.js';
 
+/** What every table of a parameter server has. */
 interface TableBase {
+  /** The table's `table_id` in the server's configuration. */
   readonly id: number;
+  /** A name that the client's methods take in place of the id. */
   readonly name?: string;
 }
 
+/** A table that is one vector of floats, split among the servers. */
 export interface DenseTable extends TableBase {
+  /** Tells a dense table from the other kinds. */
   readonly kind: 'dense';
-  /** The floats in the whole table, over all servers. */
+  /** The number of floats in the whole table, over all servers. */
   readonly size: number;
-  /** One server's share, as its configuration has it. It is checked against the number of servers. */
+  /** The number of floats on one server, from its configuration. It is checked against the number of servers. */
   readonly share?: number;
 }
 
+/** A table with a row of floats for each key, such as an embedding. */
 export interface SparseTable extends TableBase {
+  /** Tells a sparse table from the other kinds. */
   readonly kind: 'sparse';
-  /** The floats in a row that is pulled. With `CtrCommonAccessor` the first two are show and click. */
+  /** The number of floats in a pulled row. With `CtrCommonAccessor`, the first two are show and click. */
   readonly width: number;
-  /** `SparseAccessor` unless set. */
+  /** The table's accessor class, which decides the layout of its rows. The default is `SparseAccessor`. */
   readonly accessor?: 'SparseAccessor' | 'CtrCommonAccessor';
-  /** 1000 unless set. */
+  /** The table's `shard_num`, which decides the server of each key. The default is 1000. */
   readonly shardNum?: number;
 }
 
+/** A sparse table for GEO-SGD, to which trainers push deltas and from which they pull the rows that changed. */
 export interface GeoTable extends TableBase {
+  /** Tells a geo table from the other kinds. */
   readonly kind: 'geo';
+  /** The number of floats in a row. */
   readonly width: number;
   /** How many trainers the server keeps updates for. A `clientId` must be below it. */
   readonly trainers: number;
 }
 
+/** A table whose rows the client cannot read or write. */
 export interface OtherTable extends TableBase {
-  /** `other` is any table whose rows we do not know. It can still be saved and loaded. */
+  /** `barrier` is the table that barriers use, and `other` is any unknown one, which can still be saved and loaded. */
   readonly kind: 'barrier' | 'other';
 }
 
+/** The layout of one table on a parameter server. Tell the kinds apart by `kind`. */
 export type PsTable = DenseTable | SparseTable | GeoTable | OtherTable;
 
 const MAX_WIDTH = 2 ** 20;
@@ -116,7 +128,7 @@ function tableIn(param: TextMessage): PsTable {
   };
 }
 
-/** The tables in a server's text configuration. That may be part of the log in which a fleet server prints it. */
+/** Reads the tables from a server's text configuration, or from a log that holds it. With none it throws `BAD_FILE`. */
 export function parsePsConfig(text: string): PsTable[] {
   const start = /^[^#\r\n]*?\b(downpour_server_param\s*(?::\s*)?[{<])/dm.exec(checkText('config', text))
     ?.indices?.[1]?.[0];

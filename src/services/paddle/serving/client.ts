@@ -10,23 +10,27 @@ import { inferenceMethod, type InferenceMethod, type Prediction } from './method
 /** What Paddle's Python client allows. */
 export const SERVING_BODY_SIZE = 512 * 1024 * 1024;
 
+/** The options of a `ServingClient`. As in Paddle's client, the defaults allow 512 MiB and 200 s for a call. */
 export interface ServingClientOptions extends ChannelOptions {
-  /** The text of the model's .prototxt. Without it nothing is checked, and each input's key must be the model's own name for it. */
+  /** The model's .prototxt, as text or parsed. Without it nothing is checked, and inputs go by name rather than by alias. */
   readonly config?: string | ModelConfig;
-  /** Allows dtypes that Paddle's server drops: float64, bool, int16, bfloat16 and the complex ones. */
+  /** Allows the dtypes that Paddle's server drops: float64, bool, int16, bfloat16 and the complex ones. */
   readonly anyDtype?: boolean;
 }
 
+/** The options of `ServingClient.predict`. */
 export interface PredictOptions extends BaseCallOptions {
-  /** The aliases of the outputs wanted: all of them unless set. */
+  /** The aliases of the outputs to send back. The default is all of them. */
   readonly fetch?: readonly string[];
 }
 
-/** A channel that calls Paddle Serving 0.7 to 0.9, in the content type of its protocol. */
+/** A `Channel` that calls a model on Paddle Serving 0.7 to 0.9. Its protocol decides the content type. */
 export class ServingClient extends Channel {
+  /** The model's inputs and outputs, parsed from the `config` option if that was given. */
   readonly config: ModelConfig | undefined;
   readonly #method: InferenceMethod;
 
+  /** Makes a client for any target that a `Channel` takes, or over another channel's connections. */
   constructor(target: Target | Channel, options: ServingClientOptions = {}) {
     checkObject('options', options);
     const config = configOf(options.config);
@@ -37,7 +41,7 @@ export class ServingClient extends Channel {
     this.#method = { ...inferenceMethod(config, options.anyDtype), contentType };
   }
 
-  /** Inputs are by alias, with the batch as their first dimension. Leave them unchanged until this resolves. */
+  /** Runs the model on inputs by alias, whose first dimension is the batch. Leave them unchanged until this settles. */
   async predict(inputs: ServingInputs, options: PredictOptions = {}): Promise<Prediction> {
     const given = isMap(inputs) ? [...inputs.values()] : Object.values(Object(inputs) as object);
     if (!given.some(onGpu)) return this.#predict(inputs, options);

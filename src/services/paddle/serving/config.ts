@@ -19,22 +19,31 @@ import {
 } from '../codec/serving-tensor.js';
 import { parsePrototxt, type TextMessage } from '../prototxt.js';
 
+/** One input or output of a Paddle Serving model. */
 export interface ModelVariable {
+  /** The model's own name for the variable, such as `image_0`. */
   readonly name: string;
-  /** What callers call it. */
+  /** The name that callers use for the variable. */
   readonly alias: string;
+  /** The type of the elements. */
   readonly type: ServingType;
-  /** The sizes that are fixed, in their order: exporters leave out the batch and the others that vary. -1 is any size. */
+  /** The fixed sizes in their order, since exporters leave out the batch and others that vary. -1 stands for any size. */
   readonly shape: Shape;
+  /** Whether the variable holds sequences, and so may have a LoD. */
   readonly hasLod: boolean;
 }
 
+/** The inputs and outputs of a Paddle Serving model, as `parseModelConfig` reads them. */
 export interface ModelConfig {
+  /** The model's inputs, in order. */
   readonly feed: readonly ModelVariable[];
+  /** The model's outputs, in order. */
   readonly fetch: readonly ModelVariable[];
 }
 
+/** A value to send with Paddle Serving: a tensor, or one or more strings. */
 export type ServingInput = TensorLike | StringTensor | string | readonly string[];
+/** Values to send with Paddle Serving, by alias, in a Map or an object. */
 export type ServingInputs = ReadonlyMap<string, ServingInput> | Readonly<Record<string, ServingInput>>;
 
 function variablesIn(config: TextMessage, side: 'feed' | 'fetch'): ModelVariable[] {
@@ -51,7 +60,7 @@ function variablesIn(config: TextMessage, side: 'feed' | 'fetch'): ModelVariable
   });
 }
 
-/** Reads the text of a model's `serving_client_conf.prototxt`. */
+/** Parses the text of a model's `serving_client_conf.prototxt`. Malformed text throws `BAD_FILE`. */
 export function parseModelConfig(text: string): ModelConfig {
   const root = parsePrototxt(checkText('config', text));
   const config = { feed: variablesIn(root, 'feed'), fetch: variablesIn(root, 'fetch') };

@@ -39,15 +39,19 @@ export type InferenceMethod = Method<
   Codec<Prediction, ServingReply>
 >;
 
+/** The outputs of one of the models in a Paddle Serving reply. */
 export interface ModelOutputs {
+  /** The server's name for the model. It may be empty. */
   readonly engineName: string;
-  /** By alias. */
+  /** The model's outputs, by alias. */
   readonly outputs: Map<string, ServingValue>;
 }
 
+/** The result of `ServingClient.predict`. Its tensors are yours to dispose of. */
 export interface Prediction {
-  /** Those of the first model, which is usually the only one. */
+  /** The outputs, by alias, of the first model, which is usually the only one. */
   readonly outputs: Map<string, ServingValue>;
+  /** The outputs of every model in the reply. */
   readonly models: readonly ModelOutputs[];
 }
 

@@ -20,24 +20,34 @@ import {
 } from './config.js';
 import { inferenceMethod } from './method.js';
 
+/** What a `ServingServer`'s function gets for one call. */
 export interface PredictRequest {
-  /** By alias. They are the function's own. */
+  /** The inputs, by alias. They are the function's to keep or to dispose of. */
   readonly inputs: Map<string, ServingValue>;
-  /** The outputs wanted; none means all. */
+  /** The aliases of the outputs that the client wants. An empty list means all of them. */
   readonly fetch: readonly string[];
+  /** The id that the client gave for matching logs, or 0. */
   readonly logId: bigint;
 }
 
-/** Outputs by alias, or those of several models. */
+/** What a `ServingServer`'s function returns: outputs by alias, or a list with those of several models. */
 export type PredictResult =
-  ServingInputs | readonly { readonly engineName: string; readonly outputs: ServingInputs }[];
+  | ServingInputs
+  | readonly {
+      /** The name by which the client tells this model from the others. */
+      readonly engineName: string;
+      /** This model's outputs, by alias. */
+      readonly outputs: ServingInputs;
+    }[];
 
+/** The function that a `ServingServer` hosts. To send the client an error's text, throw an `rpcError`. */
 export type Predict = (request: PredictRequest, call: ServerCall) => PredictResult | Promise<PredictResult>;
 
+/** The options of a `ServingServer`. */
 export interface ServingServerOptions extends ServerOptions {
-  /** The text of the model's .prototxt, to which inputs and outputs are then held. */
+  /** The model's .prototxt, as text or parsed, against which inputs and outputs are checked. Without it none are. */
   readonly config?: string | ModelConfig;
-  /** Allows outputs of dtypes that Paddle's client cannot read. */
+  /** Allows outputs of dtypes that Paddle's client cannot read. The default is false. */
   readonly anyDtype?: boolean;
 }
 
@@ -74,8 +84,9 @@ function modelsOf(
   throw refusal(config ? RpcCode.EINTERNAL : RpcCode.EREQUEST, error);
 }
 
-/** Hosts a function for Paddle Serving's clients. */
+/** A `Server` that hosts a function for Paddle Serving's clients. */
 export class ServingServer extends Server {
+  /** Makes a server that answers each prediction with `predict`. Call `listen` to start it. */
   constructor(predict: Predict, options: ServingServerOptions = {}) {
     super(options);
     checkFunction('predict', predict);

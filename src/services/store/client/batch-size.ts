@@ -6,8 +6,14 @@ const BATCH_MS = 25;
 /** On a far connection a batch takes this many round trips, so that the wait for its reply stays a small part. */
 const ROUND_TRIPS = 8;
 
-/** The most that a batch should have if it passes through memory of our own, as a file's does. */
-export const MAX_BUFFERED_BYTES = 16 * MiB;
+const MAX_BUFFERED_BYTES = 16 * MiB;
+
+/**
+ * The size for a batch that passes through memory of our own, as a file's does. It is a power of two, because the pool
+ * keeps idle buffers of each size that it has seen, and would fill with them as the wanted size wanders.
+ */
+export const bufferedSize = (wanted: number): number =>
+  Math.min(MAX_BUFFERED_BYTES, 2 ** Math.round(Math.log2(wanted)));
 
 /** How many bytes to put in one call, from how fast the last ones went. */
 export class BatchSize {

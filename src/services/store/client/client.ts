@@ -28,25 +28,32 @@ import {
 import { push, type Pushed, type PushOptions } from './push.js';
 import { fileSource, memorySource, type Source } from './source.js';
 
+/** One version of a model with its tensors, as `StoreClient.pull` returns it. */
 export interface Model extends FoundVersion {
-  /** The caller's to dispose of. */
+  /** The tensors that were pulled, by name. They are yours to dispose of. */
   readonly tensors: Map<string, ModelTensor>;
 }
 
+/** One version of a model, with descriptions of its tensors in place of their elements. */
 export interface ModelInfo extends FoundVersion {
+  /** The name, dtype, shape and size of each tensor that was selected. */
   readonly tensors: readonly TensorInfo[];
 }
 
+/** The options of `StoreClient.pushFile`. */
 export interface PushFileOptions extends PushOptions, Pick<ReadOptions, 'onWarning'> {}
+/** The options of `StoreClient.pullFile`. */
 export interface PullFileOptions extends SelectOptions, Pick<WriteOptions, 'format'> {}
 
+/** The options of `StoreClient.delete`. */
 export interface DeleteOptions extends StoreCallOptions {
-  /** Every version, unless set. */
+  /** The one version to delete. The default is every version. */
   readonly version?: number;
 }
 
+/** The options of `StoreClient.watch`. */
 export interface WatchOptions extends StoreCallOptions {
-  /** The version that the caller has already. Without it, the first item is the latest version, once there is one. */
+  /** The version that you have already. Without it, the first item is the latest version, once there is one. */
   readonly after?: number;
 }
 
@@ -62,17 +69,25 @@ const infoOf = ({ version, infos }: Pull): ModelInfo => ({
 });
 
 /**
- * A channel with the methods of the model store. A target's servers are replicas: a push or a delete goes to all of
- * them, and a read to the first that has what it asks for. The option `server` keeps any of them to one.
+ * A `Channel` that pushes whole models to a `StoreServer` and pulls them back. A target's servers are replicas: a push
+ * or a delete goes to all of them, and a read to the first that has what it asks for. The option `server` keeps any
+ * operation to one.
+ * @example
+ * const client = new StoreClient('127.0.0.1:8000');
+ * await client.push('encoder', { w: Tensor.zeros('float32', [2, 3]) });
+ * const { version, tensors } = await client.pull('encoder');
  */
 export class StoreClient extends Channel {
-  /** Makes a new version of a model, sent from the tensors' own memory. Leave that unchanged until this settles. */
+  /**
+   * Makes a new version of a model, sent from the tensors' own memory, so leave them unchanged until this settles. If
+   * any server does not commit it, this rejects with a `PushError`.
+   */
   async push(model: string, tensors: NamedVariables, options: PushOptions = {}): Promise<Pushed> {
     checkObject('options', options);
     return this.#push(model, memorySource(tensors), options);
   }
 
-  /** As `push`, for whatever `openTensorFile` opens, or has opened. Only a few ranges are in memory at a time. */
+  /** Makes a new version of a model from a tensor file or a model's folder, holding only a little in memory at a time. */
   async pushFile(
     model: string,
     path: string | URL | TensorFile,
@@ -89,7 +104,10 @@ export class StoreClient extends Channel {
     }
   }
 
-  /** One version's tensors, read straight into their places. After a failure the contents of `into` are unspecified. */
+  /**
+   * Fetches a model's tensors, by default from its latest version, reading each straight into its place. An unknown
+   * model or version is `NOT_FOUND`. After a failure, the contents of `into` are unspecified.
+   */
   async pull(model: string, options: PullOptions = {}): Promise<Model> {
     checkObject('options', options);
     const into = destinationsOf(options.into ?? {});
@@ -100,7 +118,10 @@ export class StoreClient extends Channel {
     }));
   }
 
-  /** As `pull`, into a file or a folder, with the metadata. Only a few ranges are in memory at a time. */
+  /**
+   * Writes a version of a model and its metadata to a file or a folder; a failure leaves an existing file whole. Only a
+   * little is in memory at a time, unless the tensors include a `SelectedRows`.
+   */
   async pullFile(model: string, file: string | URL, options: PullFileOptions = {}): Promise<ModelInfo> {
     const path = pathText(file);
     return this.withPull(model, options, async (pull) => {
@@ -121,12 +142,12 @@ export class StoreClient extends Channel {
     });
   }
 
-  /** A version's metadata, and its tensors' names, dtypes, shapes and sizes. */
+  /** Fetches a version's metadata, and its tensors' names, dtypes, shapes and sizes, without their elements. */
   describe(model: string, options: SelectOptions = {}): Promise<ModelInfo> {
     return this.withPull(model, options, (pull) => Promise.resolve(infoOf(pull)));
   }
 
-  /** The versions that are kept, sorted by model and then by number. */
+  /** Lists every version that the store keeps, sorted by model and then by number. */
   list(options: StoreCallOptions = {}): Promise<VersionInfo[]> {
     return this.onFirst(options, async (own) => {
       const all: VersionInfo[] = [];
@@ -147,7 +168,7 @@ export class StoreClient extends Channel {
     });
   }
 
-  /** Pulls in progress are not disturbed. It is `NOT_FOUND` only if no server had it. */
+  /** Deletes a model or one version, without disturbing pulls in progress. It is `NOT_FOUND` only if no server had it. */
   async delete(model: string, options: DeleteOptions = {}): Promise<void> {
     const { servers, leftOut } = await this.serversFor(options);
     const { version } = options;
@@ -166,9 +187,9 @@ export class StoreClient extends Channel {
   }
 
   /**
-   * Gives the model's latest version whenever that has changed, so a slow loop skips versions. Once a server has
-   * answered, it outlasts broken connections and restarts. It ends when the loop is left, and fails when the signal
-   * fires or the client closes.
+   * Yields the model's latest version whenever that changes, so a slow loop skips versions. Once a server has answered,
+   * it outlasts broken connections and restarts. It ends when you leave the loop, and fails when the signal fires or
+   * the client closes.
    */
   async *watch(model: string, options: WatchOptions = {}): AsyncGenerator<VersionInfo, void, void> {
     checkObject('options', options);

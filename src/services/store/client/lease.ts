@@ -15,7 +15,7 @@ import { fromServer } from '../refusals.js';
 import { Turns } from '../turns.js';
 import { BatchSize } from './batch-size.js';
 
-/** Each applies to every call that the operation makes. */
+/** The call options of a `StoreClient`'s methods. An operation is several calls, and `timeoutMs` applies to each. */
 export type StoreCallOptions = Omit<BaseCallOptions, 'onRelease' | 'requestCode' | 'backupRequestMs'>;
 
 const RETRY_PAUSE_MS = 200;

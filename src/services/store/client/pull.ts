@@ -1,5 +1,4 @@
 // Reading one version from one server, into tensors or as a stream of bytes.
-import { getHeapStatistics } from 'node:v8';
 import { isMap } from 'node:util/types';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import { allocate, free } from '../../../core/buffer/pool.js';
@@ -7,6 +6,7 @@ import { checkInteger } from '../../../core/checks.js';
 import type { Device } from '../../../core/device/device.js';
 import { appendElements, type Elements } from '../../../core/device/span.js';
 import { asError, fieldError, inContext, limitError } from '../../../core/errors.js';
+import { HEAP_LIMIT } from '../../../core/heap.js';
 import { built } from '../../../core/protobuf/parts.js';
 import { SelectedRows } from '../../../core/tensor/selected-rows.js';
 import { Tensor } from '../../../core/tensor/tensor.js';
@@ -16,34 +16,38 @@ import { tensorMap, type Tensors } from '../../../schema/payload/layout.js';
 import { checkCrc } from '../checksum.js';
 import { bytesOf, checkModelName, heapBytesOf, metadataFrom, pageBytes, readManifest } from '../manifest.js';
 import { valuesOf, versionFrom, withRowIds, type ModelTensor, type VersionInfo } from '../manifest.js';
-import { MAX_BUFFERED_BYTES } from './batch-size.js';
+import { bufferedSize } from './batch-size.js';
 import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch, type Indexed } from './batches.js';
 import type { Lease } from './lease.js';
 import { checkTransfer, type TransferOptions } from './push.js';
 import { checkSelectors, namesToLookUp, select, type Selector } from './selection.js';
 
+/** Chooses a version of a model, and some of its tensors. */
 export interface SelectOptions extends TransferOptions {
-  /** The latest, unless set. */
+  /** The version to read. The default is the latest. */
   readonly version?: number;
-  /** All of the tensors, unless set. One that matches nothing is `NOT_FOUND`. */
+  /** The names or patterns of the tensors to read. The default is all. One that matches nothing is `NOT_FOUND`. */
   readonly names?: readonly Selector[];
 }
 
+/** The options of `StoreClient.pull`. */
 export interface PullOptions extends SelectOptions {
-  /** By name, tensors to fill in place of new memory. Each must be among those pulled, with its dtype and shape. */
+  /** Your own tensors, by name, to fill in place of new memory. Each must be among those pulled, with its dtype and shape. */
   readonly into?: Tensors | ReadonlyMap<string, ModelTensor>;
 }
 
-/** A version, as one server has it. Its counts are of the whole version, whatever was selected. */
+/** A version of a model as one server has it. Its counts are of the whole version, whatever was selected. */
 export interface FoundVersion extends VersionInfo {
+  /** The address of the server that it was read from. */
   readonly server: string;
+  /** The strings that were pushed with the version, by key. */
   readonly metadata: Map<string, string>;
 }
 
 const MAX_RUN_BYTES = 1024 * 1024 * 1024;
 const MAX_RUN_TENSORS = 4096;
 /** What a server's listing may take. */
-export const MAX_LISTING_HEAP = Math.floor(getHeapStatistics().heap_size_limit / 4);
+export const MAX_LISTING_HEAP = Math.floor(HEAP_LIMIT / 4);
 
 export function checkSelection(model: string, options: SelectOptions): void {
   checkModelName(model);
@@ -170,7 +174,7 @@ export class Pull {
       return into.get(info.name) ?? (made.get(info) as Tensor);
     };
     try {
-      for (const batch of this.#batchesOf(this.infos, Infinity)) {
+      for (const batch of this.#batchesOf(this.infos)) {
         const { ranges } = batch;
         await this.#read(
           batch,
@@ -187,7 +191,7 @@ export class Pull {
 
   /** The elements of these tensors, end to end. Each batch's bytes are the caller's to dispose of. */
   batches(infos: readonly Indexed[]): AsyncGenerator<{ batch: Batch; bytes: IOBuf }, void> {
-    return oneAhead(this.#batchesOf(infos, MAX_BUFFERED_BYTES), async (batch) => {
+    return oneAhead(this.#batchesOf(infos, bufferedSize), async (batch) => {
       const place = allocate(batch.byteLength, 'any');
       try {
         await this.#read(batch, [place]);
@@ -202,9 +206,9 @@ export class Pull {
     return this.#lease.release();
   }
 
-  #batchesOf(infos: readonly Indexed[], most: number): Iterable<Batch> {
+  #batchesOf(infos: readonly Indexed[], sizeFor = (wanted: number): number => wanted): Iterable<Batch> {
     const { maxBodySize, batchSize } = this.#lease;
-    return batchesOf(infos, maxBodySize, () => Math.min(most, batchSize.bytes));
+    return batchesOf(infos, maxBodySize, () => sizeFor(batchSize.bytes));
   }
 
   async #read(batch: Batch, places: readonly Elements[]): Promise<void> {

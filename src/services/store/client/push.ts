@@ -19,34 +19,52 @@ import { batchesOf, oneAhead, rangeMessage, RunningCrc, type Batch } from './bat
 import { pauseSince, type Lease, type StoreCallOptions } from './lease.js';
 import type { Source } from './source.js';
 
+/** The options that pushes and pulls both take. */
 export interface TransferOptions extends StoreCallOptions {
-  /** Verifies a CRC32C of each whole tensor, from the memory or the file of whoever pushed it. */
+  /** Verifies each tensor's CRC32C from end to end, and fails with `BAD_CHECKSUM`. It is off unless the client has it on. */
   readonly checksum?: StoreCallOptions['checksum'];
-  /** Runs after each range, with the bytes of elements that have been moved and that there are. */
+  /** Runs after each range of the transfer, with the bytes of elements moved so far and their total. */
   readonly onProgress?: (done: number, total: number) => void;
 }
 
+/** The options of `StoreClient.push`. */
 export interface PushOptions extends TransferOptions {
-  /** A file's own, unless set. */
+  /** Strings to store with the version, by key. For `pushFile`, the default is the file's own metadata. */
   readonly metadata?: Metadata;
-  /** Keeps the latest version's other tensors and metadata. Otherwise the new version has only what is pushed. */
+  /** Keeps the latest version's other tensors and metadata. By default the new version has only what is pushed. */
   readonly merge?: boolean;
   /** Fails with `MISMATCH` unless this is the latest version when the push commits. 0 means that there is none. */
   readonly expectedVersion?: number;
 }
 
-/** What became of a push on one server. */
+/** What became of a push on one server: either a `version` or an `error`. */
 export type PushOutcome =
-  | { readonly server: string; readonly version: number; readonly error?: undefined }
-  | { readonly server: string; readonly version?: undefined; readonly error: TensorwireError };
+  | {
+      /** The address of the server. */
+      readonly server: string;
+      /** The number of the version that the server committed. */
+      readonly version: number;
+      /** It is absent, since the server committed the push. */
+      readonly error?: undefined;
+    }
+  | {
+      /** The address of the server. */
+      readonly server: string;
+      /** It is absent, since the push failed on the server. */
+      readonly version?: undefined;
+      /** Why the push failed on the server. */
+      readonly error: TensorwireError;
+    };
 
-/** The version that the first server committed. Each server counts its own. */
+/** The result of a push: the version as the first server committed it. Each server counts its own versions. */
 export interface Pushed extends VersionInfo {
+  /** The version that each server committed. */
   readonly outcomes: readonly PushOutcome[];
 }
 
-/** A push that some server did not commit. Its code and details are the first such server's. */
+/** The error of a push that some server did not commit. Its code and details are those of the first such server. */
 export class PushError extends TensorwireError {
+  /** The version or the error of each server. Those that have a version keep it. */
   readonly outcomes: readonly PushOutcome[];
 
   /** @internal */
@@ -129,8 +147,7 @@ export async function push(
   try {
     await onEach((lease) => lease.begin('BeginPush', request).then(() => declare(lease, source)));
     const maxBodySize = Math.min(...live().map((lease) => lease.maxBodySize));
-    const wanted = (): number =>
-      Math.min(source.maxBatchBytes, ...live().map((lease) => lease.batchSize.bytes));
+    const wanted = (): number => source.batchBytes(Math.min(...live().map((lease) => lease.batchSize.bytes)));
     const batches = live().length > 0 ? batchesOf(source.infos, maxBodySize, wanted) : [];
     let done = 0;
     for await (const { ranges, bytes } of oneAhead(batches, load)) {

@@ -3,7 +3,7 @@ import { checkText, invalid, isList } from '../../../core/checks.js';
 import { TensorwireError } from '../../../core/errors.js';
 import { show } from '../../../core/text.js';
 
-/** A name, or a pattern: a RegExp, or a text in which `*` stands for any characters. */
+/** Selects tensors by an exact name, by a text in which `*` stands for any characters, or by a RegExp. */
 export type Selector = string | RegExp;
 
 /** So few names that they fit any frame are looked up by the server, which spares listing the rest. */

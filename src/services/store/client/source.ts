@@ -8,12 +8,13 @@ import { elementsIn } from '../../../files/layout.js';
 import type { TensorFile } from '../../../files/tensor-file.js';
 import { checkName } from '../../../schema/payload/paced-fields.js';
 import { infoOf, type TensorInfo } from '../manifest.js';
-import { MAX_BUFFERED_BYTES } from './batch-size.js';
+import { bufferedSize } from './batch-size.js';
 import type { Batch, Indexed } from './batches.js';
 
 export interface Source {
   readonly infos: readonly Indexed[];
-  readonly maxBatchBytes: number;
+  /** The size that a batch should have, given the one that suits the connection. */
+  batchBytes(wanted: number): number;
   /** The batches are asked for in order, one at a time. The result is the caller's to dispose of. */
   bytesOf(batch: Batch): Promise<IOBuf>;
   close(): Promise<void>;
@@ -35,7 +36,7 @@ export function memorySource(tensors: NamedVariables): Source {
   const all = elementsIn(variables, [...variables.keys()]);
   return {
     infos,
-    maxBatchBytes: Infinity,
+    batchBytes: (wanted) => wanted,
     bytesOf: ({ byteLength }) => Promise.resolve(all.cut(byteLength)),
     close: () => (all.dispose(), Promise.resolve()),
   };
@@ -74,5 +75,5 @@ export async function fileSource({ entries }: TensorFile): Promise<Source> {
       free(bytes);
     }
   };
-  return { infos: indexed(infos), maxBatchBytes: MAX_BUFFERED_BYTES, bytesOf, close };
+  return { infos: indexed(infos), batchBytes: bufferedSize, bytesOf, close };
 }

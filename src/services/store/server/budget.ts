@@ -1,6 +1,6 @@
 import { totalmem } from 'node:os';
-import { getHeapStatistics } from 'node:v8';
 import { inContext, limitError } from '../../../core/errors.js';
+import { HEAP_LIMIT } from '../../../core/heap.js';
 import { RpcCode } from '../../../core/rpc-codes.js';
 import type { Lod } from '../../../core/tensor/lod.js';
 import { variableBytes, type Variable } from '../../../core/tensor/variable.js';
@@ -8,8 +8,9 @@ import { refusal } from '../../../rpc/message-options.js';
 import { heapBytesOf } from '../manifest.js';
 import { checkLimit } from '../../../rpc/server/options.js';
 
+/** The limit on what clients may store on a server. */
 export interface StoreLimits {
-  /** The most bytes of variables that peers may leave on the server: half of this machine's or container's memory. */
+  /** The most bytes that clients may store on the server. The default is half of the machine's or container's memory. */
   readonly maxStoreBytes?: number;
 }
 
@@ -38,7 +39,7 @@ export class StoreBudget {
   constructor({ maxStoreBytes }: StoreLimits, heapShare = 1 / 4) {
     const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
     this.#maxBytes = checkLimit('maxStoreBytes', maxStoreBytes ?? Math.floor(memory / 2));
-    this.#maxHeapBytes = Math.floor(getHeapStatistics().heap_size_limit * heapShare);
+    this.#maxHeapBytes = Math.floor(HEAP_LIMIT * heapShare);
   }
 
   get bytes(): number {

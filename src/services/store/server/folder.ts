@@ -1,17 +1,16 @@
 // A store's versions on disk: MODEL/VERSION/ is a folder as Hugging Face lays one out, with a `tensorwire.json` too.
-import { once } from 'node:events';
-import { link, mkdir, mkdtemp, open, readdir, readFile, rename, rm, rmdir, stat } from 'node:fs/promises';
-import { createServer, type Server } from 'node:net';
+import { link, mkdir, mkdtemp, open, readdir, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { ignore } from '../../../core/abort.js';
 import { IOBuf } from '../../../core/buffer/iobuf.js';
 import type { Device } from '../../../core/device/device.js';
-import { fieldError, inContext, ioError, TensorwireError } from '../../../core/errors.js';
+import { fieldError, inContext, ioError, type TensorwireError } from '../../../core/errors.js';
 import { writeAtomically } from '../../../files/atomic-write.js';
 import { within } from '../../../files/errors.js';
-import { escapedName } from '../../../files/folder.js';
+import { escapedName, ignoresCase, refuseCaseTwins } from '../../../files/folder.js';
 import { writeTensors } from '../../../files/tensor-file.js';
 import type { StoreBudget } from './budget.js';
+import { lockFolder, type Unlock } from './folder-lock.js';
 import {
   indexOf,
   parseRecord,
@@ -28,6 +27,8 @@ import type { Version } from './version.js';
 const UNFINISHED = '.unfinished-';
 
 async function syncFolder(path: string): Promise<void> {
+  // Windows refuses to flush a folder.
+  if (process.platform === 'win32') return;
   const handle = await open(path, 'r');
   await handle.sync().finally(() => handle.close());
 }
@@ -41,36 +42,21 @@ function withoutPaths(action: string, thrown: unknown): TensorwireError {
   return Object.assign(fieldError(code, field, value, `the server cannot ${action}`), { cause });
 }
 
-/** An abstract socket's name is held by one process at a time, and is free again however that ends. */
-async function lock(dir: string): Promise<Server> {
-  const { dev, ino } = await stat(dir, { bigint: true });
-  const holder = createServer((socket) => socket.destroy()).unref();
-  await once(holder.listen({ path: `\0tensorwire-store-${dev}-${ino}`, exclusive: true }), 'listening').catch(
-    (thrown: unknown) => {
-      const taken = (thrown as NodeJS.ErrnoException).code === 'EADDRINUSE';
-      throw taken
-        ? new TensorwireError('IO', 'another store is using it', { field: 'dir', value: dir })
-        : thrown;
-    },
-  );
-  return holder;
-}
-
 export class StoreFolder {
   readonly #dir: string;
-  readonly #lock: Server;
+  readonly #unlock: Unlock;
   readonly #files = new WeakMap<Version, readonly SavedFile[]>();
 
-  private constructor(dir: string, holder: Server) {
+  private constructor(dir: string, unlock: Unlock) {
     this.#dir = dir;
-    this.#lock = holder;
+    this.#unlock = unlock;
   }
 
   static open(dir: string): Promise<StoreFolder> {
     return within(dir, async () => {
       try {
         await mkdir(dir, { recursive: true });
-        return new StoreFolder(resolve(dir), await lock(dir));
+        return new StoreFolder(resolve(dir), await lockFolder(dir));
       } catch (thrown) {
         throw ioError('keep a store there', thrown);
       }
@@ -102,6 +88,7 @@ export class StoreFolder {
   async save(version: Version, base: Version | undefined): Promise<void> {
     const target = this.#pathOf(version);
     const files = planFiles(version, base && this.#files.get(base));
+    if (ignoresCase()) await this.#refuseTwin(escapedName(version.model));
     let made: string | undefined;
     try {
       made = await mkdtemp(join(this.#dir, UNFINISHED));
@@ -150,7 +137,14 @@ export class StoreFolder {
   }
 
   async close(): Promise<void> {
-    await once(this.#lock.close(), 'close');
+    await this.#unlock();
+  }
+
+  async #refuseTwin(name: string): Promise<void> {
+    const present = await readdir(this.#dir).catch((thrown: unknown) =>
+      Promise.reject(withoutPaths('save the version', thrown)),
+    );
+    refuseCaseTwins('model', [...present.filter((each) => each.toLowerCase() === name.toLowerCase()), name]);
   }
 
   #pathOf({ model, number }: Pick<Version, 'model' | 'number'>): string {

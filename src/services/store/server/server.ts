@@ -26,12 +26,16 @@ import { Models } from './models.js';
 import { OutgoingPull } from './outgoing-pull.js';
 import type { Summary } from './version.js';
 
+/** The options of a `StoreServer`. */
 export interface StoreServerOptions extends ServerOptions, StoreLimits {
-  /** How many versions of each model are kept: 1. */
+  /** The number of versions of each model that are kept. The default is 1. */
   readonly keep?: number;
-  /** How long a push or a pull whose connection has closed can be resumed: 30 s. It ends sooner if its room is needed. */
+  /**
+   * The milliseconds for which a push or a pull can be resumed after its connection has closed, unless its room is
+   * needed sooner. The default is 30 s.
+   */
   readonly resumeMs?: number;
-  /** How long one whose connection is open may go without a call: 10 minutes. */
+  /** The milliseconds for which a push or a pull on an open connection may make no call. The default is 10 minutes. */
   readonly maxIdleMs?: number;
 }
 
@@ -63,7 +67,7 @@ function route<Name extends StoreCall, Request = RequestOf<Name>>(
   };
 }
 
-/** Keeps versions of whole models, for `StoreClient`s to push and pull. */
+/** A `Server` that keeps versions of whole models in memory, for a `StoreClient` to push and pull. */
 export class StoreServer extends Server {
   /** @internal */
   readonly models: Models;
@@ -72,7 +76,7 @@ export class StoreServer extends Server {
   readonly #watches = new Set<() => void>();
   #closed: Promise<void> | undefined;
 
-  /** A store in memory alone. */
+  /** Makes a store that is only in memory. For one that also saves to a folder, use `StoreServer.open`. */
   constructor(options: StoreServerOptions = {}) {
     super(options);
     if ('dir' in options && options.dir !== undefined)
@@ -153,7 +157,7 @@ export class StoreServer extends Server {
     ]);
   }
 
-  /** A store that saves each version in `dir` before it answers. It starts with the versions that are there. */
+  /** Makes a store that saves each version in `dir` before it answers the push, and starts with the versions there. */
   static async open(dir: string, options: StoreServerOptions = {}): Promise<StoreServer> {
     checkObject('options', options);
     const server = new StoreServer(options);
@@ -169,12 +173,12 @@ export class StoreServer extends Server {
     }
   }
 
-  /** What counts against `maxStoreBytes` now: the versions that are kept or being read, and the pushes in progress. */
+  /** The bytes that count against `maxStoreBytes` now: versions that are kept or being read, and pushes in progress. */
   get storedBytes(): number {
     return this.models.budget.bytes;
   }
 
-  /** It also frees the models' memory. */
+  /** Stops the server as `Server.close` does, and then frees the models' memory. */
   override async close(options?: CloseOptions): Promise<void> {
     await super.close(options);
     this.#leases.close();

@@ -3,10 +3,13 @@ import { openStream, PIPE_OPEN } from './ends.js';
 import { pipeSettings, type PipeOptions } from './options.js';
 import { Pipe } from './pipe.js';
 
-/** A channel's deadline, retries and interceptors are for opening the pipe. */
+/** The options of `connect`. The deadline, retries and interceptors among them apply only to opening the pipe. */
 export interface ConnectOptions extends PipeOptions, Omit<ChannelOptions, 'contentType' | 'device'> {}
 
-/** A pipe on a connection of its own, or on a channel's. It can be used at once; if it cannot be opened, that is its error. */
+/**
+ * Opens a pipe to a listener's address, or over a channel's connection. The pipe can be used at once; if it cannot be
+ * opened, its operations fail with the reason.
+ */
 export function connect(target: string | Channel, options: ConnectOptions = {}): Pipe {
   const settings = pipeSettings(options);
   const channel = new Channel(target, options);

@@ -14,23 +14,31 @@ import { tensorInfoFrom, writeTensorInfo } from '../../../schema/payload/tensor-
 
 const MAX_PARTS = MESSAGE_LIMITS.maxTensors;
 
+/** Describes one payload of raw bytes in a pipe's message. */
 export interface PayloadDescriptor {
+  /** The size of the payload, in bytes. */
   readonly byteLength: number;
+  /** The text that the sender attached to the payload. It is empty if there is none. */
   readonly metadata: string;
 }
 
+/** Describes one tensor in a pipe's message. */
 export interface TensorDescriptor extends Omit<CheckedTensor, 'lengthPrefix'> {
+  /** The text that the sender attached to the tensor. It is empty if there is none. */
   readonly metadata: string;
-  /** As the sender names it. */
+  /** The device that the tensor was sent from, under the sender's name for it. */
   readonly sourceDevice: Device;
-  /** Where the sender wants it, if it has said. */
+  /** The device on which the sender requires the tensor to be placed, if it named one. */
   readonly targetDevice: Device | undefined;
 }
 
-/** What a message holds, without the memory. */
+/** Describes what a pipe's next message holds, so that the receiver can choose memory for it. */
 export interface Descriptor {
+  /** The text that the sender attached to the message. It is empty if there is none. */
   readonly metadata: string;
+  /** The message's payloads of raw bytes, in order. */
   readonly payloads: readonly PayloadDescriptor[];
+  /** The message's tensors, in order. */
   readonly tensors: readonly TensorDescriptor[];
 }
 

@@ -11,19 +11,25 @@ import { checkFits, Filling, type Fills, type Placer } from '../../../schema/pay
 import { type Descriptor, type TensorDescriptor, type WireDescriptor } from './descriptor.js';
 import { listOf } from './outgoing.js';
 
-/** Where a message goes. A list has an entry for each part, and `undefined` there asks for new memory. */
+/** The memory that `Pipe.read` fills. Whatever it leaves out is newly allocated. */
 export interface Allocation {
+  /** For each payload in order, a buffer of exactly its size, or `undefined` for new memory. */
   readonly payloads?: readonly (Bytes | undefined)[];
+  /** For each tensor in order, one with the same dtype and shape, or `undefined` for new memory. */
   readonly tensors?: readonly (TensorLike | undefined)[];
-  /** Of new tensors for which the sender named none: `cpu`. */
+  /** Where new tensors are allocated if the sender named no `targetDevice`. The default is `cpu`. */
   readonly device?: Device;
 }
 
+/** A message that was read from a pipe. */
 export interface Message {
+  /** The text that the sender attached to the message. It is empty if there is none. */
   readonly metadata: string;
+  /** The message's payloads of raw bytes, in order. */
   readonly payloads: Uint8Array[];
+  /** The message's tensors, in order. They are yours to dispose of. */
   readonly tensors: Tensor[];
-  /** For the parts' own names and metadata. */
+  /** The message's descriptor, which has the names and the metadata of its parts. */
   readonly descriptor: Descriptor;
 }
 

@@ -10,14 +10,15 @@ import { PIPE_OPEN, pipeHandler } from './ends.js';
 import { pipeSettings, type PipeOptions } from './options.js';
 import { signalOf, type Pipe } from './pipe.js';
 
+/** The options of `listen`, for the listener and for the pipes that it accepts. */
 export interface ListenOptions extends PipeOptions, Omit<ServerOptions, 'http' | 'device'> {
-  /** How many pipes may wait for `accept`: 128. More are refused. */
+  /** The most pipes that may wait for `accept`. Further ones are refused. The default is 128. */
   readonly backlog?: number;
 }
 
 const closedError = (): TensorwireError => new TensorwireError('CLOSED', 'the listener was closed');
 
-/** Gives out pipes in the order in which they connected. */
+/** Accepts pipes, in the order in which they connected. Get one from `listen`. */
 export class Listener implements AsyncIterable<Pipe> {
   readonly #server: Server;
   readonly #arrived: Pipe[] = [];
@@ -47,12 +48,12 @@ export class Listener implements AsyncIterable<Pipe> {
     return listener;
   }
 
-  /** As `connect` takes it. It is empty until the server that it was given listens. */
+  /** The address to give to `connect`. For a listener on your own server, it is empty until that server listens. */
   get address(): string {
     return this.#server.address;
   }
 
-  /** The next pipe. Several calls may wait. */
+  /** Resolves with the next pipe, or rejects with `CLOSED` once the listener has closed. Several calls may wait. */
   accept(options: Abortable = {}): Promise<Pipe> {
     return new Promise((resolve, reject) => {
       const signal = signalOf('the accept', options);
@@ -71,7 +72,7 @@ export class Listener implements AsyncIterable<Pipe> {
     });
   }
 
-  /** Ends when the listener is closed. */
+  /** Yields each pipe as it connects, until the listener is closed. */
   async *[Symbol.asyncIterator](): AsyncGenerator<Pipe, void, void> {
     for (let pipe; (pipe = await this.accept().catch(() => undefined));) yield pipe;
   }
@@ -81,6 +82,7 @@ export class Listener implements AsyncIterable<Pipe> {
     void this.#server.close({ graceMs: Infinity });
   }
 
+  /** Calls `close` at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.close();
   }
@@ -99,7 +101,10 @@ export class Listener implements AsyncIterable<Pipe> {
   }
 }
 
-/** `where` is `host:port`, `unix:path`, `shm://name`, or a server to answer on: a free port on loopback unless given. */
+/**
+ * Listens for pipes at `host:port`, `unix:path` or `shm://name`, or on your own `Server`. The default is a free port of
+ * 127.0.0.1.
+ */
 export function listen(
   where: string | Server = '127.0.0.1:0',
   options: ListenOptions = {},

@@ -1,13 +1,14 @@
 import { checkInteger, checkObject } from '../../../core/checks.js';
 
+/** The flow control and the limits of a pipe. */
 export interface PipeOptions {
-  /** A write waits while this many bytes have been sent and not yet read by the peer: 2 MiB. */
+  /** A write waits while this many bytes are unread by the peer. The default is 2 MiB. */
   readonly windowSize?: number;
-  /** How many writes, and how many reads, may be in progress: 4096. More are refused. */
+  /** The most writes, and the most reads, in progress at once. Further ones are refused. The default is 4096. */
   readonly maxQueued?: number;
-  /** The most new memory that one `read` allocates: 4 GiB. */
+  /** The most bytes of new memory that one `read` allocates. The default is 4 GiB. */
   readonly maxMessageSize?: number;
-  /** The largest descriptor, with all its metadata, to send or accept: 16 MiB. At least 1 MiB. */
+  /** The most bytes in a descriptor with all its metadata, from 1 MiB to 256 MiB. The default is 16 MiB. */
   readonly maxDescriptorSize?: number;
   /** @internal As for a `Method`: with false, tensors are copied both ways even at a `shm://` address. */
   readonly shares?: boolean;

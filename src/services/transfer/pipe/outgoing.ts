@@ -10,22 +10,33 @@ import type { StreamEnd } from '../../../protocol/baidu-std/stream/stream-end.js
 import { checkName } from '../../../schema/payload/paced-fields.js';
 import { checkPartCount, writeDescriptor, type OutgoingDescriptor } from './descriptor.js';
 
+/** Raw bytes to write to a pipe, with their own metadata. */
 export interface OutgoingPayload {
+  /** The bytes, which are sent by reference. */
   readonly data: Bytes;
+  /** A text that the receiver finds in the payload's descriptor. */
   readonly metadata?: string;
 }
 
+/** A tensor to write to a pipe, with its own name, metadata or target device. */
 export interface OutgoingTensor {
+  /** The tensor, which is sent by reference. */
   readonly tensor: TensorLike;
+  /** A name that the receiver finds in the tensor's descriptor. */
   readonly name?: string;
+  /** A text that the receiver finds in the tensor's descriptor. */
   readonly metadata?: string;
-  /** Where the receiver must place it. */
+  /** The device on which the receiver must place the tensor, under the receiver's name for it. */
   readonly targetDevice?: Device;
 }
 
+/** A message to write to a pipe. Every part is optional. */
 export interface OutgoingMessage {
+  /** A text that the receiver sees before it reads the payloads and tensors. */
   readonly metadata?: string;
+  /** Raw bytes to send by reference, in order. */
   readonly payloads?: readonly (Bytes | OutgoingPayload)[];
+  /** Tensors to send by reference, in order. */
   readonly tensors?: readonly (TensorLike | OutgoingTensor)[];
 }
 

@@ -18,8 +18,9 @@ import { Outgoing, type OutgoingMessage } from './outgoing.js';
 import { PipeReader } from './reader.js';
 import { PipeWriter } from './writer.js';
 
+/** The options of `Pipe.close`. */
 export interface ClosePipeOptions extends Abortable {
-  /** With false, what is unwritten is dropped, and the peer gets an error in place of an orderly end. */
+  /** Whether queued messages are written first, as by default. With false they are dropped, and the peer gets an error. */
   readonly flush?: boolean;
 }
 
@@ -32,9 +33,9 @@ export function signalOf(what: string, options: Abortable): AbortSignal | undefi
 }
 
 /**
- * Ordered messages of tensors, in both directions. Every operation settles exactly once. The first error sticks: it
- * fails what is pending and all that follows, except that messages which had arrived from a peer that has gone can
- * still be read. A pipe keeps the process running until it is closed.
+ * Carries ordered messages of tensors in both directions. Get one from `connect` or a `Listener`. The first error fails
+ * every pending and later operation, except that messages which had arrived from a peer that has gone can still be
+ * read. A pipe keeps the process running until it is closed.
  */
 export class Pipe implements AsyncIterable<Message> {
   /** @internal Resolves, with the reason, once nothing more can be written. */
@@ -72,20 +73,21 @@ export class Pipe implements AsyncIterable<Message> {
     });
   }
 
-  /** The other end's address, once it is open. It starts with `shm:` at a `shm://` address. */
+  /** The address of the other end, once the pipe is open. It starts with `shm:` at a `shm://` address. */
   get peer(): string | undefined {
     return this.#peer;
   }
 
-  /** Resolves once it is open. Nothing has to wait for this: earlier calls are queued. */
+  /** Resolves once the pipe is open. You need not wait for it, since earlier operations are queued. */
   async ready(options: Abortable = {}): Promise<void> {
     await unlessAborted('the wait', this.#opened.catch(ignore), signalOf('the wait', options));
     if (this.#error) throw this.#error;
   }
 
   /**
-   * Sends a message by reference: leave its memory unchanged until this settles. That means that the memory is free, and
-   * not that the peer has it. An abort withdraws a message that has not begun, and otherwise fails the pipe.
+   * Sends a message by reference, so leave its memory unchanged until this settles. Resolving means that the memory is
+   * free, not that the peer has the message. An abort withdraws a message that has not begun, and otherwise fails the
+   * pipe.
    */
   async write(message: OutgoingMessage, options: Abortable = {}): Promise<void> {
     const signal = signalOf('the write', options);
@@ -99,20 +101,26 @@ export class Pipe implements AsyncIterable<Message> {
   }
 
   /**
-   * Reads the message that was last described. An allocation that does not fit is refused, and the message stays. An
-   * abort drops the rest of the message. Once this has settled, nothing more is written to the allocation.
+   * Reads the message that `readDescriptor` last described. An allocation that does not fit is `MISMATCH`, and the
+   * message stays. An abort drops the rest of the message. Once this has settled, nothing more is written to the
+   * allocation.
    */
   async read(allocation: Allocation & Abortable = {}): Promise<Message> {
     return this.#reader.read(allocation, signalOf('the read', allocation));
   }
 
-  /** Drops the message that was last described. */
+  /** Drops the message that `readDescriptor` last described. */
   skip(): void {
     this.#reader.skip();
   }
 
-  /** `readDescriptor` and then `read` into new memory. A message that cannot be allocated stays for the next read. */
-  async receive(options: Abortable & { readonly device?: Device } = {}): Promise<Message> {
+  /** Waits for the next message and reads it into new memory. One that cannot be allocated stays for the next read. */
+  async receive(
+    options: Abortable & {
+      /** Where tensors are allocated if the sender named no `targetDevice`. The default is `cpu`. */
+      readonly device?: Device;
+    } = {},
+  ): Promise<Message> {
     const signal = signalOf('the read', options);
     return this.#reader.nextDescriptor(() => {
       try {
@@ -124,7 +132,7 @@ export class Pipe implements AsyncIterable<Message> {
     }, signal);
   }
 
-  /** Ends when either side closes in order. Leaving the loop early leaves the pipe open. */
+  /** Yields each message until either side closes in order. Leaving the loop early leaves the pipe open. */
   async *[Symbol.asyncIterator](): AsyncGenerator<Message, void, void> {
     for (;;) {
       const message = await this.receive().catch((thrown: unknown) => {
@@ -136,8 +144,8 @@ export class Pipe implements AsyncIterable<Message> {
   }
 
   /**
-   * Fails reads with `CLOSED`, writes what is queued, and resolves once the peer's side has it all; or rejects if some
-   * could not be written. An abort stops the flush.
+   * Fails reads with `CLOSED`, writes what is queued, and resolves once the peer's side has it all. It rejects if
+   * something could not be written. An abort stops the flush.
    */
   async close(options: ClosePipeOptions = {}): Promise<void> {
     checkObject('options', options);
@@ -154,6 +162,7 @@ export class Pipe implements AsyncIterable<Message> {
     stopListening();
   }
 
+  /** Calls `close` at the end of an `await using` block. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

@@ -4,12 +4,13 @@ import { randomUUID } from 'node:crypto';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { pathToFileURL } from 'node:url';
 import { Worker } from 'node:worker_threads';
 import { ignore, unlessAborted } from '../../../core/abort.js';
-import { HAS_SHARED_MEMORY } from '../../../core/buffer/shared.js';
+import { hasSharedMemory } from '../../../core/buffer/shared.js';
 import { checkText } from '../../../core/checks.js';
 import { asError, TensorwireError } from '../../../core/errors.js';
+import { packageFolder, VERSION } from '../../../core/package.js';
 import type { Tensor } from '../../../core/tensor/tensor.js';
 import { listen } from '../pipe/listener.js';
 import type { Pipe } from '../pipe/pipe.js';
@@ -17,7 +18,6 @@ import { packItem } from './items.js';
 import { sourceOver } from './over-pipe.js';
 import type { ManagedSource } from './source.js';
 
-const MAIN = new URL('child-main.js', import.meta.url);
 /** A child's pipe breaks just before it is known to have ended. */
 const EXIT_LAG_MS = 500;
 
@@ -27,8 +27,16 @@ interface Child {
   kill(): void;
 }
 
-function startWorker(address: string): Child {
-  const worker = new Worker(MAIN, { argv: [address], execArgv: [] });
+/** It is taken from the installed package, since a bundle does not have it. */
+function mainFile(): string {
+  const folder = packageFolder();
+  if (folder !== undefined) return join(folder, 'dist/services/transfer/prefetch/child-main.js');
+  const text = `a source in a worker or a process needs tensorwire ${VERSION} to be installed where the bundle runs`;
+  throw new TensorwireError('UNSUPPORTED', text);
+}
+
+function startWorker(main: string, address: string): Child {
+  const worker = new Worker(main, { argv: [address], execArgv: [] });
   let cause = '';
   worker.on('error', (error) => (cause = `: ${asError(error).message}`));
   const ended = new Promise<string>((resolve) =>
@@ -39,8 +47,8 @@ function startWorker(address: string): Child {
   return { ended, kill: () => void worker.terminate() };
 }
 
-function startProcess(address: string): Child {
-  const child = spawn(process.execPath, [fileURLToPath(MAIN), address], {
+function startProcess(main: string, address: string): Child {
+  const child = spawn(process.execPath, [main, address], {
     stdio: ['ignore', 'inherit', 'inherit'],
   });
   const ended = new Promise<string>((resolve) => {
@@ -55,24 +63,25 @@ function startProcess(address: string): Child {
 }
 
 function childSource<T>(
-  start: (address: string) => Child,
+  start: (main: string, address: string) => Child,
   module: string | URL,
   data: unknown,
 ): ManagedSource<T> {
   const url =
     module instanceof URL || checkText('module', module).startsWith('file:') ? module : pathToFileURL(module);
+  const main = mainFile();
   const tensors: Tensor[] = [];
   const metadata = JSON.stringify({ module: String(url), data: packItem(data, tensors) });
   let child: Child | undefined;
   let opening: Promise<Pipe> | undefined;
   const open = async (): Promise<Pipe> => {
     const listener = await listen(
-      HAS_SHARED_MEMORY ? `shm://${randomUUID()}` : `unix:${join(tmpdir(), randomUUID())}`,
+      hasSharedMemory() ? `shm://${randomUUID()}` : `unix:${join(tmpdir(), randomUUID())}`,
       // The user has not chosen shared memory, and a source may go on to reuse a tensor that it has yielded.
       { shares: false },
     );
     try {
-      child = start(listener.address);
+      child = start(main, listener.address);
       void child.ended.then(listener.close.bind(listener));
       const pipe = await listener.accept();
       await pipe.write({ metadata, tensors });
@@ -98,12 +107,18 @@ function childSource<T>(
   return sourceOver(() => (opening ??= open()), close, lost);
 }
 
-/** A module's default export, `(context, data) => items`, run in a worker thread from the first item until `terminate`. */
+/**
+ * Makes a source that runs a module's default export, `(context, data) => items`, in a worker thread. The worker starts
+ * when the first item is asked for, and stops at the prefetcher's `terminate`.
+ */
 export function workerSource<T = unknown>(module: string | URL, data?: unknown): ManagedSource<T> {
   return childSource(startWorker, module, data);
 }
 
-/** As `workerSource`, in a process of its own, which ends when this one does. */
+/**
+ * Makes a source that runs a module's default export, `(context, data) => items`, in a child process. The process
+ * starts when the first item is asked for, and stops at the prefetcher's `terminate` or when this process ends.
+ */
 export function processSource<T = unknown>(module: string | URL, data?: unknown): ManagedSource<T> {
   return childSource(startProcess, module, data);
 }

@@ -89,7 +89,7 @@ export function sourceOver<T>(
   return { items, discard: disposeItem, close };
 }
 
-/** A source that `serveSource` runs: at an address, over a channel, or on a pipe, which it takes. */
+/** Makes a source of what `serveSource` serves at an address, over a channel or on a pipe. It takes over the pipe. */
 export function pipeSource<T = unknown>(
   target: Pipe | Channel | string,
   options: ConnectOptions = {},
@@ -110,7 +110,7 @@ function contextOf(request: Fields, signal: AbortSignal): SourceContext {
   return { index, count, epoch, seed, signal };
 }
 
-/** Answers a prefetcher on this pipe. Resolves when that has closed it, and rejects if the pipe fails. */
+/** Runs a source for the `pipeSource` at the other end. It resolves when that closes the pipe, and rejects if it fails. */
 export async function serveSource(pipe: Pipe, source: SourceFunction): Promise<void> {
   checkFunction('source', source);
   let iterator: AsyncGenerator<unknown, void, void> | undefined;

@@ -16,18 +16,19 @@ import { timerDelay } from '../../../core/time.js';
 import type { ManagedSource, Source } from './source.js';
 import { SourceQueue, type SourceQueueSettings } from './source-queue.js';
 
+/** The options of `prefetch`. */
 export interface PrefetchOptions {
-  /** How many items each source may be ahead: 1. */
+  /** The number of items that each source may be ahead of the loop. The default is 1. */
   readonly depth?: number;
-  /** With false, items are yielded as they come, so a slow source holds up no other. */
+  /** Whether sources take turns, as by default. With false, items come as they are ready, so a slow source delays no other. */
   readonly ordered?: boolean;
-  /** What each source's seed is derived from: 0. */
+  /** The number from which each source's seed is derived. The default is 0. */
   readonly seed?: number;
-  /** A source that takes longer over one item fails with `TIMEOUT`: no limit. */
+  /** The milliseconds that a source may take over one item before it fails with `TIMEOUT`. The default is no limit. */
   readonly timeoutMs?: number;
 }
 
-/** `idle` is between epochs. */
+/** What a prefetcher is doing. It is `idle` before the first epoch and between epochs. */
 export type PrefetchState = 'idle' | 'running' | 'paused' | 'terminated';
 
 const DONE = { done: true, value: undefined } as const;
@@ -39,8 +40,8 @@ function managed<T>(source: Source<T>, index: number): ManagedSource<T> {
 }
 
 /**
- * Asks all its sources at once, and yields their items in turn. Each `for await` is an epoch, unless it goes on from a
- * pause. An epoch ends when the sources have, when one's exception has been thrown, or when the loop is left.
+ * Fetches from all its sources at once, and yields their items in turn. Each `for await` is an epoch, unless it goes on
+ * from a pause. An epoch ends when every source has ended, when one's exception is thrown, or when you leave the loop.
  */
 export class Prefetcher<T> implements AsyncIterable<T> {
   readonly #sources: readonly ManagedSource<T>[];
@@ -76,11 +77,12 @@ export class Prefetcher<T> implements AsyncIterable<T> {
     };
   }
 
-  /** After a loop has ended, this tells a pause from the end of the epoch. */
+  /** What the prefetcher is doing. After a loop has ended, this tells a pause from the end of the epoch. */
   get state(): PrefetchState {
     return this.#terminating ? 'terminated' : this.#paused ? 'paused' : this.#queues ? 'running' : 'idle';
   }
 
+  /** Yields the items of a new epoch, or the rest of one that was paused and resumed. */
   [Symbol.asyncIterator](): AsyncIterator<T, undefined> {
     let queues: readonly SourceQueue<T>[] | undefined;
     let over = false;
@@ -108,7 +110,7 @@ export class Prefetcher<T> implements AsyncIterable<T> {
     };
   }
 
-  /** Ends the loop that is running, and asks for no more. Resolves once no source is at work. Nothing is lost. */
+  /** Ends the running loop without losing any item, and stops fetching. It resolves once no source is at work. */
   async pause(): Promise<void> {
     this.#checkAlive();
     this.#paused = true;
@@ -117,7 +119,7 @@ export class Prefetcher<T> implements AsyncIterable<T> {
       await this.#change();
   }
 
-  /** The next loop goes on where the last one stopped, for another `limit` items. */
+  /** Ends a pause, so that the next loop goes on where the last one stopped, for up to another `limit` items. */
   resume(): void {
     this.#checkAlive();
     if (this.#paused) this.#yielded = 0;
@@ -126,13 +128,18 @@ export class Prefetcher<T> implements AsyncIterable<T> {
     this.#wake();
   }
 
-  /** Pauses after every `count` items, counted from the start of an epoch or from `resume`. With none, clears that. */
+  /** Pauses after every `count` items, counted from the start of an epoch or from `resume`. No argument removes the limit. */
   limit(count = Infinity): void {
     this.#limit = checkCount('count', count);
   }
 
-  /** Ends the epoch and any pause, and resolves once every source has too. A `seed` starts again from epoch 0. */
-  async reset(options: { readonly seed?: number } = {}): Promise<void> {
+  /** Ends the epoch and any pause, and resolves once every source has stopped. */
+  async reset(
+    options: {
+      /** Replaces the prefetcher's seed, and starts again from epoch 0. */
+      readonly seed?: number;
+    } = {},
+  ): Promise<void> {
     this.#checkAlive();
     checkObject('options', options);
     if (options.seed !== undefined) [this.#seed, this.#epoch] = [checkInteger('seed', options.seed), 0];
@@ -144,13 +151,19 @@ export class Prefetcher<T> implements AsyncIterable<T> {
     await Promise.all(endings.map(async (ending) => ending));
   }
 
-  /** Ends the epoch and frees the sources. Workers and processes get `graceMs`, 5 s unless set, before they are killed. */
-  async terminate(options: { readonly graceMs?: number } = {}): Promise<void> {
+  /** Ends the epoch and frees the sources for good, stopping their workers and processes. */
+  async terminate(
+    options: {
+      /** The milliseconds that workers and processes get before they are killed. The default is 5 s. */
+      readonly graceMs?: number;
+    } = {},
+  ): Promise<void> {
     checkObject('options', options);
     const graceMs = checkInteger('graceMs', options.graceMs ?? 5000);
     await (this.#terminating ??= this.#close(graceMs));
   }
 
+  /** Calls `terminate` at the end of an `await using` block. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.terminate();
   }
@@ -237,7 +250,7 @@ export class Prefetcher<T> implements AsyncIterable<T> {
   }
 }
 
-/** Nothing is asked of the sources until the first item is. */
+/** Makes an async iterable that fetches items from several sources ahead of your loop. It starts with the first loop. */
 export function prefetch<T>(sources: readonly Source<T>[], options: PrefetchOptions = {}): Prefetcher<T> {
   return new Prefetcher(sources, options);
 }

@@ -24,26 +24,29 @@ import {
 } from './remote.js';
 import { checkSlot, Table, type Slot } from './table.js';
 
+/** The options of a `Rendezvous`. */
 export interface RendezvousOptions {
-  /** For `listen`. */
+  /** The options of the server that answers peers once `listen` is called. */
   readonly server?: ServerOptions;
-  /** For reaching peers. `timeoutMs` covers that, and not the wait for a producer. */
+  /** The options of the channels to peers. Their `timeoutMs` covers reaching a peer, not the wait for its producer. */
   readonly client?: ChannelOptions;
-  /** The largest tensor that a receive from a peer allocates: 4 GiB. */
+  /** The most bytes that a receive from a peer allocates. The default is 4 GiB. */
   readonly maxTensorSize?: number;
 }
 
+/** The options of `Rendezvous.consume`. */
 export interface ConsumeOptions extends Abortable {
-  /** Fails with `MISMATCH`, and leaves the producer waiting, unless the producer's rendezvous has this one. */
+  /** The `incarnation` that the producer's rendezvous must have. Another is `MISMATCH`, and leaves the producer waiting. */
   readonly incarnation?: bigint;
 }
 
+/** The options of `Rendezvous.receive`. */
 export interface ReceiveOptions extends ConsumeOptions {
-  /** The address of the producer's rendezvous, or a channel to it: this one, unless set. */
+  /** The address of the producer's rendezvous, or a channel to it. The default is this rendezvous. */
   readonly from?: string | Channel;
-  /** Must have the tensor's dtype and shape. */
+  /** Your own tensor to fill in place of new memory. It must have the same dtype and shape. */
   readonly into?: TensorLike;
-  /** Of new memory, if there is no `into`. */
+  /** Where new memory is allocated if there is no `into`. The default is `cpu`. */
   readonly device?: Device;
 }
 
@@ -73,9 +76,12 @@ function checkOptions(options: Abortable): void {
   checkSignal(options.signal);
 }
 
-/** Tensors by step and key, from a producer to one consumer, whichever comes first. A key is free again once they meet. */
+/**
+ * Hands tensors from a producer to one consumer, in this process or another. The two meet by step and key, in either
+ * order, after which the key is free again.
+ */
 export class Rendezvous extends Server {
-  /** Tells this rendezvous from any other that had its address. */
+  /** A random id that tells this rendezvous from any other that has had its address, as before a restart. */
   readonly incarnation: bigint = randomBytes(8).readBigUInt64LE();
   readonly #table = new Table();
   readonly #client: ChannelOptions;
@@ -84,6 +90,7 @@ export class Rendezvous extends Server {
   /** Receives from peers, with their steps. */
   readonly #receives = new Map<AbortController, number>();
 
+  /** Makes a rendezvous. Call `listen` if consumers in other processes are to reach it. */
   constructor(options: RendezvousOptions = {}) {
     checkObject('options', options);
     const { server = {}, client = {}, maxTensorSize = 2 ** 32 } = options;
@@ -95,15 +102,15 @@ export class Rendezvous extends Server {
   }
 
   /**
-   * Offers the tensor by reference: leave it unchanged until this settles, which is when a consumer is done with it. It rejects if that
-   * failed. The signal has no effect while a consumer has it.
+   * Offers a tensor by reference, and resolves once a consumer is done with it, so leave it unchanged until then. It
+   * rejects if the consumer fails. The signal has no effect while a consumer has the tensor.
    */
   async provide(step: number, key: string, tensor: TensorLike, options: Abortable = {}): Promise<void> {
     checkOptions(options);
     return this.#table.provide(checkSlot(step, key), Tensor.from(tensor), options.signal);
   }
 
-  /** Gives `use` the producer's own tensor, until it has finished. If it throws, so does the producer's call. */
+  /** Waits for a producer in this process, and lends its tensor to `use` with no copy. If `use` throws, both sides fail. */
   async consume<T>(
     step: number,
     key: string,
@@ -124,7 +131,10 @@ export class Rendezvous extends Server {
     }
   }
 
-  /** Copies the tensor, always. A mismatch or a failed copy fails the producer too; an abort leaves it waiting. */
+  /**
+   * Waits for a producer here or at `from`, and copies its tensor. A mismatch or a failed copy fails the producer too,
+   * but an abort leaves it waiting.
+   */
   async receive(step: number, key: string, options: ReceiveOptions = {}): Promise<Tensor> {
     checkOptions(options);
     const destination = options.into ? Tensor.from(options.into) : checkDevice(options.device);
@@ -142,8 +152,8 @@ export class Rendezvous extends Server {
   }
 
   /**
-   * Fails what waits in one step, or in all, here and from peers; and all that comes later, with the first such reason.
-   * A producer and a consumer that have met here carry on.
+   * Fails everything that waits or comes later, in one step or in all, with the first reason that was given. That
+   * includes receives from peers. A producer and a consumer that have already met here carry on.
    */
   abort(reason: unknown, step?: number): void {
     const error = asError(reason ?? new Error('the rendezvous was aborted'), 'ABORTED');
@@ -156,10 +166,13 @@ export class Rendezvous extends Server {
     this.#cancelReceives(step, this.#table.end(checkInteger('step', step)));
   }
 
-  /** Resolves if the peer answers in time, 5 s unless set, and has not restarted since it was first reached. */
+  /** Resolves if the peer answers in time. It rejects with `MISMATCH` if the peer has restarted since it was first reached. */
   async checkPeer(
     address: string | Channel,
-    options: Abortable & { readonly timeoutMs?: number } = {},
+    options: Abortable & {
+      /** The milliseconds that the peer has to answer. The default is 5 s. */
+      readonly timeoutMs?: number;
+    } = {},
   ): Promise<void> {
     checkOptions(options);
     if (peerKey(address) === this.address) return;
@@ -170,13 +183,13 @@ export class Rendezvous extends Server {
     this.#checkStatus(peer, message, undefined);
   }
 
-  /** Accepts whichever incarnation the peer shows next. */
+  /** Forgets a peer's incarnation, so that it is accepted again after a restart. */
   forgetPeer(address: string | Channel): void {
     const peer = this.#peers.get(peerKey(address));
     if (peer) peer.incarnation = undefined;
   }
 
-  /** Fails all that waits with `CLOSED`, lets transfers to peers finish for up to 5 s, and closes every connection. */
+  /** Fails everything that waits with `CLOSED`, gives transfers to peers `graceMs` to finish, and closes every connection. */
   override async close(options: CloseOptions = {}): Promise<void> {
     this.abort(new TensorwireError('CLOSED', 'the rendezvous was closed'));
     await super.close(options);

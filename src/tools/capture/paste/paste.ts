@@ -7,6 +7,7 @@ import { isMemory, readDump, startsDump } from './dump.js';
 import { readBase64, readLiterals, readYaml, startsBase64, startsLiteral, startsYaml } from './encoded.js';
 import { isRemark, linesOf, type Line, type Piece } from './lines.js';
 import { readPlain, slipsIn, startsPlain } from './plain.js';
+import { refuseReport, refuseSummary } from './reports.js';
 
 export interface Paste {
   readonly pieces: readonly Piece[];
@@ -57,11 +58,17 @@ function firstData(text: string): readonly [Line, (typeof FORMS)[number][1]] | u
   return doubtful;
 }
 
-/** Whether input that starts so is pasted bytes, well-formed or not. Traffic that is text has HTTP's lines. */
+/**
+ * Whether input that starts so is pasted bytes, well-formed or not. Traffic that is text has HTTP's lines. Throws for
+ * the output of a capture tool from which the bytes cannot be had.
+ */
 export function looksPasted(start: Buffer): boolean {
   const text = stripVTControlCharacters(decodeText(start));
   const controls = text.match(/[^\P{Cc}\s]/gu)?.length ?? 0;
-  const [, read] = (controls * 50 < text.length && firstData(text)) || [];
+  if (controls * 50 >= text.length) return false;
+  refuseReport(text);
+  const [, read] = firstData(text) ?? [];
+  if (read === undefined) refuseSummary(text);
   return read === readDump || (read !== undefined && !/ HTTP\/1\.[01]\r\n|HTTP\/1\.[01] \d{3} /.test(text));
 }
 

@@ -9,13 +9,15 @@ import { inputOf, type ProtoCarrier } from '../inputs/carrier.js';
 import type { Input } from '../inputs/request.js';
 import { blankMessage } from '../values.js';
 
-/** A call that the method takes. */
+/** A valid call, from which the fuzzer makes its cases. */
 export interface FuzzExample {
-  /** As `Service.Method`, if that is not the option `method`. */
+  /** The method that the call is for, as `Service.Method`. The default is the option `method`. */
   readonly method?: string | undefined;
-  /** It need not describe the tensors, if the fuzzer can work out how from the layout. */
+  /** The call's message. It need not describe the tensors, if the fuzzer can work that out from the layout. */
   readonly message?: object | undefined;
+  /** The tensors that the message's layout describes. */
   readonly tensors?: Tensors | undefined;
+  /** The call's attachment as raw bytes, in place of `tensors`. */
   readonly attachment?: Bytes | undefined;
 }
 

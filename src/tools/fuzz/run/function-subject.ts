@@ -5,7 +5,7 @@ import { timerDelay } from '../../../core/time.js';
 import type { FuzzCase } from '../case.js';
 import { seenAs, type Subject } from './outcome.js';
 
-/** It refuses a case by returning false or by throwing, and accepts it otherwise. It may be async. */
+/** A function to fuzz, which may be async. It refuses a case by returning false or throwing, and otherwise accepts it. */
 export type FuzzFunction = (fuzzCase: FuzzCase) => unknown;
 
 const ACCIDENTS = ['TypeError', 'RangeError', 'ReferenceError', 'AssertionError'];

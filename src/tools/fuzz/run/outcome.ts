@@ -6,7 +6,9 @@ import type { FuzzCase, Step, Verdict } from '../case.js';
 /** What a target did with a case. Only a server can have `closed` or `errored`, and only a pair `differed`. */
 export type Outcome = 'accepted' | 'refused' | 'closed' | 'errored' | 'differed' | 'hung' | 'crashed';
 
+/** What happened when a target was given a case. */
 export interface Observation {
+  /** What the target did with the case. */
   readonly outcome: Outcome;
   /** The error, the reply's code or the exit status, as one printable line. */
   readonly detail: string;

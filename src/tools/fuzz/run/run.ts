@@ -15,67 +15,92 @@ import { versusSubject, type CompareOptions } from './versus.js';
 
 /** Two servers, which get the same cases and must agree. */
 export interface FuzzPair extends FuzzServer {
+  /** The second server, whose answers are compared with the first one's. */
   readonly versus: FuzzServer;
 }
 
+/** What is fuzzed: a function in this process, a server to start, or two servers to compare. */
 export type FuzzTarget = FuzzFunction | FuzzServer | FuzzPair;
 
+/** Says how a target's answers are judged, in a run or a replay. */
 export interface ReplayOptions extends Abortable, CompareOptions {
-  /** How long a case may take before the target has hung: 2000. */
+  /** The milliseconds that a case may take before the target counts as hung. The default is 2 s. */
   readonly timeoutMs?: number | undefined;
-  /** How long a server may take to start: 30000. */
+  /** The milliseconds that a server may take to start. The default is 30 s. */
   readonly startTimeoutMs?: number | undefined;
-  /** Whether the server refuses calls with 2001, HTTP's 500 or gRPC's INTERNAL or UNKNOWN, which otherwise fail. */
+  /** Counts internal errors, such as 2001, HTTP's 500 and gRPC's INTERNAL, as refusals. By default they are failures. */
   readonly allowInternalErrors?: boolean | undefined;
-  /** Whether what a function threw is a refusal, not a crash. By default any error is, but for a TypeError, a RangeError, a ReferenceError or a failed assertion. */
+  /**
+   * Decides whether what a function threw is a refusal rather than a crash. By default any error is, except a
+   * TypeError, a RangeError, a ReferenceError or a failed assertion.
+   */
   readonly isRefusal?: ((thrown: unknown) => boolean) | undefined;
 }
 
+/** The options of `runFuzz`. */
 export interface RunOptions extends CaseOptions, SeedOptions, ReplayOptions {
-  /** No case is started after this long: 60000. */
+  /** The milliseconds after which no more cases are started. The default is 60 s. */
   readonly durationMs?: number | undefined;
-  /** The most to spend on shrinking each failure: 5000. */
+  /** The most milliseconds to spend on shrinking each failure. The default is 5 s. */
   readonly shrinkMs?: number | undefined;
-  /** Where failures are saved. Without it they are only returned. */
+  /** The folder in which failures are saved for `replayFailure`. Without it they are only returned. */
   readonly failuresDir?: string | undefined;
-  /** Called as each is found, after shrinking. */
+  /** Receives each failure as it is found, after it has been shrunk. */
   readonly onFailure?: ((failure: FuzzFailure) => void) | undefined;
 }
 
+/** A case, and what a target did with it. */
 interface Finding extends Observation {
+  /** The case that the target was given. */
   readonly case: FuzzCase;
-  /** How the case differs from the example that it was made from, a phrase for each difference. */
+  /** A phrase for each way in which the case differs from the example that it was made from. */
   readonly changes: readonly string[];
 }
 
+/** The result of `replayFailure`. */
 export interface FuzzResult extends Finding {
-  /** Whether a correct peer would not have done that. */
+  /** Whether the outcome is one that a correct peer would not have had. */
   readonly failed: boolean;
 }
 
-/** The first case that showed one fault, shrunk. */
+/** The first case that showed one fault, after shrinking. */
 export interface FuzzFailure extends Finding {
-  /** With the same options, `start: index, count: 1` makes the case as it was before shrinking, unless it is of the layer `input`. */
+  /**
+   * The case's index. With the same options, `start: index, count: 1` makes it again as it was before shrinking, unless
+   * its layer is `input`.
+   */
   readonly index: number;
-  /** False if it did not fail a second time, as when an earlier case is to blame. */
+  /** Whether the case failed again when it was repeated. If not, an earlier case may be to blame. */
   readonly repeats: boolean;
+  /** The path of the saved failure, for `replayFailure`. It is undefined without `failuresDir`. */
   readonly file: string | undefined;
 }
 
+/** The number of cases that had each outcome. */
 export type OutcomeCounts = Readonly<Record<Outcome, number>>;
 
+/** The result of `runFuzz`. */
 export interface FuzzSummary {
+  /** The seed that the run used. */
   readonly seed: number;
-  /** How many were run, not counting those of shrinking. */
+  /** The number of cases that were run, not counting those tried while shrinking. */
   readonly cases: number;
-  /** How many of them had a wrong outcome. */
+  /** The number of cases that had a wrong outcome. */
   readonly failed: number;
-  /** Cases left out because one like them had already hung or crashed the target. */
+  /** The number of cases that were left out because one like them had already hung or crashed the target. */
   readonly skipped: number;
+  /** Whether the run ended because it reached `count` or `durationMs`. */
   readonly stoppedBy: 'count' | 'time';
+  /** How long the run took, in seconds. */
   readonly seconds: number;
+  /** The number of cases that had each outcome. */
   readonly outcomes: OutcomeCounts;
-  readonly mutations: readonly (Mutation & { readonly outcomes: OutcomeCounts })[];
+  /** Each kind of case that was run, with its own counts. */
+  readonly mutations: readonly (Mutation & {
+    /** The number of cases of this kind that had each outcome. */
+    readonly outcomes: OutcomeCounts;
+  })[];
+  /** One shrunk case for each distinct fault that was found. */
   readonly failures: readonly FuzzFailure[];
 }
 
@@ -114,7 +139,7 @@ const findingOf = (fuzzCase: FuzzCase, { outcome, detail }: Seen): Finding => ({
   changes: changeTexts(fuzzCase),
 });
 
-/** Gives cases to a function, or to a server that it starts and stops. Failures are in the summary, not thrown. */
+/** Fuzzes a function, or a server that it starts and stops. Failures are returned in the summary, not thrown. */
 export async function runFuzz(target: FuzzTarget, options: RunOptions = {}): Promise<FuzzSummary> {
   const subject = subjectOf(target, options);
   try {
@@ -220,7 +245,7 @@ async function runOn(subject: Subject, options: RunOptions): Promise<FuzzSummary
   };
 }
 
-/** Gives a saved failure to a target again. */
+/** Gives a saved failure to a target again, and reports whether it still fails. `file` is the failure's `.json`. */
 export async function replayFailure(
   target: FuzzTarget,
   file: string,

@@ -2,21 +2,26 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, type AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { cleanUpAtExit } from '../../../core/exit-cleanup.js';
+import { CODE_FOLDER, packageFolder } from '../../../core/package.js';
 import { printable } from '../../../core/text.js';
 import { MAX_DETAIL_LENGTH } from './outcome.js';
 import { LOOPBACK } from './raw-connection.js';
 
+/** A server for the fuzzer to start. It must listen on 127.0.0.1, with no TLS or authentication. */
 export interface FuzzServer {
-  /** The program and its arguments, run with no shell. `{port}` in them, and `PORT`, give the port to listen on. */
+  /** The program and its arguments, run with no shell. `{port}` in them, and the variable `PORT`, give it its port. */
   readonly command: readonly string[];
+  /** The folder to run the command in. The default is this process's working folder. */
   readonly cwd?: string | undefined;
-  /** Added to this process's own. */
+  /** Environment variables to add to those of this process. */
   readonly env?: Readonly<Record<string, string>> | undefined;
 }
 
 const KEPT_OUTPUT = 16 * 1024;
-const OUR_CODE = new URL('../../..', import.meta.url).href;
+const OUR_CODE = pathToFileURL(join(packageFolder() ?? CODE_FOLDER, 'dist/')).href;
 
 /** Runtimes and sanitizers name the cause above a long stack trace, and so do our own servers. */
 const CAUSE =

@@ -120,6 +120,11 @@ export class ServerSubject implements Subject {
     await child?.stop();
   }
 
+  async #stopForRestart(): Promise<void> {
+    await this.stop();
+    this.#restartingMs += this.#startMs;
+  }
+
   async #start({ protocol, script: { setup, probe } }: FuzzCase): Promise<Session> {
     const [{ timeoutMs, replyForm }, began] = [this.#settings, performance.now()];
     const [first = probe, ...rest] = setup;
@@ -192,12 +197,10 @@ export class ServerSubject implements Subject {
     const excused = { ...seen, excused: true };
     if (!isRepeatable || this.#restartingMs > RESTARTING_SHARE * (performance.now() - this.#began))
       return excused;
-    await this.stop();
-    this.#restartingMs += this.#startMs;
+    await this.#stopForRestart();
     if (seen.outcome !== 'refused' || fuzzCase.verdict === 'accept' || !isAlone(fuzzCase)) return excused;
     const again = await this.observe({ ...fuzzCase, script: { ...fuzzCase.script, times: MAX_TIMES } });
-    await this.stop();
-    this.#restartingMs += this.#startMs;
+    await this.#stopForRestart();
     const leaks = again.outcome === 'errored' && again.detail.startsWith('once');
     return leaks && (await this.#takesTwice(fuzzCase))
       ? { ...again, cause: again.cause ?? 'leak', times: MAX_TIMES }
@@ -209,8 +212,7 @@ export class ServerSubject implements Subject {
     const { player } = (this.#session = await this.#start(fuzzCase));
     const ask = (): Promise<Seen> => player.ask(fuzzCase.script.probe, this.#settings.timeoutMs);
     const { outcome } = await ask().then(ask);
-    await this.stop();
-    this.#restartingMs += this.#startMs;
+    await this.#stopForRestart();
     return outcome === 'accepted';
   }
 }

@@ -22,10 +22,11 @@ import { isWrong, seenAs, type RawPayload, type Seen, type Subject } from './out
 import type { FuzzServer } from './server-process.js';
 import { ServerSubject, type ServerSettings } from './server-subject.js';
 
+/** Says how the replies of two servers are compared. */
 export interface CompareOptions extends Pick<CaseOptions, 'schema'> {
-  /** For two servers: how far their floats may differ, as a share of a tensor's largest or of 1: 0.0001. */
+  /** How far two servers' floats may differ, as a share of a tensor's largest value or of 1. The default is 0.0001. */
   readonly tolerance?: number | undefined;
-  /** For two servers: the parts of their replies that may differ, as in `message.serverName` or `tensors.debug`. */
+  /** The parts of two servers' replies that may differ, such as `message.serverName` or `tensors.debug`. */
   readonly ignore?: readonly string[] | undefined;
 }
 

@@ -1,0 +1,2 @@
+// Stands in for node:timers/promises.
+export const setImmediate = (): Promise<void> => new Promise((resolve) => setTimeout(resolve));
