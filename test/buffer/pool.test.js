@@ -124,7 +124,8 @@ testUnless(NO_PROMPT || (ADDONS_OFF && 'only the addon has a pool'))(
       console.log('start');
       for (let count = 0; count < 1024; count++) await new Promise(setImmediate, Tensor.zeros('uint8', [1 << 20]));
       console.log('end');`,
-      ['--expose-gc', '--trace-gc'],
+      // On a busy machine, the thread that frees buffers would fall behind.
+      ['--expose-gc', '--trace-gc', '--no-concurrent-array-buffer-sweeping'],
     );
     const [, during] = stdout.split(/^(?:start|end)$/m);
     assert.ok(during.split('Mark-Compact').length - 1 <= 2, during + stderr);

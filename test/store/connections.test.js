@@ -53,20 +53,24 @@ test("they outlast an outage that a call's own retries do not", async () => {
 
 test('on a slow connection the ranges shrink, and on a far one they stay large', async () => {
   const { address } = await storePair();
+  // Time passes only where this test says so, since a busy machine would make any connection a far one.
+  let now = performance.now();
+  performance.now = () => now;
+  defer(() => delete performance.now);
   const sizesWith = async (delayMs) => {
     const sizes = [];
     const interceptors = [
-      async ({ method, options }, next) => {
+      ({ method, options }, next) => {
         const size = options.attachment?.length ?? 0;
         if (method === 'Write') sizes.push(size);
-        await sleep(delayMs(size));
+        now += delayMs(size);
         return next();
       },
     ];
     await storeClient(address, { interceptors }).push('m', { w: filled(40 * MiB, 1) });
     return sizes;
   };
-  assert.ok((await sizesWith((size) => (20 * size) / MiB)).length > 10);
+  assert.ok((await sizesWith((size) => 1 + (20 * size) / MiB)).length > 10);
   assert.ok((await sizesWith(() => 100)).length <= 4);
 });
 
