@@ -220,6 +220,20 @@ test('watch gives the latest version, then each new one, and outlasts a restart'
   await assert.rejects(storeClient(first.address).watch('m').next(), failure('CONNECTION'));
 });
 
+test('a client that exits while it watches is no error of the server', async () => {
+  const [calls, errors] = [[], []];
+  const interceptors = [(call, next) => (calls.push(call), next())];
+  const { server, address } = await storePair({ interceptors, onError: (error) => errors.push(error) });
+  const source = `import { StoreClient } from 'tensorwire/store'; await new StoreClient('${address}').watch('m').next();`;
+  const worker = spawn(process.execPath, ['--input-type=module', '--eval', source], { cwd: root });
+  defer(() => worker.kill());
+  await until(() => calls.some(({ message }) => message.waitMs > 0));
+  worker.kill();
+  await until(() => calls.at(-1).signal.aborted);
+  await server.close();
+  assert.deepEqual(errors, []);
+});
+
 test("the default model's tensors are Fluid's variables", async () => {
   const { server, client, address } = await storePair({ keep: 2 });
   const fluid = new VariableServer({ store: server });

@@ -147,7 +147,8 @@ export class ClientSession implements Session {
 
   onClosed(error: TensorwireError | undefined): void {
     this.#onClosed();
-    if (error) this.#report('closed the connection from', error);
+    // A client that closes in order, without waiting for its replies, has only left.
+    if (error && error.rpcCode !== RpcCode.EPIPE) this.#report('closed the connection from', error);
   }
 
   /** Nothing is run or told, not even that a method is unknown, until the client has been authenticated. */
