@@ -89,8 +89,11 @@ export const httpStatusOf = ({ rpcCode, grpcStatus = 0, httpStatus }: Refusal): 
 export const rpcCodeOfGrpc = (status: number): number =>
   STATUSES.find(([, grpc]) => grpc === status)?.[0] ?? RpcCode.EINTERNAL;
 
-/** What stands for RESOURCE_EXHAUSTED where a handler may have run. It cannot be 2004, which promises that none did. */
-export const EXHAUSTED = { rpcCode: RpcCode.EAGAIN, httpStatus: 429 };
+/** For a gRPC status that a handler may have chosen. RESOURCE_EXHAUSTED cannot then be 2004, which promises that none ran. */
+export const handlerNumbers = (status: number): Pick<Refusal, 'rpcCode' | 'httpStatus'> =>
+  status === GrpcStatus.RESOURCE_EXHAUSTED
+    ? { rpcCode: RpcCode.EAGAIN, httpStatus: 429 }
+    : { rpcCode: rpcCodeOfGrpc(status) };
 
 /** For an error whose text is meant for the client. */
 export function refusalOf(error: TensorwireError): Refusal {

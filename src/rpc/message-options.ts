@@ -2,7 +2,7 @@
 import { checkFunction, checkInteger, checkText, entriesOf, invalid, isList } from '../core/checks.js';
 import { TensorwireError } from '../core/errors.js';
 import { rpcNameOf } from '../core/rpc-codes.js';
-import { EXHAUSTED, GrpcStatus, rpcCodeOfGrpc } from '../protocol/status.js';
+import { GrpcStatus, handlerNumbers } from '../protocol/status.js';
 
 /** Strings by name that travel with a call or a reply. Over HTTP and gRPC they are headers or metadata. */
 export type UserFields = ReadonlyMap<string, string> | Readonly<Record<string, string>>;
@@ -43,8 +43,7 @@ export function rpcError(code: number, text: string, userFields?: UserFields): T
  */
 export function grpcError(status: number, text: string, userFields?: UserFields): TensorwireError {
   const grpcStatus = checkInteger('status', status, GrpcStatus.CANCELLED, GrpcStatus.UNAUTHENTICATED);
-  const numbers =
-    grpcStatus === GrpcStatus.RESOURCE_EXHAUSTED ? EXHAUSTED : { rpcCode: rpcCodeOfGrpc(grpcStatus) };
+  const numbers = handlerNumbers(grpcStatus);
   return Object.assign(rpcError(numbers.rpcCode, text, userFields), numbers, { grpcStatus });
 }
 

@@ -1,6 +1,6 @@
 // TCP and Unix sockets. This is the one place that chooses between the addon's and Node's.
 import { resolve as absolute } from 'node:path';
-import { whyNoAddon } from '../core/buffer/native.js';
+import { hasAddon, whyNoAddon } from '../core/buffer/native.js';
 import { asError } from '../core/errors.js';
 import { addressText, resolveHost, type SocketAddress } from './address.js';
 import type { AcceptListener, OverSocket } from './link.js';
@@ -29,7 +29,7 @@ export function socketBackend(): SocketBackend {
   return { name: reason === undefined ? 'addon' : 'node:net', reason };
 }
 
-const driver = (): SocketDriver => (whyNoAddon() ? nodeSockets : addonSockets);
+const driver = (): SocketDriver => (hasAddon() ? addonSockets : nodeSockets);
 
 async function resolved(address: SocketAddress): Promise<SocketAddress[]> {
   if ('path' in address) return [address];

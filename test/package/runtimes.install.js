@@ -31,7 +31,9 @@ if (`${process.platform}-${process.arch}` === 'linux-x64') {
       const output = await succeed(project, [...command, 'tour.mjs', ca, server.cert, server.key], env);
       assert.match(
         output,
-        new RegExp(`^node:net: the native addon does not run on ${name};.*\n(ok .*\n)+done\n$`),
+        new RegExp(
+          `^node:net: cannot load the native addon \\(it does not run on ${name}\\);.*\n(ok .*\n)+done\n$`,
+        ),
       );
     });
 

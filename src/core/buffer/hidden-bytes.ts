@@ -1,5 +1,5 @@
 import { IOBuf } from './iobuf.js';
-import { addon, whyNoAddon, type NativeIOBuf } from './native.js';
+import { addon, hasAddon, type NativeIOBuf } from './native.js';
 import { free } from './pool.js';
 
 interface Hiding {
@@ -82,7 +82,7 @@ let viewable: boolean | undefined;
 
 function canView(): boolean {
   if (viewable !== undefined) return viewable;
-  if (whyNoAddon()) return (viewable = false);
+  if (!hasAddon()) return (viewable = false);
   const block = new IOBuf();
   hiding.iobufAppendPooled(block.native, 1);
   block.noteGrowth();

@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { TensorwireError } from '../errors.js';
 import { CODE_FOLDER, packageFolder } from '../package.js';
+import { OTHER_RUNTIME } from '../runtime.js';
 
 const PLATFORM = `${process.platform}-${process.arch}`;
 const PREBUILT = `prebuilds/${PLATFORM}/tensorwire.node`;
@@ -16,6 +17,8 @@ function loadError(reason: string, remedy: string, cause?: unknown): TensorwireE
 
 /** The addon's exports, or an error that says why there are none and what to do. */
 export function loadAddon(): unknown {
+  // The addon waits for sockets with libuv, which the other runtimes lack. Bun ends the process when that is called.
+  if (OTHER_RUNTIME) return loadError(`it does not run on ${OTHER_RUNTIME}`, `${PURPOSE}, run Node`);
   const folder = packageFolder();
   // A build made here comes first, so that it can stand in for a prebuilt addon that this system cannot load.
   const installed = folder ? [join(folder, 'build/Release/tensorwire.node'), join(folder, PREBUILT)] : [];

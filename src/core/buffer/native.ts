@@ -1,6 +1,5 @@
 // The addon's exports, loaded on first use. Each layer declares the part that it calls.
 import { TensorwireError, type ErrorCode } from '../errors.js';
-import { OTHER_RUNTIME } from '../runtime.js';
 import { onRelease, type BufferBackend } from './backend.js';
 import { fallback } from './fallback.js';
 import { loadAddon } from './load-addon.js';
@@ -32,22 +31,19 @@ const settings = { setSpin: (microseconds: number) => void (spinMicroseconds = m
 
 let outcome: Addon | TensorwireError | undefined;
 
-/** The addon waits for sockets with libuv, which the other runtimes lack. Bun ends the process when that is called. */
-function tryLoading(): Addon | TensorwireError {
-  if (OTHER_RUNTIME === undefined) return loadAddon() as Addon | TensorwireError;
-  const text = `the native addon does not run on ${OTHER_RUNTIME}; to use shared memory, RDMA, GPUs or sockets that do not copy, run Node`;
-  return new TensorwireError('UNSUPPORTED', text);
-}
+const tryLoading = (): Addon | TensorwireError => (outcome ??= loadAddon() as Addon | TensorwireError);
+
+export const hasAddon = (): boolean => !(tryLoading() instanceof TensorwireError);
 
 /** The error for whatever needs the addon, or undefined if that loads. */
 export function whyNoAddon(): TensorwireError | undefined {
-  outcome ??= tryLoading();
-  if (!(outcome instanceof TensorwireError)) return undefined;
-  return new TensorwireError(outcome.code, outcome.message, { cause: outcome.cause });
+  const failure = tryLoading();
+  if (!(failure instanceof TensorwireError)) return undefined;
+  return new TensorwireError(failure.code, failure.message, { cause: failure.cause });
 }
 
 function load(): object {
-  const loaded = (outcome ??= tryLoading());
+  const loaded = tryLoading();
   if (loaded instanceof TensorwireError) {
     const refuse = (): never => {
       throw whyNoAddon() ?? loaded;

@@ -1,6 +1,6 @@
 // Memory that another process can be given.
 import { limitError, TensorwireError } from '../errors.js';
-import { addon, whyNoAddon } from './native.js';
+import { addon, hasAddon, whyNoAddon } from './native.js';
 import { MAX_BYTES } from './pool.js';
 
 /** The addon has these on Linux only. */
@@ -9,7 +9,7 @@ const segments = addon as unknown as {
   readonly shmMappedBytes?: () => number;
 };
 
-export const hasSharedMemory = (): boolean => process.platform === 'linux' && !whyNoAddon();
+export const hasSharedMemory = (): boolean => process.platform === 'linux' && hasAddon();
 
 const sharedBuffers = new WeakSet<ArrayBufferLike>();
 

@@ -1,7 +1,7 @@
 // A gateway's call to the servers behind it.
 import { asError, inContext, type TensorwireError } from '../../core/errors.js';
 import { RpcCode } from '../../core/rpc-codes.js';
-import { EXHAUSTED } from '../../protocol/status.js';
+import { handlerNumbers } from '../../protocol/status.js';
 import type { ServerCall } from '../server/server-call.js';
 import type { CallOptions, Reply } from './interceptors.js';
 
@@ -18,8 +18,8 @@ function forwardedError(error: TensorwireError): TensorwireError {
   const other = FORWARDED_AS.get(rpcCode);
   const renumbered = other && { rpcCode: other, grpcStatus: undefined, httpStatus: undefined };
   // Another library's server gives only the status, which its handler may have chosen.
-  const unsure = rpcCode === RpcCode.ELIMIT && error.grpcStatus !== undefined;
-  return inContext('forwarding', error, { ...details, rpcCode, ...(unsure ? EXHAUSTED : renumbered) });
+  const chosen = rpcCode === RpcCode.ELIMIT && error.grpcStatus && handlerNumbers(error.grpcStatus);
+  return inContext('forwarding', error, { ...details, rpcCode, ...(chosen || renumbered) });
 }
 
 /** `send` makes the call, with the options that it inherits from the one that arrived. */

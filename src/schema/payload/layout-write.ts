@@ -72,7 +72,10 @@ export function writeListed(
     return own?.length ? undefined : new IOBuf();
   }
   let size = 0;
-  for (const { byteLength, lod } of tensors.values()) size += lod.length > 0 ? Infinity : byteLength;
+  for (const { byteLength, lod } of tensors.values()) {
+    if (lod.length > 0) return undefined;
+    size += byteLength;
+  }
   if (size > MAX_SIZE || tensors.size > MAX_PARTS) return undefined;
   return built(new IOBuf(), (out) => {
     for (const { elements } of tensors.values()) appendElements(out, elements);
