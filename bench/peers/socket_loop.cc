@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <deque>
+#include <new>
 #include <span>
 
 #include "drive.h"
@@ -14,6 +15,14 @@ namespace {
 
 constexpr char kPush = 'p';
 constexpr char kFetch = 'f';
+
+// Random bytes that last as long as the process. They start on a page, because an AMD Zen 3 copies at half
+// its speed to the 16 bytes past one that malloc would give.
+std::span<char> new_array(size_t size) {
+  const std::span<char> array(static_cast<char*>(operator new (size, std::align_val_t{4096})), size);
+  std::ranges::copy(random_bytes(size), array.begin());
+  return array;
+}
 
 bool read_all(int fd, std::span<char> bytes) {
   while (!bytes.empty()) {
@@ -46,7 +55,7 @@ sockaddr_in address_of(const std::string& host, int port) {
 
 // A connection's first byte says whether it pushes or fetches.
 void serve(const std::string& host, size_t size) {
-  std::vector<char> array(size);
+  const std::span<char> array = new_array(size);
   sockaddr_in address = address_of(host, 0);
   socklen_t length = sizeof address;
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
@@ -102,15 +111,15 @@ class Connection {
 };
 
 void call(bool fetching, const std::string& server, size_t size, size_t in_flight) {
-  std::vector<char> sent = random_bytes(size);
-  std::vector<char> fetched(size);
+  const std::span<char> sent = new_array(size);
+  const std::span<char> fetched = new_array(size);
   if (fetching) Connection(server, kPush, sent).repeat(1, 0);
   {
     Connection connection(server, fetching ? kFetch : kPush, fetching ? fetched : sent);
     drive([&](double seconds) { return connection.repeat(in_flight, seconds); });
   }
   if (!fetching) Connection(server, kFetch, fetched).repeat(1, 0);
-  require(fetched == sent, "other bytes came back");
+  require(std::ranges::equal(fetched, sent), "other bytes came back");
 }
 
 }  // namespace

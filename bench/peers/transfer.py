@@ -5,6 +5,7 @@ Flight uses one stream for all of them, and waits for no answers.
 """
 import base64
 import itertools
+import mmap
 import os
 import signal
 import sys
@@ -103,15 +104,24 @@ class Flight:
         return move
 
 
+def new_array():
+    """Random bytes. They start on a page, for the reason that socket_loop.cc gives."""
+    pages = mmap.mmap(-1, int(size), flags=mmap.MAP_PRIVATE)
+    # As NumPy asks for its own large arrays.
+    pages.madvise(mmap.MADV_HUGEPAGE)
+    pages.write(os.urandom(int(size)))
+    return np.frombuffer(pages, np.uint8)
+
+
 name, role, address, size, *rest = sys.argv[1:]
 Peer = {"mooncake": Mooncake, "nixl": Nixl, "flight": Flight}[name]
-fetched = np.zeros(int(size), np.uint8)
+fetched = new_array()
 if role == "serve":
     peer = Peer(address, fetched)
     print("listening on", peer.address(fetched), flush=True)
     signal.pause()
 
-sent, in_flight = np.frombuffer(bytearray(os.urandom(int(size))), np.uint8), int(rest[0])
+sent, in_flight = new_array(), int(rest[0])
 peer = Peer(os.environ["OWN_HOST"], sent, fetched)
 if role == "fetch":
     peer.mover(True, address, sent, 1)()
