@@ -58,8 +58,8 @@ export async function launch(name, { seed, runs, seconds, corpus, env }) {
     env: { ...process.env, ...env, TMPDIR: scratch },
     stdio: ['ignore', 'inherit', 'pipe'],
   });
-  const [chunks, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'close')]).finally(() =>
-    rmSync(scratch, { recursive: true }),
+  const [chunks, [code, signal]] = await Promise.all([child.stderr.toArray(), once(child, 'close')]).finally(
+    () => rmSync(scratch, { recursive: true }),
   );
   const output = Buffer.concat(chunks).toString();
   const last = (pattern) => [...output.matchAll(pattern)].at(-1)?.[1];
@@ -70,7 +70,7 @@ export async function launch(name, { seed, runs, seconds, corpus, env }) {
     failure:
       code === 0 && /^Done \d+ runs/m.test(output)
         ? undefined
-        : output.replace(PROGRESS, '') || `exit ${code}`,
+        : output.replace(PROGRESS, '') || `exit ${code ?? signal}`,
     input: last(/Test unit written to (.*)/g),
   };
 }

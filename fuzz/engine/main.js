@@ -23,6 +23,9 @@ const dictionary = join(tmpdir(), 'dictionary');
 const escaped = (word) => Buffer.from(word, 'latin1').toString('hex').replace(/../g, '\\x$&');
 writeFileSync(dictionary, target.words.map((word) => `"${escaped(word)}"\n`).join(''));
 
+// libFuzzer finds hangs with an alarm. Saving a file listens for that signal for a moment, which without a listener that
+// stays would take libFuzzer's handler away, and leave the next alarm to end the process.
+process.on('SIGALRM', () => {});
 // A process that ends during a run, as Node's does on an uncaught error, makes libFuzzer save the input.
 driver.start([name, `-dict=${dictionary}`, ...flags, corpus]);
 for (let answer; ;) {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <string>
 #include <vector>
@@ -56,6 +57,8 @@ void run_fuzzer() {
   char** values = pointers.data();
   // libFuzzer ends with exit(), and Node's destructors must not run under its live threads.
   on_exit([](int status, void*) { _exit(status); }, nullptr);
+  // It would leave the handler of main.js in place.
+  std::signal(SIGALRM, SIG_DFL);
   _exit(LLVMFuzzerRunDriver(&count, &values, [](const uint8_t* data, size_t size) {
     ask({data, size});
     return 0;
