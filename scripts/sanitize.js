@@ -26,6 +26,8 @@ const SANITIZERS = {
       'exitcode=0',
       'suppress_equal_addresses=0',
       'atexit_sleep_ms=0',
+      // Node's own handler would end the process with no report.
+      'handle_segv=2',
       // GCC's runtime knows no library that is loaded after its first warning, so we name the frames ourselves.
       'symbolize=0',
       "stack_trace_format='    #%n (%m+%o)'",

@@ -25,9 +25,13 @@ function isOurs(stack) {
 }
 
 function involvesUs(warning) {
-  const accesses = warning.split('\n\n').filter((part) => part.includes(' #0 ') && !BACKGROUND.test(part));
+  const stacks = warning.split('\n\n').filter((part) => part.includes(' #0 '));
+  const accesses = stacks.filter((stack) => !BACKGROUND.test(stack));
+  const opening = stacks.find((stack) => stack.includes('Location is file descriptor'));
+  if (!opening) return accesses.some(isOurs);
   // The sanitizer sees neither libuv close a descriptor nor memfd_create take its number, so it thinks them one.
-  return warning.includes('Location is file descriptor') ? accesses.every(isOurs) : accesses.some(isOurs);
+  // Where it has lost the earlier access's stack, that of the opening tells whose descriptor it was.
+  return (accesses.length > 1 ? accesses : [...accesses, opening]).every(isOurs);
 }
 
 /** Each warning that involves our code, and whatever else the log holds, such as a crash. */

@@ -30,6 +30,12 @@ test('a race on a descriptor fails only if both accesses are ours', () => {
   assert.deepEqual(faultsIn(mixed + ours), [ours]);
 });
 
+test('where the earlier access has no stack, it is taken for that of whoever opened the descriptor', () => {
+  const ours = race([TSAN, OURS], [], 'file descriptor 9');
+  const mixed = ours.replace(/(Location is.*\n.*\n.*\().*\+/, `$1${NODE}+`);
+  assert.deepEqual(faultsIn(mixed + ours), [ours]);
+});
+
 test('anything else in the log fails, such as a sanitizer that could not start', () => {
   const fatal = 'FATAL: ThreadSanitizer: unexpected memory mapping 0x1000-0x2000\n';
   assert.deepEqual(faultsIn(race([NODE], [NODE]) + fatal), [fatal]);
