@@ -11,7 +11,7 @@ export const rm = command({
   operands: ['ADDRESS'],
   flags: {
     model: modelFlag('the model to delete (required)'),
-    version: versionFlag('delete delete only this version (default: all)'),
+    version: versionFlag('delete only this version (default: all)'),
     ...protocolFlags,
   },
   notes: ADDRESS_NOTE,
