@@ -2,14 +2,13 @@
 // `console` block must print what follows it, in which `...` stands for any text. Other blocks are not run.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { once } from 'node:events';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { hasCommand, root } from '../../scripts/tools.js';
 import { NO_BRPC } from '../interop/brpc-peer.js';
 import { BRPC_PEER } from '../interop/matrix/peers.js';
 import { test, testUnless } from '../support/harness.js';
+import { freePort } from '../support/network.js';
 import { projectWith } from './examples.js';
 import { openShell } from './shell.js';
 
@@ -25,14 +24,6 @@ function obstacleTo(guide) {
     spawnSync('tcpdump', ['-i', 'lo', '-L']).status !== 0 &&
     'tcpdump may not capture'
   );
-}
-
-async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
 }
 
 /** `...` stays within its line, unless it is the whole line. */

@@ -77,6 +77,13 @@ test('every protocol carries the same tensors, user fields, ids and errors', asy
   }
 });
 
+/** Gives the address of a server that forwards every call to `address` over gRPC. */
+function grpcGateway(address) {
+  const upstream = new Channel(address, { protocol: 'grpc' });
+  defer(() => upstream.close());
+  return listening(new Server({ onError() {} }).setCatchAll((call) => upstream.forward(call)));
+}
+
 test('a handler that answers RESOURCE_EXHAUSTED runs once, even behind a gateway', async () => {
   let [runs, error] = [0, grpcError(GrpcStatus.RESOURCE_EXHAUSTED, 'over quota')];
   const { address } = await tickerServer({ handlers: { One: () => (runs++, Promise.reject(error)) } });
@@ -93,9 +100,7 @@ test('a handler that answers RESOURCE_EXHAUSTED runs once, even behind a gateway
 
   // The gateway reads this as it does another library's status 8.
   error = rpcError(2004, 'over quota');
-  const upstream = new Channel(address, { protocol: 'grpc' });
-  defer(() => upstream.close());
-  const gateway = await listening(new Server({ onError() {} }).setCatchAll((call) => upstream.forward(call)));
+  const gateway = await grpcGateway(address);
   await assert.rejects(tickerClient(gateway).One({}), failure('REMOTE', /quota/, { rpcCode: 11 }));
   assert.equal(runs, 4);
 });
@@ -106,9 +111,7 @@ test("a gRPC status reaches every client, and Paddle's services and gateways wor
   const holder = new VariableServer();
   server.addService(holder);
   defer(() => holder.store.clear());
-  const upstream = new Channel(address, { protocol: 'grpc' });
-  defer(() => upstream.close());
-  const gateway = await listening(new Server({ onError() {} }).setCatchAll((call) => upstream.forward(call)));
+  const gateway = await grpcGateway(address);
   for (const [protocol, status] of [
     ['baidu_std', {}],
     ['http', { httpStatus: 409 }],
